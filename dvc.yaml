@@ -1,0 +1,107 @@
+# Experts, rollouts and each study are one stage each, which fans out into jobs. Their outputs
+# persist: a stale stage keeps every job whose settings, code and inputs are unchanged.
+stages:
+  check:
+    desc: Validate params.yaml before any work starts.
+    cmd: tdlens check
+    deps: [params.yaml]
+
+  experts:
+    desc: Train a Rainbow expert for each game.
+    matrix:
+      size: ["${size}"]
+    cmd: tdlens experts ${item.size}
+    params:
+      - atari
+      - expert
+      - sizes.${item.size}.games
+      - sizes.${item.size}.expert
+    deps:
+      - stages/tdlens/atari
+      - stages/tdlens/errors.py
+      - stages/tdlens/expert
+      - stages/tdlens/learning
+      - stages/tdlens/seeding.py
+      - stages/tdlens/settings.py
+      - stages/tdlens/store
+    outs:
+      - data/${item.size}/experts: {persist: true}
+
+  rollouts:
+    desc: Record D*, the expert's play, for each game and seed.
+    matrix:
+      size: ["${size}"]
+    cmd: tdlens rollouts ${item.size}
+    params:
+      - atari
+      - rollouts
+      - sizes.${item.size}.games
+      - sizes.${item.size}.seeds
+      - sizes.${item.size}.rollouts
+    deps:
+      - data/${item.size}/experts
+      - stages/tdlens/atari
+      - stages/tdlens/errors.py
+      - stages/tdlens/expert
+      - stages/tdlens/learning
+      - stages/tdlens/rollouts
+      - stages/tdlens/seeding.py
+      - stages/tdlens/settings.py
+      - stages/tdlens/store
+    outs:
+      - data/${item.size}/rollouts: {persist: true}
+
+  runs:
+    desc: Train and probe the runs of one study.
+    matrix:
+      size: ["${size}"]
+      study: ${studies}
+    cmd: tdlens runs ${item.size} ${item.study}
+    params:
+      - atari
+      - learning
+      - probes
+      - online
+      - gridworld
+      - theory
+      - sizes.${item.size}.games
+      - sizes.${item.size}.seeds
+      - sizes.${item.size}.runs
+      - sizes.${item.size}.studies.${item.study}
+    deps:
+      - data/${item.size}/rollouts
+      - stages/tdlens/atari
+      - stages/tdlens/errors.py
+      - stages/tdlens/gridworld
+      - stages/tdlens/learning
+      - stages/tdlens/probes
+      - stages/tdlens/runs
+      - stages/tdlens/seeding.py
+      - stages/tdlens/settings.py
+      - stages/tdlens/store
+    outs:
+      - data/${item.size}/runs/${item.study}: {persist: true}
+      - data/${item.size}/weights/${item.study}: {persist: true}
+
+  report:
+    desc: Judge the claims, and draw the figures and the page.
+    matrix:
+      size: ["${size}"]
+    cmd: tdlens report ${item.size}
+    params:
+      - studies
+      - atari
+      - expert
+      - rollouts
+      - learning
+      - probes
+      - online
+      - gridworld
+      - theory
+      - sizes.${item.size}
+    deps:
+      - data/${item.size}/experts
+      - data/${item.size}/runs
+      - stages/tdlens
+    outs:
+      - reports/${item.size}: {cache: false}

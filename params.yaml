@@ -1,0 +1,388 @@
+# Every setting of the pipeline. `tdlens check` validates the whole file, and so does each stage.
+# A run takes the sections below, then its size's `runs`, then its block in a study.
+
+size: quick # tiny, quick, laptop, workstation or paper; see `sizes`
+
+# Any subset works. A figure that spans studies draws those that are listed.
+studies: [supervised, evaluation, td_lambda, memorisation, control, withholding, rank]
+
+# Changing these never recomputes anything.
+execution:
+  backend: local
+  workers: auto # runs at once; `auto` is one for each core, within the free memory
+  device: cpu # cpu or cuda
+  checkpoint_seconds: 30 # the most work that an interruption loses
+
+atari:
+  sticky: 0.25 # the chance, each frame, that the last action is repeated
+  frame_skip: 4 # frames a step; the last two are pooled by their maximum
+  max_frames: 108000 # the time limit of an episode
+
+# Rainbow. A size picks a recipe, and may override any of these keys.
+expert:
+  seed: 0 # one expert a game, whatever the seeds of the runs
+  gamma: 0.99
+  batch_size: 32
+  atoms: 51
+  value_limit: 10 # the atoms span ± this
+  noise: 0.1 # σ₀ of the noisy layers
+  priority_exponent: 0.5
+  importance_start: 0.4 # β, which rises to 1
+  max_gradient_norm: 10
+  adam_eps: 1.5e-4
+  evaluation_episodes: 30 # for the expert, and again for random play
+  evaluation_epsilon: 0.001
+  recipes: # periods, warm-up, replay and steps all count agent steps
+    data_efficient: # van Hasselt et al. (2019)
+      network: small
+      n_step: 20
+      lr: 1.0e-4
+      update_period: 1
+      target_period: 2000
+      warmup: 1600
+      replay: 100000
+      steps: 100000
+    canonical: # Hessel et al. (2018)
+      network: nature
+      n_step: 3
+      lr: 6.25e-5
+      update_period: 4
+      target_period: 8000
+      warmup: 20000
+      replay: 1000000
+      steps: 50000000
+
+rollouts:
+  epsilon: 0.05 # the expert's share of random actions in D*
+
+learning:
+  objective: q_learning # mc, reg, td_star, q_learning, sarsa, td_lambda or random_labels
+  optimizer: adam # adam, rmsprop, sgd or momentum
+  lr: 1.0e-4
+  weight_decay: 1.0e-4 # coupled L2
+  gamma: 0.99
+  batch_size: 32
+  loss: squared # δ², as in the paper's text; its authors' code uses squared_or_absolute
+  clip_rewards: true # learn from the reward's sign; scores are always reported raw
+  lambda: 0 # of td_lambda
+  lambda_form: v # v fits V(s) with one output, as in the paper's eq. 8; q fits Q(s, a)
+  classes: 10 # N, of random_labels
+  mc_tail: 0.01 # mc leaves out a step if γ^(steps to the time limit) is above this
+  adam_beta1: 0.9
+  adam_beta2: 0.999
+  rmsprop_decay: 0.99 # uncentred
+  optimizer_eps: 1.0e-8 # of Adam and RMSProp
+  momentum: 0.9 # of the `momentum` optimiser
+  penalty: 0 # the weight of σ²max − σ²min of the minibatch's features; the poster uses 0.001
+  layer_norm: false # before the last hidden layer's activation
+  reset_period: 0 # updates between redrawing all weights, θ⁻ aside; 0 is never
+  divergence_loss: 1.0e+8 # a run stops, and is reported as diverged, at a larger loss
+
+probes:
+  window: 30 # gain is measured at offsets −window…window
+  single: true # also measure gain by the `single` estimator
+  single_after: 100 # updates to wait, while the optimiser's second moment is raw
+  baseline_samples: 4 # random transitions of other episodes, for each minibatch sample
+  lasting_lag: 30 # updates until a probed minibatch is scored again
+  delta: true # measure Δ at every update
+  distance_period: 0 # updates between probes of gain by distance; 0 is off
+  distance_samples: 2048 # test transitions in each
+  gradient_pairs: 0 # random pairs for gradient cosines after training; 0 is off
+  feature_states: 2048 # the fixed states on which rank is measured
+  srank_delta: 0.01 # srank leaves out this share of the singular values' sum
+  lyle_threshold: 0.01 # Lyle's rank counts singular values of Φ/√n above this
+  dormant_threshold: 0.025 # of the layer's mean |activation|
+
+online:
+  epsilon_final: 0.05 # also the ε of evaluation episodes
+  updates_per_step: 1
+  withhold: 0 # the share of transitions that are never trained on
+  withhold_by: ram # ram: a state always or never; random: each visit by itself
+
+gridworld:
+  maze_side: 16 # cells
+  maze_walls: 0.2 # the share of cells that are walls
+  maze_noise: 0.05 # the chance that a random action replaces the chosen one
+  maze_limit: 100 # steps an episode
+  maze_steps: 20000 # steps of random walks to learn from
+
+theory:
+  theory_gamma: 0.95
+  theory_iterations: 100
+  kernel_width: 2 # cells
+  kernel_ridge: 0.1 # c
+  linear_layers: 3
+  linear_scale: 0.3 # every singular value of every layer at the start
+  linear_lr: 0.2
+  linear_steps: 200 # full-batch gradient steps an iteration
+
+# A study is a list of blocks. A block runs every combination of its lists, on each game and seed.
+# It takes any key of `learning`, `probes`, `online`, `gridworld`, `theory` or `runs`, and:
+#   source      offline (on D*, the default), online, gridworld or theory
+#   games       only these, of the size's games
+#   max_seeds   only the first so many of the size's seeds
+sizes:
+  quick: # a first run: 20 minutes on 2 cores
+    games: [MsPacman]
+    seeds: [0, 1, 2]
+    # A quarter of the recipe's updates over a fifth of its steps needs a higher rate.
+    expert: {recipe: data_efficient, steps: 20000, update_period: 4, lr: 1.0e-3, evaluation_episodes: 10}
+    rollouts: {steps: 4000} # at least; episodes are whole
+    runs:
+      network: small # paper, nature or small
+      updates: 1500 # of an offline run
+      dataset_steps: 0 # train on only the first so many steps of D*; 0 is all
+      target_period: 100 # updates between refreshes of θ⁻
+      gain_period: 100 # updates between gain probes, on average; 0 is off
+      phases: 15 # parts of training in which Δ and the loss are summed
+      gradient_centres: 32 # transitions whose neighbours' gradient cosines are measured
+      feature_probes: 5 # rank measurements after the one at the start; 0 is off
+      snapshot_update: 300 # when figure 9's spectra are taken
+      steps: 3600 # of an online run, warm-up included
+      warmup: 2100 # random steps before the first update
+      buffer: 4000 # states
+      epsilon_steps: 500 # steps over which ε falls from 1, after the warm-up
+      evaluations: 1 # times that an online agent is scored
+      evaluation_episodes: 3 # episodes each time
+    studies:
+      supervised:
+        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 300}
+        - {objective: [reg, td_star], optimizer: [adam, rmsprop]}
+      evaluation:
+        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 300}
+        - {objective: q_learning, optimizer: sgd, distance_period: 300}
+      td_lambda:
+        - {objective: td_lambda, lambda: [0, 0.5, 0.9], gradient_pairs: 2000}
+      memorisation:
+        - {objective: random_labels, classes: [2, 50], dataset_steps: [1000, 4000], gain_period: 0}
+      control:
+        - {source: online, optimizer: [adam, rmsprop, sgd, momentum]}
+      withholding:
+        - {source: online, withhold: [0, 0.5], withhold_by: [ram, random]}
+      rank: # without L2, which lowers srank by itself
+        - {weight_decay: 0, target_period: 25, updates: 375, gain_period: 0}
+        - {weight_decay: 0, objective: [q_learning, mc, sarsa]}
+        - {weight_decay: 0, reset_period: 100, gain_period: 0} # fresh weights at each iteration
+        - {weight_decay: 0, penalty: 0.001}
+        - {weight_decay: 0, layer_norm: true}
+        - {weight_decay: 0, reset_period: 750}
+        - {source: online, weight_decay: 0, updates_per_step: [0.25, 1, 2], steps: 2900, gain_period: 0}
+        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
+           feature_probes: 20, target_period: 10, updates: 1000}
+        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
+           feature_probes: 20, target_period: 200, updates: 20000, objective: [q_learning, reg]}
+        - {source: theory}
+
+  tiny: # for tests: every stage on real Atari, for seconds
+    games: [MsPacman]
+    seeds: [0, 1]
+    expert: {recipe: data_efficient, steps: 400, warmup: 200, update_period: 4, target_period: 100,
+             evaluation_episodes: 2}
+    rollouts: {steps: 600}
+    runs:
+      network: small
+      updates: 40
+      dataset_steps: 0
+      target_period: 10
+      gain_period: 20
+      single_after: 5
+      lasting_lag: 5
+      phases: 4
+      distance_samples: 128
+      gradient_centres: 2
+      feature_probes: 2
+      feature_states: 128
+      snapshot_update: 8
+      steps: 180
+      warmup: 140
+      buffer: 160
+      epsilon_steps: 20
+      evaluations: 1
+      evaluation_episodes: 1
+    studies:
+      supervised:
+        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 40}
+        - {objective: [reg, td_star], optimizer: [adam, rmsprop]}
+      evaluation:
+        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 40}
+        - {objective: q_learning, optimizer: sgd, distance_period: 40}
+      td_lambda:
+        - {objective: td_lambda, lambda: [0, 0.9], gradient_pairs: 64}
+      memorisation:
+        - {objective: random_labels, classes: [2, 50], dataset_steps: [100, 400], gain_period: 0}
+      control:
+        - {source: online, optimizer: [adam, rmsprop, sgd, momentum]}
+      withholding:
+        - {source: online, withhold: [0, 0.5], withhold_by: [ram, random]}
+      rank:
+        - {weight_decay: 0, target_period: 5, updates: 20, gain_period: 0}
+        - {weight_decay: 0, objective: [q_learning, mc, sarsa]}
+        - {weight_decay: 0, reset_period: 10, gain_period: 0}
+        - {weight_decay: 0, penalty: 0.001}
+        - {weight_decay: 0, layer_norm: true}
+        - {weight_decay: 0, reset_period: 20}
+        - {source: online, weight_decay: 0, updates_per_step: [0.25, 1], gain_period: 0}
+        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, maze_steps: 1000,
+           target_period: 10, updates: 40}
+        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, maze_steps: 1000,
+           target_period: 50, updates: 200, gain_period: 100, objective: [q_learning, reg]}
+        - {source: theory, theory_iterations: 10, linear_steps: 20}
+
+  laptop: # 2 hours on 2 cores
+    games: [MsPacman, Asterix, Seaquest]
+    seeds: [0, 1, 2, 3, 4]
+    expert: {recipe: data_efficient, update_period: 4, lr: 4.0e-4} # a quarter of the recipe's updates
+    rollouts: {steps: 10000}
+    runs:
+      network: small
+      updates: 4000
+      dataset_steps: 0
+      target_period: 200
+      gain_period: 100
+      phases: 20
+      gradient_centres: 128
+      feature_probes: 10
+      snapshot_update: 800
+      steps: 7000
+      warmup: 3000
+      buffer: 10000
+      epsilon_steps: 1000
+      evaluations: 2
+      evaluation_episodes: 4
+    studies:
+      supervised:
+        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 400}
+        - {objective: [reg, td_star], optimizer: [adam, rmsprop]}
+      evaluation:
+        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 400}
+        - {objective: q_learning, optimizer: sgd, distance_period: 400, games: [MsPacman]}
+      td_lambda:
+        - {objective: td_lambda, lambda: [0, 0.5, 0.9, 0.99], gradient_pairs: 10000, games: [MsPacman]}
+      memorisation:
+        - {objective: random_labels, classes: [2, 50], dataset_steps: [2000, 10000], gain_period: 0,
+           games: [MsPacman]}
+      control:
+        - {source: online, optimizer: [adam, rmsprop, sgd, momentum], games: [MsPacman]}
+      withholding:
+        - {source: online, withhold: [0, 0.5], withhold_by: [ram, random], games: [MsPacman]}
+      rank:
+        - {weight_decay: 0, target_period: 50, updates: 1000, gain_period: 0, games: [MsPacman]}
+        - {weight_decay: 0, objective: [q_learning, mc, sarsa], games: [MsPacman]}
+        - {weight_decay: 0, reset_period: 200, gain_period: 0, games: [MsPacman]}
+        - {weight_decay: 0, penalty: 0.001, games: [MsPacman]}
+        - {weight_decay: 0, layer_norm: true, games: [MsPacman]}
+        - {weight_decay: 0, reset_period: 2000, games: [MsPacman]}
+        - {source: online, weight_decay: 0, updates_per_step: [0.25, 1, 2], gain_period: 0,
+           games: [MsPacman]}
+        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
+           feature_probes: 20, target_period: 10, updates: 2000}
+        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
+           feature_probes: 20, target_period: 200, updates: 40000, objective: [q_learning, reg]}
+        - {source: theory}
+
+  workstation: # the paper's network and run length on three games, with shorter control; for a GPU
+    games: [MsPacman, Asterix, Seaquest]
+    seeds: [0, 1, 2]
+    expert: {recipe: canonical, steps: 2500000}
+    rollouts: {steps: 500000}
+    runs:
+      network: paper
+      updates: 500000
+      dataset_steps: 0
+      target_period: 10000
+      gain_period: 500
+      phases: 50
+      gradient_centres: 256
+      feature_probes: 50
+      snapshot_update: 100000
+      steps: 1200000
+      warmup: 200000
+      buffer: 500000
+      epsilon_steps: 500000
+      evaluations: 10
+      evaluation_episodes: 10
+    studies:
+      supervised:
+        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 1000}
+        - {objective: [reg, td_star], optimizer: [adam, rmsprop]}
+      evaluation:
+        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 1000}
+        - {objective: q_learning, optimizer: sgd, distance_period: 1000, games: [MsPacman]}
+      td_lambda:
+        - {objective: td_lambda, lambda: [0, 0.5, 0.9, 0.99], gradient_pairs: 20000, games: [MsPacman]}
+      memorisation:
+        - {objective: random_labels, classes: [2, 50], dataset_steps: [10000, 500000], games: [MsPacman]}
+      control:
+        - {source: online, optimizer: [adam, rmsprop, sgd, momentum], games: [MsPacman]}
+      withholding:
+        - {source: online, withhold: [0, 0.5], withhold_by: [ram, random], games: [MsPacman]}
+      rank:
+        - {weight_decay: 0, target_period: 2500, updates: 125000, games: [MsPacman]}
+        - {weight_decay: 0, objective: [q_learning, mc, sarsa], games: [MsPacman]}
+        - {weight_decay: 0, reset_period: [10000, 100000], games: [MsPacman]}
+        - {weight_decay: 0, penalty: 0.001, games: [MsPacman]}
+        - {weight_decay: 0, layer_norm: true, games: [MsPacman]}
+        - {source: online, weight_decay: 0, updates_per_step: [0.25, 1, 2], steps: 700000,
+           games: [MsPacman]}
+        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95,
+           target_period: 10, updates: 5000}
+        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95,
+           target_period: 200, updates: 100000, objective: [q_learning, reg]}
+        - {source: theory}
+
+  paper: # the sources' whole grid; for a cluster
+    games: [MsPacman, Asterix, Seaquest, Alien, Amidar, Assault, BankHeist, Boxing, Breakout,
+            ChopperCommand, CrazyClimber, DemonAttack, Freeway, Frostbite, Gopher, Hero, Jamesbond,
+            Kangaroo, Krull, KungFuMaster, PrivateEye, Qbert, RoadRunner, UpNDown]
+    seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+    expert: {recipe: canonical}
+    rollouts: {steps: 500000}
+    runs:
+      network: paper
+      updates: 500000
+      dataset_steps: 0
+      target_period: 10000
+      gain_period: 500
+      phases: 100
+      gradient_centres: 256
+      feature_probes: 50
+      snapshot_update: 100000
+      steps: 10000000
+      warmup: 200000
+      buffer: 500000
+      epsilon_steps: 500000
+      evaluations: 20
+      evaluation_episodes: 10
+    studies:
+      supervised:
+        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 1000,
+           games: [MsPacman, Asterix, Seaquest]}
+        - {objective: [reg, td_star], optimizer: [adam, rmsprop], games: [MsPacman, Asterix, Seaquest]}
+      evaluation:
+        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 1000}
+        - {objective: q_learning, optimizer: sgd, distance_period: 1000, games: [MsPacman]}
+      td_lambda:
+        - {objective: td_lambda, lambda: [0, 0.1, 0.25, 0.5, 0.75, 0.8, 0.9, 0.95, 0.99],
+           gradient_pairs: 20000, games: [MsPacman], max_seeds: 5}
+      memorisation:
+        - {objective: random_labels, classes: [2, 10, 50], dataset_steps: [10000, 100000, 500000],
+           games: [MsPacman, Breakout, Seaquest]}
+      control:
+        - {source: online, optimizer: [adam, rmsprop, sgd, momentum], games: [MsPacman, Asterix, Seaquest]}
+      withholding:
+        - {source: online, withhold: [0, 0.1, 0.25, 0.5], withhold_by: [ram, random], games: [MsPacman],
+           max_seeds: 5}
+      rank: # the poster names no grid; this one is ours
+        - {weight_decay: 0, target_period: 2500, updates: 125000, games: [Asterix, Seaquest], max_seeds: 5}
+        - {weight_decay: 0, target_period: 40000, updates: 2000000, games: [Asterix, Seaquest], max_seeds: 5}
+        - {weight_decay: 0, objective: [q_learning, mc, sarsa], games: [Asterix, Seaquest], max_seeds: 5}
+        - {weight_decay: 0, reset_period: [10000, 100000], games: [Asterix, Seaquest], max_seeds: 5}
+        - {weight_decay: 0, penalty: 0.001, games: [Asterix, Seaquest], max_seeds: 5}
+        - {weight_decay: 0, layer_norm: true, games: [Asterix, Seaquest], max_seeds: 5}
+        - {source: online, weight_decay: 0, updates_per_step: [0.25, 1, 2], games: [Asterix, Seaquest],
+           max_seeds: 5}
+        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95,
+           target_period: 10, updates: 5000}
+        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95,
+           target_period: 200, updates: 100000, objective: [q_learning, reg]}
+        - {source: theory}

@@ -1,0 +1,1 @@
+"""What a temporal-difference update does to a deep network."""

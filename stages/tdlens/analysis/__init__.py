@@ -1,0 +1,1 @@
+"""From traces to tables, intervals and verdicts. Imports no torch."""

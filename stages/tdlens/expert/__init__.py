@@ -1,0 +1,1 @@
+"""The Rainbow agent whose play becomes D*."""

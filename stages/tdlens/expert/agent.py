@@ -1,0 +1,122 @@
+"""Rainbow (Hessel et al., 2018): acting, remembering and learning, one step at a time."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tdlens.atari.env import Atari
+from tdlens.atari.play import Player, Step
+from tdlens.atari.settings import HISTORY
+from tdlens.expert.network import RainbowNetwork
+from tdlens.expert.priorities import Priorities
+from tdlens.expert.projection import project
+from tdlens.expert.settings import Rainbow
+from tdlens.learning.networks import CUTS
+from tdlens.learning.optimizers import FusedAdam
+from tdlens.learning.replay import Replay
+from tdlens.learning.targets import n_step
+from tdlens.seeding import stream, subseed
+
+_LEAST_LOSS = 1e-10
+"""Keeps a perfectly predicted transition in the draw."""
+
+
+class Agent:
+    saved = (
+        *("online", "target", "optimizer", "replay", "priorities", "player"),
+        *("noise", "rng", "steps", "curve"),
+    )
+
+    def __init__(self, env: Atari, settings: Rainbow, device: torch.device) -> None:
+        self.settings, self.device = settings, device
+        self.noise = torch.Generator().manual_seed(subseed(settings.seed, "expert weights"))
+        self.rng = stream(settings.seed, "expert minibatches")
+        self.online = RainbowNetwork(settings, env.actions)
+        self.online.initialise(self.noise, settings.noise)
+        self.target = copy.deepcopy(self.online.to(device)).requires_grad_(False)
+        self.optimizer = FusedAdam(
+            self.online.parameters(), settings.lr, (0.9, 0.999), settings.adam_eps, 0.0
+        )
+        # An episode's last state takes a row too, so short runs get a little slack.
+        capacity = min(settings.replay, settings.steps + settings.steps // 10)
+        self.replay = Replay(capacity, CUTS[settings.network], HISTORY, env.actions, device)
+        self.priorities = Priorities(capacity)
+        self.player = Player(env, subseed(settings.seed, "expert episodes"))
+        self.replay.begin(*self.player.begin())
+        self.steps = 0
+        self.curve: list[dict[str, float]] = []
+
+    def step(self) -> None:
+        settings = self.settings
+        self.steps += 1
+        learning = self.steps > settings.warmup
+        action = self._act() if learning else int(self.rng.integers(self.replay.actions))
+        self._remember(self.player.step(action))
+        if learning and self.steps % settings.update_period == 0:
+            self.learn()
+        if self.steps % settings.target_period == 0:
+            self.target.load_state_dict(self.online.state_dict())
+
+    @torch.no_grad()
+    def _act(self) -> int:
+        state = self.replay.frames.inputs(self.replay.stacks[[self.replay.newest]])
+        return int(self.online.q_values(state).argmax())
+
+    def _remember(self, step: Step) -> None:
+        replay, n = self.replay, self.settings.n_step
+        row = replay.newest
+        discount = 0.0 if step.terminated else self.settings.gamma
+        lost = replay.add(step.action, np.sign(step.reward), discount, step.frame, step.ram)
+        # A transition joins the draw once its n steps, or its episode's end, are known.
+        back = range(n) if step.over else [n - 1]
+        ready = [(row - b) % replay.capacity for b in back if b <= replay.position[row]]
+        self.priorities.set(ready, self.priorities.largest)
+        if step.over:
+            self.curve.append({"step": self.steps, "score": self.player.score})
+            lost += replay.begin(*self.player.begin())
+        self.priorities.set(lost, 0.0)
+
+    def learn(self) -> None:
+        settings, replay = self.settings, self.replay
+        rows = self.priorities.sample(self.rng, settings.batch_size)
+        progress = (self.steps - settings.warmup) / (settings.steps - settings.warmup)
+        beta = settings.importance_start + (1 - settings.importance_start) * progress
+        window, inside = replay.neighbours(rows, np.arange(settings.n_step))
+        rewards, discounts, ahead = n_step(replay.reward[window], replay.discount[window], inside)
+        indices = (
+            replay.stacks[rows],
+            replay.action[rows],
+            replay.stacks[replay.after(rows, ahead)],
+        )
+        reals = np.stack(
+            [rewards, discounts, self.priorities.weights(rows, beta)], dtype=np.float32
+        )
+        self.online.draw_noise(self.noise)
+        self.target.draw_noise(self.noise)
+        (losses,) = self._step(*(torch.from_numpy(a).to(self.device) for a in (*indices, reals)))
+        priorities = losses.cpu().numpy().clip(min=_LEAST_LOSS) ** settings.priority_exponent
+        self.priorities.set(rows, priorities)
+
+    def _step(
+        self, stacks: Tensor, actions: Tensor, later_stacks: Tensor, reals: Tensor
+    ) -> tuple[Tensor, ...]:
+        """One update; returns each transition's cross-entropy."""
+        rewards, discounts, weights = reals
+        with torch.no_grad():
+            later = self.replay.frames.inputs(later_stacks)
+            best = self.online.q_values(later).argmax(dim=1)
+            outcome = _of_action(self.target(later), best).softmax(dim=1)
+            wanted = project(outcome, rewards, discounts, self.online.support)
+        logits = _of_action(self.online(self.replay.frames.inputs(stacks)), actions)
+        losses = -(wanted * logits.log_softmax(dim=1)).sum(dim=1)
+        (weights * losses).mean().backward()
+        torch.nn.utils.clip_grad_norm_(self.online.parameters(), self.settings.max_gradient_norm)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return (losses.detach(),)
+
+
+def _of_action(logits: Tensor, actions: Tensor) -> Tensor:
+    return logits.take_along_dim(actions[:, None, None], dim=1)[:, 0]

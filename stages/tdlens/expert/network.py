@@ -1,0 +1,78 @@
+"""Rainbow's network: noisy, dueling and distributional."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tdlens.expert.settings import Rainbow
+from tdlens.learning.networks import Convolution, torso
+
+
+class NoisyLinear(nn.Module):
+    """Fortunato et al.'s factorised noise: W = μ + σ ⊙ (ε_out ε_inᵀ). `eval()` turns it off."""
+
+    noise: Tensor
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.sizes = [inputs, outputs]
+        self.weight = nn.Parameter(torch.empty(outputs, inputs))
+        self.bias = nn.Parameter(torch.empty(outputs))
+        self.weight_sigma = nn.Parameter(torch.empty(outputs, inputs))
+        self.bias_sigma = nn.Parameter(torch.empty(outputs))
+        self.register_buffer("noise", torch.zeros(inputs + outputs), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean = F.linear(x, self.weight, self.bias)
+        if not self.training:
+            return mean
+        # The noisy matrix is never formed: that would cost more than a second product.
+        noise_in, noise_out = self.noise.split(self.sizes)
+        return mean.addcmul(F.linear(x * noise_in, self.weight_sigma, self.bias_sigma), noise_out)
+
+
+class RainbowNetwork(nn.Module):
+    support: Tensor
+
+    def __init__(self, settings: Rainbow, actions: int) -> None:
+        super().__init__()
+        layers, flat, width = torso(settings.network, leak=0.0)
+        self.torso = nn.Sequential(*layers)
+        self.value, self.advantage = (
+            nn.Sequential(NoisyLinear(flat, width), nn.ReLU(), NoisyLinear(width, outputs))
+            for outputs in (settings.atoms, actions * settings.atoms)
+        )
+        self._noisy = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
+        support = torch.linspace(-settings.value_limit, settings.value_limit, settings.atoms)
+        self.register_buffer("support", support, persistent=False)
+
+    @torch.no_grad()
+    def initialise(self, generator: torch.Generator, noise: float) -> None:
+        """Weights uniform on ±1/√inputs, and σ = σ₀/√inputs."""
+        for layer in self.modules():
+            if isinstance(layer, Convolution | NoisyLinear):
+                bound = 1 / math.sqrt(layer.weight[0].numel())
+                layer.weight.uniform_(-bound, bound, generator=generator)
+                layer.bias.uniform_(-bound, bound, generator=generator)
+                if isinstance(layer, NoisyLinear):
+                    layer.weight_sigma.fill_(noise * bound)
+                    layer.bias_sigma.fill_(noise * bound)
+
+    def draw_noise(self, generator: torch.Generator) -> None:
+        sizes = [len(layer.noise) for layer in self._noisy]
+        normal = torch.randn(sum(sizes), generator=generator)
+        noise = normal.abs().sqrt().copysign(normal).to(self.support.device, non_blocking=True)
+        for layer, part in zip(self._noisy, noise.split(sizes), strict=True):
+            layer.noise.copy_(part)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Logits [B, actions, atoms]."""
+        flat = self.torso(x).flatten(1)
+        advantage = self.advantage(flat).view(len(x), -1, len(self.support))
+        return advantage + (self.value(flat)[:, None] - advantage.mean(dim=1, keepdim=True))
+
+    def q_values(self, x: Tensor) -> Tensor:
+        """Expected returns [B, actions]."""
+        return self(x).softmax(dim=2) @ self.support

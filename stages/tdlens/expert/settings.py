@@ -1,0 +1,50 @@
+"""Rainbow's settings. `params.yaml` explains each key."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tdlens.settings import Count, NonNegative, Positive, Probability, Settings, Whole, suggest
+
+
+class Rainbow(Settings):
+    network: Literal["paper", "nature", "small"]
+    n_step: Count
+    lr: Positive
+    update_period: Count
+    target_period: Count
+    warmup: Count
+    replay: Count
+    steps: Count
+    seed: Whole = 0
+    gamma: Probability = 0.99
+    batch_size: Annotated[Count, Field(le=4096)] = 32
+    atoms: Annotated[Count, Field(ge=2, le=1001)] = 51
+    value_limit: Positive = 10.0
+    noise: NonNegative = 0.1
+    priority_exponent: Probability = 0.5
+    importance_start: Probability = 0.4
+    max_gradient_norm: Positive = 10.0
+    adam_eps: Positive = 1.5e-4
+    evaluation_episodes: Count = 30
+    evaluation_epsilon: Probability = 0.001
+
+    @model_validator(mode="after")
+    def _room_to_learn(self) -> Self:
+        if self.warmup <= self.n_step:
+            raise ValueError(f"`warmup` must be above `n_step` ({self.n_step}).")
+        if self.steps <= self.warmup:
+            raise ValueError(f"`steps` must be above `warmup` ({self.warmup}).")
+        if self.replay < (least := 2 * self.n_step + 8):
+            raise ValueError(f"`replay` must be at least {least}, to hold an n-step return.")
+        return self
+
+
+def resolve_expert(shared: Mapping[str, Any], sized: Mapping[str, Any]) -> Rainbow:
+    """The `expert` section, then the recipe that a size names, then that size's own keys."""
+    common, own = dict(shared), dict(sized)
+    recipes, name = common.pop("recipes"), own.pop("recipe", None)
+    if not isinstance(name, str) or name not in recipes:
+        raise ValueError(f"unknown `recipe` `{name}`. {suggest(name, recipes)}")
+    return Rainbow.model_validate(common | recipes[name] | own)

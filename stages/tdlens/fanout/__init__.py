@@ -1,0 +1,1 @@
+"""Many jobs inside one DVC stage: keys, reuse and the worker pool."""

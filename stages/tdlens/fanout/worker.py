@@ -1,0 +1,67 @@
+"""Running one task to its end, in a process of its own."""
+
+import importlib
+import shutil
+from collections.abc import Callable
+
+import cv2
+import torch
+from filelock import FileLock
+
+from tdlens.errors import UserError
+from tdlens.fanout.code import code_digest
+from tdlens.fanout.job import Task, finished_folder
+from tdlens.fanout.settings import Execution
+from tdlens.store.layout import RECORD, SHARED
+from tdlens.store.records import Record, checksum
+from tdlens.store.versions import library_versions
+from tdlens.store.workspace import Workspace
+
+
+def claim_device(name: str, slot: int = 0) -> torch.device:
+    """Make this process's arithmetic repeatable, and pick a device; slots take GPUs in turn."""
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    # Idle units' moments decay into denormal numbers, which are many times slower.
+    torch.set_flush_denormal(True)
+    if name == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise UserError("PyTorch sees no GPU. Set `execution.device` to `cpu` in params.yaml.")
+    torch.use_deterministic_algorithms(True)
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    # Gain is a small difference of losses, so TensorFloat-32 would blur it.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    device = torch.device("cuda", slot % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    return device
+
+
+def execute(task: Task, execution: Execution, slot: int, report: Callable[[float], None]) -> None:
+    """Leave the task's files and record in the work folder's finished jobs."""
+    job, finished = task.job, finished_folder(task.key)
+    print(f"{job.entry}: {job.name}", flush=True)
+    entry = importlib.import_module(job.entry)
+    if code_digest(job.entry) != task.code:
+        raise UserError("The code was edited during this stage. Run `dvc repro` again.")
+    device = claim_device(execution.device, slot)
+    inputs = {name: s.record().verified(s.file, s.path) for name, s in job.inputs.items()}
+    task.folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(task.folder / "lock"):
+        shutil.rmtree(task.folder / "out", ignore_errors=True)
+        space = Workspace(task.folder, SHARED, inputs, device, execution.checkpoint_seconds, report)
+        results = entry.run(job.settings, space)
+        Record(
+            key=task.key,
+            settings=job.settings,
+            inputs=task.inputs,
+            code=task.code,
+            device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+            versions=library_versions(),
+            results=results,
+            files={path.name: checksum(path) for path in sorted(space.out.iterdir())},
+        ).write(space.out / RECORD)
+        finished.parent.mkdir(exist_ok=True)
+        shutil.rmtree(finished, ignore_errors=True)
+        space.out.rename(finished)
+    shutil.rmtree(task.folder, ignore_errors=True)

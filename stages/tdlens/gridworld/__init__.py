@@ -1,0 +1,1 @@
+"""A maze with exact Q*, and the poster's two models of rank collapse."""

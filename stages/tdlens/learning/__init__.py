@@ -1,0 +1,1 @@
+"""Networks, targets, objectives, optimisers and replay."""

@@ -1,0 +1,38 @@
+"""What is learnt, and how. `params.yaml` explains each key; the defaults are the paper's."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from tdlens.settings import BelowOne, Count, NonNegative, Positive, Probability, Settings, Whole
+
+SUPERVISED = ("mc", "reg", "td_star")
+BOOTSTRAPPED = ("q_learning", "sarsa", "td_lambda")
+
+
+class Learning(Settings):
+    objective: Literal[
+        "mc", "reg", "td_star", "q_learning", "sarsa", "td_lambda", "random_labels"
+    ] = "q_learning"
+    optimizer: Literal["adam", "rmsprop", "sgd", "momentum"] = "adam"
+    network: Literal["paper", "nature", "small", "mlp"] = "paper"
+    lr: Positive = 1e-4
+    weight_decay: NonNegative = 1e-4
+    gamma: Probability = 0.99
+    batch_size: Annotated[Count, Field(le=4096)] = 32
+    loss: Literal["squared", "squared_or_absolute"] = "squared"
+    clip_rewards: bool = True
+    target_period: Count = 10_000
+    lam: Probability = Field(0.0, alias="lambda")
+    lambda_form: Literal["v", "q"] = "v"
+    classes: Annotated[Count, Field(ge=2, le=10_000)] = 10
+    mc_tail: Probability = 0.01
+    adam_beta1: BelowOne = 0.9
+    adam_beta2: BelowOne = 0.999
+    rmsprop_decay: Annotated[float, Field(ge=0, le=0.9999)] = 0.99
+    optimizer_eps: Positive = 1e-8
+    momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    penalty: NonNegative = 0.0
+    layer_norm: bool = False
+    reset_period: Whole = 0
+    divergence_loss: Positive = 1e8

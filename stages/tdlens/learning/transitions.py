@@ -1,0 +1,77 @@
+"""Episodes as rows of states: the one form in which learners and probes see data.
+
+Each row is a state; an episode's last state has a row too. A row is `usable` when it starts a
+transition whose frames are all present, and its successor is then the next row.
+"""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+
+from tdlens.learning.frames import Frames
+from tdlens.learning.settings import Learning
+from tdlens.learning.targets import monte_carlo
+from tdlens.store.rollouts import Rollout
+
+
+class Transitions:
+    """The store of `frames` has one row more than the rest: a blank that pads early stacks."""
+
+    def __init__(self, frames: Frames, history: int, actions: int) -> None:
+        self.frames, self.actions = frames, actions
+        self.capacity = rows = len(frames.store) - 1
+        self.stacks = np.full((rows, history), rows)
+        self.episode = np.full(rows, -1)
+        self.position = np.zeros(rows, np.int64)
+        self.usable = np.zeros(rows, bool)
+        self.action = np.zeros(rows, np.int64)
+        self.reward = np.zeros(rows, np.float32)
+        self.discount = np.zeros(rows, np.float64)
+        self.mc_return = np.full(rows, np.nan, np.float32)
+        self.ram = np.zeros((rows, 128), np.uint8)
+        self.expert_q = np.zeros((0, actions), np.float32)
+        self.serial = np.arange(rows)
+        """Differs once a row is overwritten with another state."""
+
+    @classmethod
+    def from_rollout(
+        cls, rollout: Rollout, frames: Frames, history: int, settings: Learning
+    ) -> Self:
+        gamma, clip, tail = settings.gamma, settings.clip_rewards, settings.mc_tail
+        data = cls(frames, history, rollout.expert_q.shape[1])
+        rows, states = np.arange(data.capacity), rollout.lengths + 1
+        ends = np.cumsum(states)
+        data.episode = np.repeat(np.arange(len(states)), states)
+        data.position = rows - (ends - states)[data.episode]
+        back = np.arange(history)[::-1]
+        data.stacks = np.where(data.position[:, None] >= back, rows[:, None] - back, data.capacity)
+        data.usable = data.position < rollout.lengths[data.episode]
+        data.action[data.usable] = rollout.actions
+        data.reward[data.usable] = np.sign(rollout.rewards) if clip else rollout.rewards
+        data.discount[data.usable] = gamma
+        data.discount[ends[rollout.terminated] - 2] = 0
+        data.ram, data.expert_q = rollout.ram, rollout.expert_q
+        for steps, terminated in zip(data.episodes(), rollout.terminated, strict=True):
+            data.mc_return[steps] = monte_carlo(data.reward[steps], terminated, gamma, tail)
+        return data
+
+    def episodes(self) -> Iterator[np.ndarray]:
+        """The rows of each episode's steps, in a dataset that was loaded whole."""
+        starts = np.flatnonzero(self.position == 0)
+        for start, end in zip(starts, [*starts[1:], self.capacity], strict=True):
+            yield np.arange(start, end - 1)
+
+    def after(self, rows: np.ndarray, steps: int | np.ndarray = 1) -> np.ndarray:
+        return (rows + steps) % self.capacity
+
+    def neighbours(self, rows: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rows [B, K] at each offset, and which of them are transitions of the same episode."""
+        centre = rows[:, None]
+        near = self.after(centre, offsets)
+        inside = (
+            self.usable[near]
+            & (self.episode[near] == self.episode[centre])
+            & (self.position[near] == self.position[centre] + offsets)
+        )
+        return near, inside

@@ -1,0 +1,206 @@
+"""Reading `params.yaml` as DVC does, and checking all of it before any work starts."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from tdlens.atari.settings import Emulator, Game
+from tdlens.errors import UserError
+from tdlens.expert.settings import Rainbow, resolve_expert
+from tdlens.fanout.settings import Execution
+from tdlens.rollouts.settings import Recording
+from tdlens.runs import studies
+from tdlens.runs.settings import Online
+from tdlens.settings import Settings, Whole, suggest
+
+PATH = Path("params.yaml")
+MAX_BYTES = 2**20
+MAX_RUNS = 20_000
+MAX_STEPS = 10_000_000
+
+
+def _distinct(items: list[Any]) -> list[Any]:
+    for place, item in enumerate(items):
+        if item in items[:place]:
+            raise ValueError(f"`{item}` is listed twice. Remove one.")
+    return items
+
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=64)]
+Section = dict[str, Any]
+
+
+class _Size(Settings):
+    games: Annotated[list[Game], Field(min_length=1), AfterValidator(_distinct)]
+    seeds: Annotated[list[Whole], Field(min_length=1, max_length=1000), AfterValidator(_distinct)]
+    expert: Section
+    rollouts: Section
+    runs: Section
+    studies: dict[Name, Annotated[list[Section], Field(min_length=1)]]
+
+
+class _File(Settings):
+    size: str
+    studies: Annotated[list[str], AfterValidator(_distinct)]
+    execution: Execution
+    atari: Emulator
+    expert: Section
+    rollouts: Recording
+    learning: Section
+    probes: Section
+    online: Section
+    gridworld: Section
+    theory: Section
+    sizes: dict[Name, _Size]
+
+
+def load_params(path: Path = PATH) -> dict[str, Any]:
+    """The file's contents, once every key of every size has been checked."""
+    if not path.is_file():
+        raise UserError(f"There is no {path} here. Run this in the project's top folder.")
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is larger than {MAX_BYTES // 2**20} MiB. Use lists in blocks.")
+    try:
+        params = YAML(typ="safe", pure=True).load(path.read_bytes())
+    except YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from None
+    check_params(params)
+    return params
+
+
+@contextmanager
+def _at(where: str) -> Iterator[None]:
+    """Turn a failed check into one message that names the key."""
+    try:
+        yield
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        where += "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in error["loc"])
+        if error["type"] == "value_error":
+            problem = str(error["ctx"]["error"])
+        elif error["type"] == "missing":
+            problem = "this key is missing. Add it."
+        else:
+            wanted = error["msg"].replace("Input should", "it must", 1)
+            problem = f"{wanted}, not {error['input']!r}."
+        raise UserError(_message(where, problem)) from None
+    except ValueError as error:
+        raise UserError(_message(where, str(error))) from None
+
+
+def _message(where: str, problem: str) -> str:
+    return ": ".join(filter(None, [str(PATH), where.strip("."), problem]))
+
+
+def check_params(params: Any) -> None:
+    with _at(""):
+        file = _File.model_validate(params)
+    with _at("size"):
+        if file.size not in file.sizes:
+            raise ValueError(f"unknown size `{file.size}`. {suggest(file.size, file.sizes)}")
+    for section, group in studies.SECTIONS.items():
+        with _at(section):
+            group.model_validate(params[section])
+    _check_recipes(file.expert)
+    for name, size in file.sizes.items():
+        _check_size(params, name, size)
+    for study in file.studies:
+        with _at("studies"):
+            if study not in (known := file.sizes[file.size].studies):
+                raise ValueError(
+                    f"size `{file.size}` has no study `{study}`. {suggest(study, known)}"
+                )
+        with _at(f"sizes.{file.size}.studies.{study}"):
+            if not studies.expand(params, file.size, study):
+                raise ValueError(
+                    f"its `games` are not among `sizes.{file.size}.games`. Change either list, "
+                    "or take the study out of `studies`."
+                )
+
+
+def _check_keys(values: Section, groups: tuple[type[Settings], ...]) -> None:
+    """Check some of the groups' keys, each by itself."""
+    owner = {key: group for group in groups for key in group.names()}
+    for key, value in values.items():
+        if key not in owner:
+            raise ValueError(f"unknown key `{key}`. {suggest(key, owner)}")
+        try:
+            owner[key].model_validate({key: value})
+        except ValidationError as failure:
+            if own := [error for error in failure.errors() if error["type"] != "missing"]:
+                raise ValidationError.from_exception_data(key, own) from None  # type: ignore[arg-type]
+
+
+def _check_recipes(expert: Section) -> None:
+    common = dict(expert)
+    recipes = common.pop("recipes", None)
+    with _at("expert"):
+        _check_keys(common, (Rainbow,))
+        if not isinstance(recipes, dict) or not all(isinstance(r, dict) for r in recipes.values()):
+            raise ValueError("`recipes` must map each recipe's name to its settings.")
+    for name, recipe in recipes.items():
+        with _at(f"expert.recipes.{name}"):
+            Rainbow.model_validate(common | recipe)
+
+
+def _check_size(params: Section, name: str, size: _Size) -> None:
+    with _at(f"sizes.{name}.expert"):
+        resolve_expert(params["expert"], size.expert)
+    with _at(f"sizes.{name}.rollouts"):
+        steps = Recording.model_validate(params["rollouts"] | size.rollouts).steps
+        if steps > MAX_STEPS:
+            raise ValueError(f"`steps` must be at most {MAX_STEPS:,}.")
+    with _at(f"sizes.{name}.runs"):
+        _check_keys(size.runs, studies.GROUPS)
+    base, count = studies.defaults(params, name), 0
+    for study, blocks in size.studies.items():
+        for place, block in enumerate(blocks):
+            with _at(f"sizes.{name}.studies.{study}[{place}]"):
+                count += _check_block(block, size)
+                if count > MAX_RUNS:
+                    raise ValueError(f"a size may have at most {MAX_RUNS:,} runs. Shorten a list.")
+                read = set()
+                for condition in studies.conditions(block, base):
+                    _check_condition(condition, steps)
+                    read.update(condition.values)
+                for key in sorted(set(studies.axes(block)) - read):
+                    raise ValueError(f"`{key}` affects none of this block's runs. Remove it.")
+
+
+def _check_block(block: Section, size: _Size) -> int:
+    """Returns how many runs the block asks for."""
+    scope, axes = studies.Scope.pick(block), studies.axes(block)
+    for key, values in axes.items():
+        if not values:
+            raise ValueError(f"`{key}` is an empty list. Give it a value.")
+        for value in values:
+            _check_keys({key: value}, (*studies.GROUPS, studies.Scope))
+    games = len(scope.games or size.games) if scope.source in ("offline", "online") else 1
+    return math.prod(map(len, axes.values())) * games * len(size.seeds[: scope.max_seeds])
+
+
+def _check_condition(condition: studies.Condition, rollout_steps: int) -> None:
+    source, values = condition.source, condition.values
+    if source == "theory":
+        return
+    if (values["network"] == "mlp") != (source == "gridworld"):
+        raise ValueError("`network` must be `mlp` for `source: gridworld`, and only there.")
+    if source == "gridworld" and values["gamma"] == 1:
+        raise ValueError("`gamma` must be below 1 on the gridworld.")
+    if source == "gridworld" and (values["objective"] == "random_labels" or "lambda" in values):
+        raise ValueError("on the gridworld, `objective` must be one that fits Q.")
+    if values.get("dataset_steps", 0) > rollout_steps:
+        raise ValueError(f"`dataset_steps` must be at most `rollouts.steps` ({rollout_steps}).")
+    if source == "online":
+        online = Online.pick(values)
+        if values["objective"] != "q_learning":
+            raise ValueError("`objective` must be `q_learning` for `source: online`.")
+        if not online.updates_by(online.steps):
+            raise ValueError(
+                f"`steps` must exceed `warmup` ({online.warmup}) by an update or more."
+            )

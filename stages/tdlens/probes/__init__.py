@@ -1,0 +1,1 @@
+"""Measurements that watch training without changing it."""

@@ -1,0 +1,85 @@
+"""Gain on random transitions, by their distance from the nearest state of the minibatch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+import torch
+import torch.nn.functional as F
+
+from tdlens.learning.learner import Batch, Learner, Update
+from tdlens.learning.networks import evaluate
+from tdlens.probes.probe import Probe, jittered
+from tdlens.probes.settings import Probing
+from tdlens.seeding import stream
+
+EDGES = {
+    "ram": [0, *(2 ** (half / 2) for half in range(6, 27)), np.inf],
+    "value": [0, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1, 2, np.inf],
+    "feature": [0, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, np.inf],
+}
+
+
+class GainByDistance(Probe):
+    """`step` gain under the `td` scoring, by L1 distance of RAM, of value, and feature cosine."""
+
+    saved = ("sums",)
+
+    def __init__(
+        self, learner: Learner, settings: Probing, total: int, ram_bytes: Sequence[int]
+    ) -> None:
+        super().__init__(learner, settings, total)
+        self.times = jittered(total, settings.distance_period, learner.seed, "distance")
+        self.ram_bytes = list(ram_bytes)
+        self.sums = tuple(torch.zeros((3, len(e) - 1), dtype=torch.float64) for e in EDGES.values())
+        """For each metric and bin: the count, and the sums of gain and distance."""
+
+    def before(self, update: int, batch: Batch) -> None:
+        if update not in self.times:
+            return
+        rng = stream(self.learner.seed, "distance samples", update)
+        others = np.setdiff1d(np.flatnonzero(self.data.usable), batch.rows)
+        self._rows = rng.permutation(others)[: self.settings.distance_samples]
+        if not len(self._rows):
+            return
+        self._targets = self.objective.td_targets(self._rows)[None]
+        self._losses, tested = self._look(self._rows, self._targets)
+        _, trained = self._look(batch.rows, np.zeros((1, len(batch.rows))))
+        distances = (
+            torch.cdist(tested[0], trained[0], p=1),
+            torch.cdist(tested[1], trained[1], p=1),
+            (1 - tested[2] @ trained[2].T).clamp(min=0),
+        )
+        self._distances = [pairs.min(dim=1).values for pairs in distances]
+
+    def after(self, update: int, batch: Batch, result: Update) -> None:
+        if update not in self.times or not len(self._rows):
+            return
+        gains = torch.from_numpy(self._losses - self._look(self._rows, self._targets)[0])
+        for sums, edges, distances in zip(self.sums, EDGES.values(), self._distances, strict=True):
+            bins = torch.bucketize(distances, torch.tensor(edges[1:-1]).double(), right=True)
+            sums.index_add_(1, bins, torch.stack([torch.ones_like(gains), gains, distances]))
+
+    @torch.no_grad()
+    def _look(self, rows: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, list[torch.Tensor]]:
+        """Each transition's loss, and its position under each metric."""
+        network = self.learner.network
+        features = evaluate(network.features, self.data.frames, self.data.stacks[rows])
+        scores = self.scores(network.head(features), self.objective.columns(rows), targets)
+        return scores.losses[0], [
+            torch.from_numpy(self.data.ram[rows][:, self.ram_bytes]).double(),
+            torch.from_numpy(scores.predictions)[:, None],
+            F.normalize(features.cpu().double()),
+        ]
+
+    def traces(self) -> dict[str, pl.DataFrame]:
+        rows = [
+            {"metric": metric, "low": float(low), "high": float(high), "count": int(count)}
+            | {"gain": gain / count, "distance": distance / count}
+            for (metric, edges), sums in zip(EDGES.items(), self.sums, strict=True)
+            for low, high, count, gain, distance in zip(
+                edges[:-1], edges[1:], *sums.tolist(), strict=True
+            )
+            if count
+        ]
+        return {"distance": pl.DataFrame(rows)}

@@ -1,0 +1,101 @@
+"""The spectra of the features Φ on a fixed set of states, and of the last hidden weights."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from tdlens.learning.learner import Batch, Learner, Update
+from tdlens.learning.networks import input_chunks
+from tdlens.probes import rank
+from tdlens.probes.probe import Probe, evenly
+from tdlens.probes.settings import Probing
+from tdlens.seeding import stream
+
+
+class Features(Probe):
+    """Rank at the start and at even times.
+
+    The states are drawn from the data that exists at the first update, and copied, since a replay
+    buffer goes on to overwrite them.
+    """
+
+    saved = ("frames", "stacks", "pairs", "rows", "spectra")
+
+    def __init__(self, learner: Learner, settings: Probing, total: int) -> None:
+        super().__init__(learner, settings, total)
+        self.times = {*evenly(total, settings.feature_probes), settings.snapshot_update}
+        self.frames, self.stacks = self.data.frames.subset(self.data.stacks[:0])
+        self.pairs = np.zeros((2, 0), np.int64)
+        """Where each state s, and its successor s′, lie in `stacks`."""
+        self.rows: list[dict[str, Any]] = []
+        self.spectra: list[dict[str, Any]] = []
+
+    def before(self, update: int, batch: Batch) -> None:
+        if update == 1:
+            rng = stream(self.learner.seed, "feature states")
+            rows = rng.permutation(np.flatnonzero(self.data.usable))[: self.settings.feature_states]
+            states, self.pairs = np.unique([rows, self.data.after(rows)], return_inverse=True)
+            self.frames, self.stacks = self.data.frames.subset(self.data.stacks[states])
+            self._measure(0)
+
+    def after(self, update: int, batch: Batch, result: Update) -> None:
+        if update in self.times:
+            self._measure(update)
+
+    @torch.no_grad()
+    def _activations(self, states: np.ndarray) -> tuple[Tensor, list[np.ndarray]]:
+        """Φ, and for each layer its units' summed |activation|."""
+        features, sums = [], []
+        for inputs in input_chunks(self.frames, self.stacks[states]):
+            layers = self.learner.network.activations(inputs)
+            features.append(layers[-1])
+            sums.append([layer.abs().flatten(0, -2).sum(dim=0) for layer in layers])
+        activity = [
+            torch.stack(layer).sum(dim=0).cpu().numpy() for layer in zip(*sums, strict=True)
+        ]
+        return torch.cat(features).cpu().double(), activity
+
+    def _measure(self, update: int) -> None:
+        settings, (states, successors) = self.settings, self.pairs
+        phi, activity = self._activations(states)
+        weights = self.learner.network.hidden.weight
+        if not (phi.isfinite().all() and weights.isfinite().all()):
+            return
+        everywhere = phi.new_zeros((len(self.stacks), phi.shape[1]))
+        everywhere[states] = phi
+        if len(rest := np.setdiff1d(successors, states)):
+            everywhere[rest] = self._activations(rest)[0]
+        values = rank.singular_values(phi)
+        asleep = [rank.dormant(layer, settings.dormant_threshold) for layer in activity]
+        self.rows.append(
+            {
+                "update": update,
+                "states": len(phi),
+                "srank": rank.srank(values, settings.srank_delta),
+                "ratio": rank.singular_ratio(values),
+                "lyle_rank": rank.lyle_rank(values, len(phi), settings.lyle_threshold),
+                "entropy_rank": rank.entropy_rank(values),
+                "dormant": float(np.concatenate(asleep).mean()),
+                "dormant_last": float(asleep[-1].mean()),
+                "dr3": float((phi * everywhere[successors]).sum(dim=1).mean()),
+            }
+        )
+        if update in (0, settings.snapshot_update, self.total):
+            for matrix, spectrum in (
+                ("features", values),
+                ("weights", rank.singular_values(weights)),
+            ):
+                self.spectra.append(
+                    {"update": update, "matrix": matrix, "value": spectrum.tolist()}
+                )
+
+    def traces(self) -> dict[str, pl.DataFrame]:
+        spectra = [
+            {"update": entry["update"], "matrix": entry["matrix"], "index": index, "value": value}
+            for entry in self.spectra
+            for index, value in enumerate(entry["value"], start=1)
+        ]
+        return {"features": pl.DataFrame(self.rows), "spectrum": pl.DataFrame(spectra)}

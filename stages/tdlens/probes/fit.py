@@ -1,0 +1,70 @@
+"""How well a network fits: its training loss, and a classifier's error."""
+
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from tdlens.learning.learner import Batch, Learner, Update
+from tdlens.probes.probe import Probe, evenly
+from tdlens.probes.settings import Probing
+
+_CHECK_PERIOD = 100
+"""Updates between two looks at the losses; each look waits for the device."""
+
+
+class Loss(Probe):
+    """The mean minibatch loss in each phase, without the penalty. It also notices divergence."""
+
+    saved = ("recent", "held", "sums", "counts", "phase", "diverged_at")
+
+    def __init__(self, learner: Learner, settings: Probing, total: int) -> None:
+        super().__init__(learner, settings, total)
+        self.ends = evenly(total, settings.phases)
+        self.recent = torch.zeros(_CHECK_PERIOD, device=learner.device)
+        self.sums, self.counts = np.zeros(len(self.ends)), np.zeros(len(self.ends), np.int64)
+        self.held = self.phase = 0
+        self.diverged_at: int | None = None
+
+    def after(self, update: int, batch: Batch, result: Update) -> None:
+        self.recent[self.held] = result.loss
+        self.held += 1
+        if self.held < _CHECK_PERIOD and update != self.ends[self.phase]:
+            return
+        losses = self.recent[: self.held].tolist()
+        for place, loss in enumerate(losses):
+            if not loss <= self.learner.settings.divergence_loss:
+                self.diverged_at = update - self.held + place + 1
+                del losses[place:]
+                break
+        self.sums[self.phase] += math.fsum(losses)
+        self.counts[self.phase] += len(losses)
+        self.phase += update == self.ends[self.phase]
+        self.held = 0
+
+    def traces(self) -> dict[str, pl.DataFrame]:
+        means = self.sums / np.maximum(self.counts, 1)
+        table = pl.DataFrame({"update": self.ends, "loss": means, "count": self.counts})
+        return {"loss": table.filter(self.counts > 0)}
+
+
+class ClassificationError(Probe):
+    """The share of all training states that the classifier gets wrong, at five even times."""
+
+    saved = ("rows",)
+
+    def __init__(self, learner: Learner, settings: Probing, total: int) -> None:
+        super().__init__(learner, settings, total)
+        self.times = set(evenly(total, 5))
+        self.rows: list[dict[str, Any]] = []
+
+    def after(self, update: int, batch: Batch, result: Update) -> None:
+        if update in self.times:
+            rows = np.flatnonzero(self.objective.trainable())
+            wrong = self.outputs(rows).argmax(dim=1).cpu().numpy() != self.objective.columns(rows)
+            self.rows.append({"update": update, "error": float(wrong.mean()), "states": len(rows)})
+
+    def traces(self) -> dict[str, pl.DataFrame]:
+        return {"classification": pl.DataFrame(self.rows)}

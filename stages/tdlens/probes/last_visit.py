@@ -1,0 +1,99 @@
+"""Δ: a prediction just before an update that uses it, minus just after the last one that did."""
+
+import numpy as np
+import polars as pl
+import torch
+
+from tdlens.learning.learner import Batch, Learner, Update
+from tdlens.probes.probe import Probe, evenly, grid
+from tdlens.probes.settings import Probing
+
+_MAGNITUDES = 10 ** np.linspace(-4, 2, 49)
+EDGES = np.concatenate([[-np.inf], -_MAGNITUDES[::-1], _MAGNITUDES, [np.inf]])
+"""Eight bins a decade on each side of one that holds zero; the outer two catch the rest."""
+_AGES = 40
+"""Ages are binned by powers of two."""
+_BUFFER = 128
+_MOMENTS = (
+    "delta",
+    "delta_abs",
+    "delta_squared",
+    "delta_cubed",
+    "prediction",
+    "prediction_squared",
+)
+
+
+class LastVisit(Probe):
+    """Histograms of Δ over training time and over the age of the last visit.
+
+    The host knows which states were used when; the values never leave the learner's device.
+    """
+
+    saved = (
+        *("last", "visited_at", "visitor", "held", "deltas", "predictions", "ages"),
+        *("phase", "by_phase", "by_age", "moments", "samples"),
+    )
+
+    def __init__(self, learner: Learner, settings: Probing, total: int) -> None:
+        super().__init__(learner, settings, total)
+        device, rows, bins = learner.device, self.data.capacity, len(EDGES) - 1
+        self.ends = evenly(total, settings.phases)
+        self.last = torch.zeros(rows, device=device)
+        self.visited_at = np.zeros(rows, np.int64)
+        self.visitor = np.full(rows, -1)
+        """The serial number of the state that was last trained on in each row."""
+        self.held = self.phase = 0
+        self.ages = np.zeros((_BUFFER, learner.settings.batch_size), np.int64)
+        self.deltas, self.predictions = torch.zeros((2, *self.ages.shape), device=device)
+        self.by_phase = torch.zeros((len(self.ends), bins), dtype=torch.int64, device=device)
+        self.by_age = torch.zeros((_AGES, bins), dtype=torch.int64, device=device)
+        self.moments = torch.zeros((len(self.ends), len(_MOMENTS)), dtype=torch.float64).to(device)
+        self.samples = np.zeros(len(self.ends), np.int64)
+        self._edges = torch.tensor(EDGES[1:-1], device=device)
+
+    def after(self, update: int, batch: Batch, result: Update) -> None:
+        rows, serials = batch.rows, self.data.serial[batch.rows]
+        self.ages[self.held] = (update - self.visited_at[rows]) * (self.visitor[rows] == serials)
+        self.visited_at[rows], self.visitor[rows] = update, serials
+        index = torch.from_numpy(rows).to(self.last.device, non_blocking=True)
+        self.deltas[self.held] = result.before - self.last[index]
+        self.predictions[self.held] = result.before
+        self.last[index] = result.after
+        self.held += 1
+        if self.held == _BUFFER or update == self.ends[self.phase]:
+            self._count()
+            self.phase += update == self.ends[self.phase]
+
+    def _count(self) -> None:
+        ages, device = self.ages[: self.held].ravel(), self.last.device
+        (revisits,) = np.nonzero(ages)
+        octaves = torch.from_numpy(np.log2(ages[revisits]).astype(np.int64)).to(device)
+        deltas = self.deltas.view(-1)[torch.from_numpy(revisits).to(device)].double()
+        predictions = self.predictions[: self.held].double()
+        bins = torch.bucketize(deltas, self._edges, right=True)
+        ones = torch.ones_like(bins)
+        self.by_phase[self.phase].index_add_(0, bins, ones)
+        self.by_age.view(-1).index_add_(0, octaves * self.by_age.shape[1] + bins, ones)
+        terms = (deltas, deltas.abs(), deltas**2, deltas**3, predictions, predictions**2)
+        self.moments[self.phase] += torch.stack([term.sum() for term in terms])
+        self.samples[self.phase] += len(ages)
+        self.held = 0
+
+    def traces(self) -> dict[str, pl.DataFrame]:
+        counts = self.by_phase.cpu().numpy()
+        sums = dict(zip(_MOMENTS, self.moments.cpu().numpy().T, strict=True))
+        totals = {"update": self.ends, "samples": self.samples, "revisits": counts.sum(axis=1)}
+        return {
+            "delta": _histogram("update", self.ends, counts),
+            "delta_by_age": _histogram("age", 2 ** np.arange(_AGES), self.by_age.cpu().numpy()),
+            "delta_sums": pl.DataFrame(totals | sums).filter(pl.col("samples") > 0),
+        }
+
+
+def _histogram(name: str, labels: object, counts: np.ndarray) -> pl.DataFrame:
+    """All bins of each row that has any count."""
+    table = grid(**{name: labels}, low=EDGES[:-1]).with_columns(
+        high=np.tile(EDGES[1:], len(counts)), count=counts.ravel()
+    )
+    return table.filter(np.repeat(counts.any(axis=1), counts.shape[1]))

@@ -1,0 +1,60 @@
+"""Lasting gain: a minibatch's loss before its update, minus its loss some updates later."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tdlens.learning.learner import Batch, Learner, Update
+from tdlens.probes.gain import SCORINGS
+from tdlens.probes.probe import Probe, jittered
+from tdlens.probes.settings import Probing
+
+
+class LastingGain(Probe):
+    """Follows the gain probe's minibatches. The targets stay as they were at the update."""
+
+    saved = ("pending", "rows")
+
+    def __init__(self, learner: Learner, settings: Probing, total: int) -> None:
+        super().__init__(learner, settings, total)
+        self.times = jittered(total, settings.gain_period, learner.seed, "gain")
+        self.pending: list[dict[str, Any]] = []
+        self.rows: list[dict[str, Any]] = []
+
+    def before(self, update: int, batch: Batch) -> None:
+        if update in self.times:
+            targets = self.objective.scorings(batch.rows)
+            arrays = {
+                "rows": batch.rows,
+                "serials": self.data.serial[batch.rows],
+                "targets": targets,
+                "losses": self._losses(batch.rows, targets),
+            }
+            self.pending.append({"update": update} | {k: a.tolist() for k, a in arrays.items()})
+
+    def after(self, update: int, batch: Batch, result: Update) -> None:
+        if not self.pending or update != self.pending[0]["update"] + self.settings.lasting_lag:
+            return
+        then = {name: np.array(value) for name, value in self.pending.pop(0).items()}
+        rows, targets = then["rows"], then["targets"]
+        gains = then["losses"] - self._losses(rows, targets)
+        intact = self.data.usable[rows] & (self.data.serial[rows] == then["serials"])
+        for scoring, gain, counted in zip(
+            SCORINGS, gains, intact & ~np.isnan(targets), strict=True
+        ):
+            if counted.any():
+                self.rows.append(
+                    {
+                        "update": int(then["update"]),
+                        "scored_by": scoring,
+                        "gain": float(gain[counted].mean()),
+                        "count": int(counted.sum()),
+                    }
+                )
+
+    def _losses(self, rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return self.scores(self.outputs(rows), self.objective.columns(rows), targets).losses
+
+    def traces(self) -> dict[str, pl.DataFrame]:
+        return {"lasting": pl.DataFrame(self.rows)}

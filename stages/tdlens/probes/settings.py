@@ -1,0 +1,28 @@
+"""What is measured, and how often. `params.yaml` explains each key."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from tdlens.settings import Count, NonNegative, Settings, Whole
+
+
+class Probing(Settings):
+    gain_period: Whole = 500
+    window: Annotated[Count, Field(le=1000)] = 30
+    single: bool = True
+    single_after: Whole = 100
+    baseline_samples: Annotated[Count, Field(le=1000)] = 4
+    lasting_lag: Count = 30
+    delta: bool = True
+    phases: Annotated[Count, Field(le=1000)] = 50
+    distance_period: Whole = 0
+    distance_samples: Count = 2048
+    gradient_pairs: Whole = 0
+    gradient_centres: Count = 256
+    feature_probes: Whole = 50
+    feature_states: Count = 2048
+    snapshot_update: Whole = 100_000
+    srank_delta: Annotated[float, Field(gt=0, lt=1)] = 0.01
+    lyle_threshold: NonNegative = 0.01
+    dormant_threshold: NonNegative = 0.025

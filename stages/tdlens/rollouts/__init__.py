@@ -1,0 +1,1 @@
+"""From an expert to D*."""

@@ -1,0 +1,1 @@
+"""The offline and online loops, and studies as lists of runs."""

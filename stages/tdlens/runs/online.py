@@ -1,0 +1,122 @@
+"""The online loop: ε-greedy Q-learning from scratch."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from tdlens.atari.env import Atari
+from tdlens.atari.play import Player, Step, score
+from tdlens.atari.ram import state_bytes
+from tdlens.atari.settings import HISTORY, Emulator
+from tdlens.errors import UserError
+from tdlens.learning.frames import state_input
+from tdlens.learning.networks import CUTS
+from tdlens.learning.replay import Replay, RowQueue
+from tdlens.learning.settings import Learning
+from tdlens.learning.targets import monte_carlo
+from tdlens.probes.probe import evenly
+from tdlens.runs.settings import Online
+from tdlens.runs.training import Training
+from tdlens.runs.withholding import WithheldError, Withholding
+from tdlens.seeding import stream, subseed
+from tdlens.store.traces import write_traces
+from tdlens.store.workspace import Workspace
+
+
+class Control:
+    saved = (
+        *("training", "replay", "queue", "withholding", "player", "explorer", "sampler"),
+        *("steps", "episodes", "evaluations"),
+    )
+
+    def __init__(self, values: dict[str, Any], device: torch.device) -> None:
+        self.settings = settings = Online.pick(values)
+        self.learning, self.seed = Learning.pick(values), values["seed"]
+        env, self.judge = (Atari(values["game"], Emulator.pick(values)) for _ in range(2))
+        capacity = min(settings.buffer, settings.steps + settings.steps // 10 + 16)
+        self.replay = Replay(capacity, CUTS[self.learning.network], HISTORY, env.actions, device)
+        self.queue = RowQueue(capacity)
+        self.withholding = Withholding(settings, self.seed, capacity)
+        total = settings.updates_by(settings.steps)
+        self.training = Training(self.replay, values, total, state_bytes(values["game"]))
+        if settings.withhold:
+            self.training.watch(WithheldError, self.withholding)
+        self.player = Player(env, self.seed)
+        self.explorer, self.sampler = (stream(self.seed, p) for p in ("exploration", "minibatches"))
+        learning_steps = evenly(settings.steps - settings.warmup, settings.evaluations)
+        self.evaluation_steps = {settings.warmup + step for step in learning_steps}
+        self.steps = 0
+        self.episodes: list[dict[str, Any]] = []
+        self.evaluations: list[dict[str, Any]] = []
+        self.replay.begin(*self.player.begin())
+
+    def step(self) -> None:
+        """Choose, update, then act: a GPU works on the updates while the emulator steps."""
+        self.steps += 1
+        action, training = self._choose(), self.training
+        while training.learner.updates < self.settings.updates_by(self.steps) and not training.over:
+            if not self.queue.count:
+                raise UserError("Nothing is left to train on. Raise `warmup` or lower `withhold`.")
+            rows = self.queue.sample(self.sampler, self.learning.batch_size)
+            training.step(*training.learner.batches(rows[None]))
+        self._remember(self.player.step(action))
+        if self.steps in self.evaluation_steps and not training.diverged:
+            self._evaluate()
+
+    @torch.no_grad()
+    def _choose(self) -> int:
+        replay = self.replay
+        if self.explorer.random() < self.settings.epsilon(self.steps):
+            return int(self.explorer.integers(replay.actions))
+        state = replay.frames.inputs(replay.stacks[[replay.newest]])
+        return int(self.training.learner.network(state).argmax())
+
+    def _remember(self, step: Step) -> None:
+        replay, learning, row = self.replay, self.learning, self.replay.newest
+        reward = np.sign(step.reward) if learning.clip_rewards else step.reward
+        discount = 0.0 if step.terminated else learning.gamma
+        self.queue.drop(replay.add(step.action, reward, discount, step.frame, step.ram))
+        if not self.withholding.decide(row, replay.ram[row], self.steps):
+            self.queue.push(row)
+        if step.over:
+            rows = replay.after(row, np.arange(1 - min(replay.position[row] + 1, self._span), 1))
+            replay.mc_return[rows] = monte_carlo(
+                replay.reward[rows], step.terminated, learning.gamma, learning.mc_tail
+            )
+            self.episodes.append(self._now() | {"score": self.player.score})
+            self.queue.drop(replay.begin(*self.player.begin()))
+
+    @property
+    def _span(self) -> int:
+        """The most steps of one episode that the ring can hold."""
+        return self.replay.capacity - 1
+
+    def _now(self) -> dict[str, Any]:
+        return {"step": self.steps, "update": self.training.learner.updates}
+
+    @torch.no_grad()
+    def _evaluate(self) -> None:
+        """Whole episodes at the final ε, in an emulator of their own."""
+        learner = self.training.learner
+
+        def values(stack: np.ndarray) -> np.ndarray:
+            state = state_input(self.replay.cut, stack, learner.device)
+            return learner.network(state)[0].cpu().numpy()
+
+        for _ in range(self.settings.evaluation_episodes):
+            seed = subseed(self.seed, "evaluation", len(self.evaluations))
+            won = score(self.judge, seed, self.settings.epsilon_final, values)
+            self.evaluations.append(self._now() | {"score": won})
+
+
+def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
+    control = Control(values, space.device)
+    space.resume(control)
+    while control.steps < control.settings.steps and not control.training.diverged:
+        control.step()
+        space.tick(control, control.training.learner.updates / control.training.total)
+    returns = {"episodes": control.episodes, "evaluations": control.evaluations}
+    write_traces(space.out, {name: pl.DataFrame(rows) for name, rows in returns.items()})
+    return control.training.write(space.out)

@@ -1,0 +1,33 @@
+"""How long runs last, and how online runs act. `params.yaml` explains each key."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from tdlens.settings import BelowOne, Count, Probability, Settings, Whole
+
+
+class Offline(Settings):
+    updates: Count = 500_000
+    dataset_steps: Whole = 0
+
+
+class Online(Settings):
+    steps: Count = 10_000_000
+    warmup: Count = 200_000
+    buffer: Annotated[Count, Field(ge=16)] = 500_000
+    epsilon_steps: Count = 500_000
+    epsilon_final: Probability = 0.05
+    updates_per_step: Annotated[float, Field(gt=0, le=1024)] = 1.0
+    withhold: BelowOne = 0.0
+    withhold_by: Literal["ram", "random"] = "ram"
+    evaluations: Count = 20
+    evaluation_episodes: Count = 10
+
+    def updates_by(self, step: int) -> int:
+        """How many updates have been made once `step` steps are."""
+        return int(max(0, step - self.warmup) * self.updates_per_step)
+
+    def epsilon(self, step: int) -> float:
+        decayed = min(1.0, max(0, step - self.warmup) / self.epsilon_steps)
+        return 1 - decayed * (1 - self.epsilon_final)

@@ -1,0 +1,42 @@
+"""A run that simulates the poster's two models on one seed's maze."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tdlens.gridworld import deep_linear, kernel
+from tdlens.gridworld.env import Gridworld
+from tdlens.gridworld.settings import Maze, Theory
+from tdlens.probes import rank
+from tdlens.seeding import stream
+from tdlens.store.traces import write_traces
+from tdlens.store.workspace import Workspace
+
+
+def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
+    settings, seed = Theory.pick(values), values["seed"]
+    env = Gridworld(Maze.pick(values), seed)
+    series = {
+        ("kernel", case): enumerate(kernel.partial_sums(s, settings.theory_iterations), start=1)
+        for case, s in kernel.cases(env, settings).items()
+    } | {
+        ("deep_linear", case): enumerate(
+            deep_linear.feature_maps(env, settings, stream(seed, "weights"), case == "bootstrapped")
+        )
+        for case in ("bootstrapped", "supervised")
+    }
+    rows, diverged_at = [], None
+    for (model, case), matrices in series.items():
+        for iteration, matrix in matrices:
+            if not np.isfinite(matrix).all():
+                diverged_at = iteration
+                break
+            spectrum = rank.singular_values(matrix)
+            rows.append(
+                {"model": model, "case": case, "iteration": iteration}
+                | {"srank": rank.srank(spectrum, values["srank_delta"])}
+                | {"ratio": rank.singular_ratio(spectrum)}
+            )
+    write_traces(space.out, {"theory": pl.DataFrame(rows)})
+    return {"diverged_at": diverged_at}

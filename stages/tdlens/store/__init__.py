@@ -1,0 +1,1 @@
+"""The stored formats: rollouts, traces, records and checkpoints."""

@@ -1,0 +1,97 @@
+"""A job's state as one `.npz`, without pickle.
+
+An object takes part by listing the attributes to keep in `saved`. If it has a `restored` method,
+that is called once they are back. Tensors of unchanged shape are refilled in place.
+"""
+
+import json
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def save_checkpoint(state: object, path: Path) -> None:
+    arrays: dict[str, Any] = {}
+    arrays["tree"] = np.frombuffer(json.dumps(_flatten(state, arrays)).encode(), np.uint8)
+    partial = path.with_suffix(".partial")
+    with partial.open("wb") as file:
+        np.savez(file, **arrays)
+    partial.replace(path)
+
+
+def is_sound(path: Path) -> bool:
+    """Whether an `.npz` exists and every array in it passes its CRC."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error):
+        return False
+
+
+def load_checkpoint(state: object, path: Path) -> bool:
+    """Restore `state`. Without a sound checkpoint, leave it alone and return False."""
+    if not is_sound(path):
+        return False
+    with np.load(path) as arrays:
+        _restore(state, json.loads(arrays["tree"].tobytes()), arrays)
+    return True
+
+
+def _parts(value: Any) -> dict[str, Any] | None:
+    """The live pieces of a composite value, or None for a leaf."""
+    if isinstance(value, torch.nn.Module):
+        return dict(value.named_parameters()) | dict(value.named_buffers())
+    if isinstance(value, torch.optim.Optimizer):
+        return {
+            f"{index}.{name}": tensor
+            for index, slots in value.state_dict()["state"].items()
+            for name, tensor in slots.items()
+        }
+    if isinstance(value, tuple):
+        return {str(index): item for index, item in enumerate(value)}
+    if hasattr(value, "saved"):
+        return {name: getattr(value, name) for name in value.saved}
+    return None
+
+
+def _flatten(value: Any, arrays: dict[str, Any]) -> Any:
+    if (parts := _parts(value)) is not None:
+        return {name: _flatten(part, arrays) for name, part in parts.items()}
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    if isinstance(value, torch.Generator):
+        value = value.get_state()
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu().numpy()
+    if isinstance(value, np.ndarray):
+        name = str(len(arrays))
+        arrays[name] = value
+        return name
+    return value
+
+
+def _restore(value: Any, tree: Any, arrays: Any) -> Any:
+    if (parts := _parts(value)) is not None:
+        for name, part in parts.items():
+            if (new := _restore(part, tree[name], arrays)) is not part:
+                setattr(value, name, new)
+        if hasattr(value, "restored"):
+            value.restored()
+    elif isinstance(value, np.random.Generator):
+        value.bit_generator.state = tree
+    elif isinstance(value, torch.Generator):
+        value.set_state(torch.from_numpy(arrays[tree]))
+    elif isinstance(value, torch.Tensor):
+        stored = torch.from_numpy(arrays[tree])
+        if stored.shape != value.shape:
+            return stored.to(value.device)
+        value.detach().copy_(stored)
+    elif isinstance(value, np.ndarray):
+        return arrays[tree]
+    else:
+        return tree
+    return value

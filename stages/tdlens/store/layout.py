@@ -1,0 +1,73 @@
+"""Where each stage keeps its files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+RECORD = "record.json"
+WEIGHTS = "weights.safetensors"
+ROLLOUT = "rollout.h5"
+WORK = Path(".work")
+SHARED = WORK / "shared"
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """A stage's output: one folder for each job."""
+
+    root: Path
+
+    def folders(self) -> list[Path]:
+        """The folders that DVC tracks for this stage."""
+        return [self.root]
+
+    def path(self, job: str, file: str) -> Path:
+        return self.root / job / file
+
+    def jobs(self) -> list[str]:
+        """The jobs that have a record here, wanted or not."""
+        return sorted(path.parent.name for path in self.root.glob(f"*/{RECORD}"))
+
+
+class RolloutShelf(Shelf):
+    """`<Game>/seed<k>.h5`, with its record beside it."""
+
+    def path(self, job: str, file: str) -> Path:
+        return self.root / f"{job}{Path(file).suffix}"
+
+    def jobs(self) -> list[str]:
+        return sorted(f"{path.parent.name}/{path.stem}" for path in self.root.glob("*/*.json"))
+
+
+class RunShelf(Shelf):
+    """A study's traces. Its weights lie apart, so that either can be pulled alone."""
+
+    def folders(self) -> list[Path]:
+        return [self.root, self.root.parent.parent / "weights" / self.root.name]
+
+    def path(self, job: str, file: str) -> Path:
+        if file == WEIGHTS:
+            return self.folders()[1] / f"{job}.safetensors"
+        return super().path(job, file)
+
+
+def experts(size: str) -> Shelf:
+    return Shelf(Path("data", size, "experts"))
+
+
+def rollouts(size: str) -> Shelf:
+    return RolloutShelf(Path("data", size, "rollouts"))
+
+
+def rollout_name(game: str, seed: int) -> str:
+    return f"{game}/seed{seed}"
+
+
+def runs(size: str, study: str) -> Shelf:
+    return RunShelf(Path("data", size, "runs", study))
+
+
+def shelves() -> list[Shelf]:
+    """Every stage output on disk, of every size."""
+    sizes = sorted(path.name for path in Path("data").glob("*") if path.is_dir())
+    studies = [runs(path.parts[1], path.name) for path in sorted(Path("data").glob("*/runs/*"))]
+    return [*map(experts, sizes), *map(rollouts, sizes), *studies]

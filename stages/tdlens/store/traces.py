@@ -1,0 +1,27 @@
+"""Traces: tidy Parquet tables, one file for each kind of measurement."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+
+from tdlens.store.records import check_version
+
+FORMAT_VERSION = 1
+
+
+def write_traces(folder: Path, traces: Mapping[str, pl.DataFrame]) -> None:
+    """Write each table that has rows as `<name>.parquet`."""
+    for name, table in traces.items():
+        if not table.is_empty():
+            # Parquet's bytes depend on how the table is chunked.
+            table.rechunk().write_parquet(
+                folder / f"{name}.parquet", metadata={"format_version": str(FORMAT_VERSION)}
+            )
+
+
+def read_trace(path: Path) -> pl.DataFrame:
+    content = path.read_bytes()
+    version = pl.read_parquet_metadata(content).get("format_version", "0")
+    check_version(path, int(version), FORMAT_VERSION)
+    return pl.read_parquet(content)
