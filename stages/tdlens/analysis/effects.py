@@ -1,0 +1,84 @@
+"""Effects: one number for each game and seed, with arithmetic that pairs them."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from tdlens.analysis.results import Arm, Stored, Untestable
+
+_MUST_AGREE = ("network", "lr", "weight_decay", "gamma", "batch_size", "loss", "clip_rewards")
+"""No claim is about these, so runs that differ in one cannot be compared."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    values: dict[tuple[str, int], float]
+    diverged: frozenset[str] = frozenset()
+    """The runs that would have counted, had they not diverged."""
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, arm: Arm, measure: Callable[[Stored], float]) -> Self:
+        return cls(
+            {(run.game, run.seed): measure(run) for run in arm.runs},
+            frozenset(run.name for run in arm.diverged),
+            {key: arm[key] for key in _MUST_AGREE},
+        )
+
+    def __sub__(self, other: "Effect") -> "Effect":
+        return combine(operator.sub, self, other)
+
+    def __truediv__(self, other: "Effect") -> "Effect":
+        return combine(lambda a, b: a / b if b > 0 else math.nan, self, other)
+
+    def by_seed(self) -> np.ndarray:
+        """Each seed's mean over games: seeds are the unit, and one seed's games share weights.
+
+        Games are centred first, so that a seed that lacks one is not shifted by its absence.
+        """
+        known = {key: value for key, value in sorted(self.values.items()) if math.isfinite(value)}
+        games = {g: np.mean([v for (h, _), v in known.items() if h == g]) for g, _ in known}
+        return np.array(
+            [
+                np.mean([v - games[g] for (g, s), v in known.items() if s == seed])
+                + np.mean(list(games.values()))
+                for seed in sorted({seed for _, seed in known})
+            ]
+        )
+
+
+def combine(function: Callable[..., float], *effects: Effect) -> Effect:
+    """Apply `function` for each game and seed that all the effects have."""
+    first = effects[0]
+    for other in effects:
+        for key, value in first.settings.items():
+            if other.settings.get(key, value) != value:
+                raise Untestable(f"the runs that it compares differ in `{key}`")
+    shared = [key for key in first.values if all(key in effect.values for effect in effects)]
+    return Effect(
+        {key: function(*(effect.values[key] for effect in effects)) for key in shared},
+        frozenset().union(*(effect.diverged for effect in effects)),
+        first.settings,
+    )
+
+
+def mean(arms: Sequence[Arm], measure: Callable[[Stored], float]) -> Effect:
+    """A measure, averaged over arms."""
+    effects = [Effect.of(arm, measure) for arm in arms]
+    return combine(lambda *values: float(np.mean(values)), *effects)
+
+
+def relative(first: Effect, second: Effect) -> Effect:
+    """The difference over the mean size: from −2 to 2, and comparable across games."""
+    return combine(lambda a, b: 2 * (a - b) / (abs(a) + abs(b)) if a != b else 0.0, first, second)
+
+
+def slope(arms: Sequence[Arm], xs: Sequence[float], measure: Callable[[Stored], float]) -> Effect:
+    """The least-squares slope of a measure across arms."""
+    centred = np.array(xs) - np.mean(xs)
+    effects = [Effect.of(arm, measure) for arm in arms]
+    return combine(lambda *ys: float(centred @ np.array(ys) / (centred @ centred)), *effects)

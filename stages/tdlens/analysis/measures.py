@@ -1,0 +1,170 @@
+"""From one run's traces to its curves and numbers."""
+
+import math
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from tdlens.analysis.results import Stored, Untestable
+
+_K = pl.col("offset")
+BANDS = {
+    "self": _K == 0,
+    "near": _K.abs().is_between(1, 10),
+    "future": _K.is_between(1, 10),
+    "past": _K.is_between(-10, -1),
+    "far": _K.abs().is_between(11, 30),
+}
+
+
+def pooled(table: pl.DataFrame, keys: list[str], value: str) -> pl.DataFrame:
+    """The mean of `value` over all counted samples, for each key."""
+    count = pl.col("count").cast(pl.Int64)
+    # Polars' grouped sums are repeatable only on sorted rows, grouped in order.
+    groups = table.sort(keys, maintain_order=True).group_by(keys, maintain_order=True)
+    return groups.agg((pl.col(value).cast(pl.Float64) * count).sum() / count.sum(), count.sum())
+
+
+def mean_of(table: pl.DataFrame, value: str) -> float:
+    return float(table[value].to_numpy().mean()) if len(table) else math.nan
+
+
+def ratio(numerator: float, denominator: float) -> float:
+    """NaN unless the denominator, a scale, is positive."""
+    return numerator / denominator if denominator > 0 else math.nan
+
+
+@cache
+def gain_table(run: Stored, after: float = 0, until: float = math.inf) -> pl.DataFrame:
+    """Mean gain by estimator, scoring and offset, over the probes in (after, until]."""
+    probes = run.trace("gain").filter(pl.col("update").is_between(after, until, closed="right"))
+    means = pooled(probes, ["estimator", "scored_by", "offset"], "gain")
+    return means.cast({"estimator": pl.String, "scored_by": pl.String})
+
+
+def gain_curve(
+    run: Stored, estimator: str, scoring: str = "td", span: tuple[float, ...] = ()
+) -> pl.DataFrame:
+    """The baseline has a null offset."""
+    return gain_table(run, *span).filter(estimator=estimator, scored_by=scoring)
+
+
+def gain(
+    run: Stored, estimator: str, band: str, scoring: str = "td", span: tuple[float, ...] = ()
+) -> float:
+    return mean_of(gain_curve(run, estimator, scoring, span).filter(BANDS[band]), "gain")
+
+
+def shape(
+    run: Stored, estimator: str, band: str, scoring: str = "td", span: tuple[float, ...] = ()
+) -> float:
+    """A band's mean gain, over the mean `own` gain at offset 0."""
+    own = gain(run, estimator, "self", "own", span)
+    return ratio(gain(run, estimator, band, scoring, span), own)
+
+
+def gain_by_phase(run: Stored, estimator: str, phases: int = 20) -> pl.DataFrame:
+    """TD gain by offset in equal parts of training, none shorter than the probe period."""
+    total, period = run.record.results["updates"], run.record.settings["gain_period"]
+    width = period * math.ceil(total / period / phases) if period else total
+    probes = run.trace("gain").filter(_K.is_not_null(), estimator=estimator, scored_by="td")
+    probes = probes.with_columns(start=(pl.col("update") - 1) // width * width)
+    means = pooled(probes, ["start", "offset"], "gain")
+    return means.with_columns(end=(pl.col("start") + width).clip(upper_bound=total))
+
+
+@cache
+def factors(run: Stored) -> pl.DataFrame:
+    """Reach (`movement`) and error correlation (`error_product`), each over its value at 0."""
+    means = pooled(run.trace("factors"), ["factor", "offset"], "value")
+    at_zero = pl.col("value").filter(_K == 0).first().over("factor")
+    return means.with_columns(pl.when(at_zero > 0).then(pl.col("value") / at_zero))
+
+
+def reach(run: Stored) -> float:
+    return mean_of(factors(run).filter(BANDS["near"], factor="movement").drop_nulls(), "value")
+
+
+def lasting_gain(run: Stored) -> float:
+    return mean_of(pooled(run.trace("lasting"), ["scored_by"], "gain").filter(scored_by="td"), "gain")
+
+
+def delta_spread(run: Stored) -> float:
+    """Mean |Δ| over the predictions' standard deviation, which is taken within each phase."""
+    sums = run.trace("delta_sums")
+    squares = sums["prediction_squared"] - sums["prediction"] ** 2 / sums["samples"]
+    spread = math.sqrt(max(0, math.fsum(squares)) / math.fsum(sums["samples"]))
+    return ratio(ratio(math.fsum(sums["delta_abs"]), math.fsum(sums["revisits"])), spread)
+
+
+def delta_lean(run: Stored) -> float:
+    """Mean Δ over mean |Δ|: 1 if predictions only ever rise between visits."""
+    sums = run.trace("delta_sums")
+    return ratio(math.fsum(sums["delta"]), math.fsum(sums["delta_abs"]))
+
+
+def delta_shares(run: Stored) -> pl.DataFrame:
+    """Each phase's histogram of Δ, as shares."""
+    count = pl.col("count")
+    return run.trace("delta").with_columns(share=count / count.sum().over("update"))
+
+
+def distance_contrast(run: Stored, metric: str) -> float:
+    """Gain in the nearer half of the test transitions minus the farther, over `own` gain at 0."""
+    bins = run.trace("distance").filter(metric=metric)
+    counts, gains = bins["count"].to_numpy(), bins["gain"].to_numpy()
+    half = counts.sum() / 2
+    nearer = np.clip(half - (np.cumsum(counts) - counts), 0, counts)
+    return ratio(float((2 * nearer - counts) @ gains / half), gain(run, "step", "self", "own"))
+
+
+def feature_distance(run: Stored) -> float:
+    bins = run.trace("distance").filter(metric="feature")
+    return mean_of(pooled(bins, ["metric"], "distance"), "distance")
+
+
+def near_cosine(run: Stored) -> float:
+    return mean_of(run.trace("cosine_by_offset").filter(BANDS["near"]), "cosine")
+
+
+def pair_cosine(run: Stored) -> float:
+    bins = run.trace("cosine_pairs")
+    return ratio(math.fsum(bins["sum"]), math.fsum(bins["count"]))
+
+
+def weight_spectrum(run: Stored, early: bool = False) -> pl.DataFrame:
+    """The last hidden weights' singular values at the end, or at `snapshot_update`."""
+    update = run.record.settings["snapshot_update"] if early else run.record.results["updates"]
+    values = run.trace("spectrum").filter(matrix="weights", update=update)
+    if values.is_empty():
+        raise Untestable("its runs end before `snapshot_update`")
+    return values
+
+
+def spectrum_spread(run: Stored, early: bool = False) -> float:
+    return float(weight_spectrum(run, early)["value"].to_numpy().std())
+
+
+def steepest_drop(run: Stored, width: int = 20) -> float:
+    """The index around which log σ falls most over `width` values, the outer tenths aside."""
+    logs = np.log(weight_spectrum(run)["value"].to_numpy().clip(min=1e-300))
+    edge = len(logs) // 10
+    drops = (logs[:-width] - logs[width:])[edge:-edge]
+    return float(edge + drops.argmax() + 1 + width / 2)
+
+
+def final(run: Stored, trace: str, column: str) -> float:
+    """A trace's value at its last update; the mean, if several rows share that."""
+    return mean_of(run.trace(trace).filter(pl.col("update") == pl.col("update").max()), column)
+
+
+def late_loss(run: Stored) -> float:
+    """The mean training loss over the last fifth of the updates."""
+    late = run.trace("loss").filter(pl.col("update") > 0.8 * pl.col("update").max())
+    return float(np.average(late["loss"], weights=late["count"]))
+
+
+def scores(expert: Stored, player: str) -> np.ndarray:
+    """The evaluation scores of `expert` or `random` play."""
+    return expert.trace("scores").filter(player=player)["score"].to_numpy()
