@@ -105,3 +105,11 @@ stages:
       - stages/tdlens
     outs:
       - reports/${item.size}: {cache: false}
+      - data/${item.size}/summary
+
+metrics:
+  - data/${size}/summary/metrics.json
+
+plots:
+  - data/${size}/summary/gain.csv: {x: offset, y: gain, title: TD gain by offset}
+  - data/${size}/summary/srank.csv: {x: update, y: srank, title: srank of the features}

@@ -164,7 +164,7 @@ def _check_size(params: Section, name: str, size: _Size) -> None:
                 count += _check_block(block, size)
                 if count > MAX_RUNS:
                     raise ValueError(f"a size may have at most {MAX_RUNS:,} runs. Shorten a list.")
-                read = set()
+                read: set[str] = set()
                 for condition in studies.conditions(block, base):
                     _check_condition(condition, steps)
                     read.update(condition.values)

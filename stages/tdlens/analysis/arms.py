@@ -63,7 +63,9 @@ def extremes(arms: Sequence[Arm], values: Sequence[float], key: str) -> tuple[li
 def withholding(results: Results) -> tuple[Arm, Arm]:
     """The arm that withholds the most states by RAM, and the one that withholds none."""
     none = results.one("withholding", withhold=0)
-    some = [a for a in results.variants("withholding", none, "withhold") if a["withhold_by"] == "ram"]
+    some = [
+        a for a in results.variants("withholding", none, "withhold") if a["withhold_by"] == "ram"
+    ]
     if not some:
         raise Untestable("`withholding` has no runs with withhold_by ram")
     return some[-1], none

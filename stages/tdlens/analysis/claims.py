@@ -25,7 +25,12 @@ _RELATIVE = "relative difference"
 
 
 def _both(
-    id: str, statement: str, measure: str, region: Region, figure: str, effect: Callable[..., Effect]
+    id: str,
+    statement: str,
+    measure: str,
+    region: Region,
+    figure: str,
+    effect: Callable[..., Effect],
 ) -> list[Claim]:
     """A claim about gain, as the paper measures it and then by the `single` estimator."""
     return [
@@ -192,7 +197,8 @@ CLAIMS: list[Claim] = [
     *_one("R6", "The penalty leaves a higher srank",
           "difference in final srank", above(), "rank_controls", c.penalty_lift, grain=1),
     *_one("R7a", "The kernel model loses rank on the gridworld",
-          "srank of the last M_k minus that of M_2", below(), "rank_theory", c.kernel_fall, grain=1),
+          "srank of the last M_k minus that of M_2", below(), "rank_theory", c.kernel_fall,
+          grain=1),
     *_one("R7b", "A deep linear network ends at a lower srank if it bootstraps",
           "difference in final srank", below(), "rank_theory", c.linear_gap, grain=1),
 

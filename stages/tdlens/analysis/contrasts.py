@@ -196,7 +196,9 @@ def rmsprop_spectrum(results: Results) -> Effect:
 def _on_paper_network(results: Results, measure: Measure) -> Effect:
     sweep = arms.lambdas(results)
     if sweep[0]["network"] != "paper":
-        raise Untestable(f"it is about the `paper` network, and these runs use `{sweep[0]['network']}`")
+        raise Untestable(
+            f"it is about the `paper` network, and these runs use `{sweep[0]['network']}`"
+        )
     return mean(sweep, measure)
 
 
@@ -261,7 +263,9 @@ def ratio_growth(results: Results) -> Effect:
 def fresh_fall(results: Results) -> Effect:
     """Both ends must be the end of an iteration: mid-way, fresh weights are half trained."""
     arm = arms.rank_fresh(results)
-    return _change(arm, pl.col("srank").filter(pl.col("update") % arm["reset_period"] == 0), since=1)
+    return _change(
+        arm, pl.col("srank").filter(pl.col("update") % arm["reset_period"] == 0), since=1
+    )
 
 
 def sarsa_fall(results: Results) -> Effect:
@@ -269,7 +273,9 @@ def sarsa_fall(results: Results) -> Effect:
 
 
 def penalty_lift(results: Results) -> Effect:
-    return Effect.of(arms.rank_penalised(results), _srank) - Effect.of(arms.rank_base(results), _srank)
+    return Effect.of(arms.rank_penalised(results), _srank) - Effect.of(
+        arms.rank_base(results), _srank
+    )
 
 
 def _simulated(results: Results, case: str, place: int) -> Effect:

@@ -83,7 +83,9 @@ def weigh(claim: Claim, effect: Effect) -> Verdict:
     if undefined := sum(not math.isfinite(value) for value in effect.values.values()):
         notes.append(f"Undefined for {undefined} of {len(effect.values)} games and seeds.")
     if not len(values):
-        return Verdict(claim, note=" ".join(["Not tested: no game and seed gives an effect.", *notes]))
+        return Verdict(
+            claim, note=" ".join(["Not tested: no game and seed gives an effect.", *notes])
+        )
     mean, low, high = student(values, claim.grain / 2)
     verdict = "inconclusive"
     if len(values) < 2:

@@ -87,7 +87,9 @@ def reach(run: Stored) -> float:
 
 
 def lasting_gain(run: Stored) -> float:
-    return mean_of(pooled(run.trace("lasting"), ["scored_by"], "gain").filter(scored_by="td"), "gain")
+    return mean_of(
+        pooled(run.trace("lasting"), ["scored_by"], "gain").filter(scored_by="td"), "gain"
+    )
 
 
 def delta_spread(run: Stored) -> float:
@@ -163,6 +165,18 @@ def late_loss(run: Stored) -> float:
     """The mean training loss over the last fifth of the updates."""
     late = run.trace("loss").filter(pl.col("update") > 0.8 * pl.col("update").max())
     return float(np.average(late["loss"], weights=late["count"]))
+
+
+def binned(table: pl.DataFrame, clock: str, value: str, total: int, bins: int = 10) -> pl.DataFrame:
+    """The mean of `value` in each equal part of `total` that has a row, at that part's end."""
+    end = (pl.col(clock) * bins / total).ceil() * total / bins
+    return pooled(table.select(end, value, count=1), [clock], value)
+
+
+def rank_correlations(points: pl.DataFrame) -> pl.DataFrame:
+    """Spearman's correlation of `x` and `y` within each game and seed, as `y`."""
+    groups = points.filter(pl.col("y").is_finite()).group_by("game", "seed", maintain_order=True)
+    return groups.agg(x=pl.lit(0.0), y=pl.corr("x", "y", method="spearman"))
 
 
 def scores(expert: Stored, player: str) -> np.ndarray:

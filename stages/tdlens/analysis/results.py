@@ -19,7 +19,7 @@ PROBE_KEYS = frozenset(Probing.names())
 REMEDIES = ("penalty", "layer_norm", "reset_period")
 
 
-class Untestable(Exception):  # noqa: N818
+class Untestable(Exception):
     """These runs cannot answer the question. The message says why."""
 
 
@@ -88,7 +88,9 @@ class Arm:
                 table = measure(run)
             except Untestable:
                 continue
-            tables.append(table.with_columns(game=pl.lit(run.game), seed=pl.lit(run.seed, pl.Int64)))
+            tables.append(
+                table.with_columns(game=pl.lit(run.game), seed=pl.lit(run.seed, pl.Int64))
+            )
         return pl.concat(tables, how="vertical_relaxed") if tables else pl.DataFrame()
 
 
@@ -135,7 +137,9 @@ class Results:
         if not ranked:
             raise Untestable(f"`{study}` has no runs with {words}")
         if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
-            raise Untestable(f"`{study}` has several settings with {words}, none of them the default")
+            raise Untestable(
+                f"`{study}` has several settings with {words}, none of them the default"
+            )
         return ranked[0][2]
 
     def variants(self, study: str, base: Arm, *keys: str) -> list[Arm]:

@@ -12,9 +12,10 @@ class Progress:
 
     def __init__(self, title: str, tasks: list[Task]) -> None:
         self.count, self.ended, self.work_ended = len(tasks), 0, 0.0
+        self.work = sum(task.job.work for task in tasks)
         self.bar = tqdm(
             desc=title,
-            total=sum(task.job.work for task in tasks),
+            total=self.work,
             bar_format="{desc}: {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}",
             mininterval=0.5 if sys.stderr.isatty() else 30,
             maxinterval=60,
@@ -24,7 +25,7 @@ class Progress:
 
     def show(self, work_under_way: float = 0) -> None:
         self.bar.set_postfix_str(f"{self.ended} of {self.count} done", refresh=False)
-        self.bar.update(min(self.work_ended + work_under_way, self.bar.total) - self.bar.n)
+        self.bar.update(min(self.work_ended + work_under_way, self.work) - self.bar.n)
 
     def end(self, task: Task) -> None:
         self.ended += 1

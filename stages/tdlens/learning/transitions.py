@@ -62,8 +62,8 @@ class Transitions:
         for start, end in zip(starts, [*starts[1:], self.capacity], strict=True):
             yield np.arange(start, end - 1)
 
-    def after(self, rows: np.ndarray, steps: int | np.ndarray = 1) -> np.ndarray:
-        return (rows + steps) % self.capacity
+    def after(self, rows: np.ndarray | int, steps: np.ndarray | int = 1) -> np.ndarray:
+        return np.add(rows, steps) % self.capacity
 
     def neighbours(self, rows: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rows [B, K] at each offset, and which of them are transitions of the same episode."""

@@ -135,7 +135,7 @@ class Gain(Probe):
         steps = pl.DataFrame({"update": updates, "norm": self.step_norms})
         traces = {
             "gain": _means(gain, "gain", self.gains, self.counts),
-            "step_size": steps.filter(self.counts[:, 0, 0].any(axis=1)),
+            "step_size": steps.filter(self.counts[:, 0, 0].sum(axis=1) > 0),
         }
         if self.objective.regression:
             traces["factors"] = _means(factors, "value", self.factors, self.counts[:, :, 0, :-1])

@@ -83,7 +83,8 @@ def defaults(params: Mapping[str, Any], size: str) -> dict[str, Any]:
 
 
 def _resolved(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {k: v for group in (*GROUPS, Emulator) for k, v in group.pick(values).plain().items()}
+    groups: tuple[type[Settings], ...] = (*GROUPS, Emulator)
+    return {k: v for group in groups for k, v in group.pick(values).plain().items()}
 
 
 def read_by(source: str, values: Mapping[str, Any]) -> list[str]:

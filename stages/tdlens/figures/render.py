@@ -1,0 +1,185 @@
+"""Drawing panels whose numbers are already worked out."""
+
+import math
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from tdlens.figures.spec import Panel, Series
+from tdlens.figures.style import RC, Look
+
+_PANEL_INCHES = (3.9, 2.8)
+_LINEAR_WITHIN = 0.01
+"""A `symlog` axis is linear this close to zero."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Its series' tables hold `x, y, low, high`, or a heat map's cells. None is an empty slot."""
+
+    path: Path
+    title: str
+    footer: str
+    panels: list[Panel | None]
+    columns: int
+
+
+def render(picture: Picture) -> None:
+    """Write the PNG and the PDF."""
+    with matplotlib.style.context(["default", RC]):
+        figure = _compose(picture)
+        figure.savefig(picture.path.with_suffix(".png"))
+        figure.set_layout_engine("none")
+        figure.savefig(picture.path.with_suffix(".pdf"), metadata={"CreationDate": None})
+
+
+def _compose(picture: Picture) -> Figure:
+    columns = min(picture.columns, len(picture.panels))
+    rows = math.ceil(len(picture.panels) / columns)
+    panels = [panel for panel in picture.panels if panel]
+    keys = {s.look: p.kind for p in panels if p.kind not in ("heat", "dots") for s in p.series}
+    width = max(6.0, _PANEL_INCHES[0] * columns)
+    longest = max((len(look.label) for look in keys), default=1)
+    across = max(1, min(len(keys), int(width / (0.75 + 0.065 * longest))))
+    footer = textwrap.fill(picture.footer, int(width * 17))
+    below = 0.14 * footer.count("\n") + 0.22
+    legend = 0.19 * math.ceil(len(keys) / across) + 0.1 * bool(keys)
+    height = _PANEL_INCHES[1] * rows + 0.35 + below + legend
+    figure = Figure((width, height))
+    top = (below + legend) / height
+    figure.set_layout_engine("constrained", rect=(0, top, 1, 1 - top))
+    figure.suptitle(picture.title, x=0.008, ha="left", fontweight="bold", fontsize=11)
+    figure.text(0.008, 0.06 / height, footer, fontsize=7.5, color="#555555", va="bottom")
+    norm = _norm([panel for panel in panels if panel.kind == "heat"])
+    maps = []
+    for place, panel in enumerate(picture.panels):
+        if panel:
+            axes = figure.add_subplot(rows, columns, place + 1)
+            axes.set(title=textwrap.fill(panel.title, 46), xlabel=panel.x, ylabel=panel.y)
+            if panel.kind == "heat":
+                maps.append((_heat(axes, panel, norm), axes, panel.value))
+            else:
+                _plot(axes, panel)
+    if maps:
+        figure.colorbar(maps[0][0], ax=[m[1] for m in maps], label=maps[0][2], aspect=18 * rows)
+    if keys:
+        handles = [_handle(look, kind) for look, kind in keys.items()]
+        anchor = (0.5, (below - 0.04) / height)
+        figure.legend(handles=handles, loc="lower center", bbox_to_anchor=anchor, ncols=across)
+    return figure
+
+
+def _handle(look: Look, kind: str) -> Line2D:
+    dash: Any = "none" if kind == "scatter" else look.dash
+    marker = "" if kind == "line" else look.marker
+    return Line2D([], [], color=look.colour, linestyle=dash, marker=marker, label=look.label)
+
+
+def _arrays(table: pl.DataFrame) -> np.ndarray:
+    return table.select("x", "y", "low", "high").cast(pl.Float64).to_numpy().T
+
+
+def _line(axes: Axes, look: Look, table: pl.DataFrame, marked: bool = False) -> None:
+    if len(table) == 1:
+        _point(axes, look, table)
+        return
+    x, y, low, high = _arrays(table)
+    axes.fill_between(x, low, high, color=look.colour, alpha=0.16, linewidth=0)
+    axes.plot(x, y, color=look.colour, linestyle=look.dash, marker=look.marker if marked else "")
+
+
+def _point(axes: Axes, look: Look, table: pl.DataFrame) -> None:
+    x, y, low, high = _arrays(table)
+    axes.vlines(x, low, high, color=look.colour, alpha=0.45, linewidth=2.5)
+    axes.plot(x, y, color=look.colour, linestyle="none", marker=look.marker)
+
+
+def _plot(axes: Axes, panel: Panel) -> None:
+    if panel.kind == "gain":
+        _gain(axes, panel.series)
+    elif panel.kind == "dots":
+        _dots(axes, panel.series)
+    else:
+        for one in panel.series:
+            if panel.kind == "scatter":
+                _point(axes, one.look, one.table)
+            else:
+                _line(axes, one.look, one.table, marked=panel.kind == "marked")
+    for name, scale in (("x", panel.x_scale), ("y", panel.y_scale)):
+        if scale == "log" and any((one.table[name] > 0).any() for one in panel.series):
+            axes.set(**{f"{name}scale": "log"})
+    if axes.get_xscale() == "linear" and panel.kind != "gain":
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+    low, high = axes.get_ylim()
+    if low < 0 < high and panel.kind != "dots":
+        axes.axhline(0, color="#888888", linewidth=0.6, zorder=0)
+
+
+def _gain(axes: Axes, series: list[Series]) -> None:
+    x = pl.col("x")
+    edge = max(np.abs(one.table.filter(x.is_finite())["x"].to_numpy()).max() for one in series)
+    for place, one in enumerate(series):
+        look, table = one.look, one.table
+        _line(axes, look, table.filter(x < 0))
+        _line(axes, look, table.filter(x > 0, x.is_finite()))
+        if len(centre := table.filter(x == 0)):
+            peak = table.filter(x.abs() <= 1)
+            axes.plot(peak["x"], peak["y"], color=look.colour, linewidth=0.5, alpha=0.6)
+            _point(axes, look, centre)
+        aside = edge * (1.3 + 0.3 * ((place + 0.5) / len(series) - 0.5))
+        _point(axes, look, table.filter(x.is_infinite()).with_columns(x=pl.lit(aside)))
+    ticks = [t for t in MaxNLocator(6, integer=True).tick_values(-edge, edge) if abs(t) <= edge]
+    labels = [f"{tick:g}".replace("-", "−") for tick in ticks]
+    if any(one.table["x"].is_infinite().any() for one in series):
+        ticks, labels = [*ticks, 1.3 * edge], [*labels, "other\nepisodes"]
+    axes.set_xticks(ticks, labels)
+
+
+def _dots(axes: Axes, series: list[Series]) -> None:
+    for row, one in enumerate(series):
+        _, y, low, high = _arrays(one.table)
+        axes.hlines([row] * len(y), low, high, color=one.look.colour, alpha=0.45, linewidth=3)
+        axes.plot(y, [row] * len(y), color=one.look.colour, marker=one.look.marker)
+    axes.set_yticks(range(len(series)), [textwrap.fill(one.look.label, 18) for one in series])
+    axes.set_ylim(len(series) - 0.5, -0.5)
+    low, high = axes.get_xlim()
+    if low < 0 < high:
+        axes.axvline(0, color="#888888", linewidth=0.6, zorder=0)
+
+
+def _norm(panels: list[Panel]) -> Normalize:
+    """One scale for all of a picture's heat maps: logarithmic for densities, else about zero."""
+    if not panels:
+        return Normalize()
+    values = np.concatenate([panel.series[0].table["value"].to_numpy() for panel in panels])
+    if panels[0].y_scale == "symlog":
+        top = values.max() or 1.0
+        return LogNorm(top * 1e-4, top, clip=True)
+    top = float(np.quantile(np.abs(values), 0.99)) or 1.0
+    return Normalize(-top, top)
+
+
+def _heat(axes: Axes, panel: Panel, norm: Normalize) -> Any:
+    cells = panel.series[0].table
+    xs, ys = (np.union1d(cells[name], cells[f"{name}_end"]) for name in "xy")
+    values = np.full((len(ys) - 1, len(xs) - 1), np.nan)
+    values[np.searchsorted(ys, cells["y"]), np.searchsorted(xs, cells["x"])] = cells["value"]
+    if panel.y_scale == "symlog":
+        axes.set_yscale("symlog", linthresh=_LINEAR_WITHIN)
+        axes.set_ylim(-10, 10)
+        axes.set_yticks(ticks := [-10, -1, -0.1, -0.01, 0, 0.01, 0.1, 1, 10])
+        axes.set_yticklabels([f"{tick:g}".replace("-", "−") for tick in ticks])
+        values[values == 0] = np.nan
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    colours = "magma_r" if panel.y_scale == "symlog" else "RdBu_r"
+    return axes.pcolormesh(xs, ys, values, norm=norm, cmap=colours, rasterized=True)

@@ -1,0 +1,143 @@
+"""One figure, worked out: its pictures, its CSV, and what its caption says of these runs."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from string import ascii_lowercase
+
+import polars as pl
+
+from tdlens.analysis.intervals import bootstrap
+from tdlens.analysis.reduce import cell_means, overall
+from tdlens.analysis.results import Results, Untestable
+from tdlens.figures.render import Picture
+from tdlens.figures.spec import Figure, Panel, Series
+
+POOLED = "all"
+"""The CSV's `game` for a curve that pools games."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    figure: Figure
+    study: str
+    pictures: list[Picture]
+    """The pooled one, then one with a row for each game if there are several."""
+    table: pl.DataFrame
+    findings: list[str]
+
+
+def work_out(figure: Figure, results: Results) -> Sheet:
+    """Raises `Untestable` if these runs give the figure nothing to draw."""
+    homes = [name for name in figure.studies if name in results.studies]
+    if figure.studies and not homes:
+        raise Untestable(f"the study `{figure.studies[0]}` is switched off")
+    study = homes[0] if homes else ""
+    layout = figure.layout(results)
+    whole = [finite for panel in layout.panels if (finite := _finite(panel)).series]
+    if not whole:
+        raise Untestable("no finished run recorded what it shows")
+    if len(whole) > 1:
+        whole = [replace(p, title=f"({_letter(i)}) {p.title}") for i, p in enumerate(whole)]
+    panels = [panel.comparable() for panel in whole]
+    path, games = Path(study, figure.name), _games(whole)
+    pooled = [_reduced(panel) for panel in panels]
+    rows = [_rows(p, _name(_games([q]))) for p, q in zip(pooled, panels, strict=True)]
+    if len({_games([panel]) for panel in panels}) > 1:
+        pooled = [
+            replace(p, title=f"{p.title} ({_listed(_games([q]))})")
+            for p, q in zip(pooled, panels, strict=True)
+        ]
+    footer = _footer(panels, results, layout.remark)
+    pictures = [Picture(path, figure.title, footer, [*pooled], layout.columns)]
+    if len(games) > 1:
+        grid: list[Panel | None] = []
+        for game in games:
+            for panel, together in zip(whole, panels, strict=True):
+                alone = _reduced(panel.on({game}))
+                grid.append(
+                    replace(alone, title=f"{game}: {alone.title}") if alone.series else None
+                )
+                if alone.series and _games([together]) != (game,):
+                    rows.append(_rows(alone, game))
+        by_game = path.with_name(f"{figure.name}_by_game")
+        footer = _footer(whole, results, layout.remark)
+        pictures.append(Picture(by_game, figure.title, footer, grid, len(whole)))
+    quoted = [*panels, *(_finite(panel).comparable() for panel in layout.quoted)]
+    findings = [sentence for panel in quoted if (sentence := _finding(panel))]
+    return Sheet(figure, study, pictures, pl.concat(rows, how="diagonal_relaxed"), findings)
+
+
+def _letter(place: int) -> str:
+    return ascii_lowercase[place] if place < len(ascii_lowercase) else str(place + 1)
+
+
+def _finite(panel: Panel) -> Panel:
+    known = pl.col("value" if panel.kind == "heat" else "y").is_finite() & pl.col("x").is_not_nan()
+    series = [replace(one, table=one.table.filter(known)) for one in panel.series]
+    return replace(panel, series=[one for one in series if len(one.table)])
+
+
+def _games(panels: list[Panel]) -> tuple[str, ...]:
+    return tuple(sorted({game for panel in panels for one in panel.series for game in one.games}))
+
+
+def _name(games: tuple[str, ...]) -> str:
+    return games[0] if len(games) == 1 else POOLED
+
+
+def _listed(games: tuple[str, ...]) -> str:
+    return ", ".join(games) if len(games) <= 3 else f"{len(games)} games"
+
+
+def _reduced(panel: Panel) -> Panel:
+    def reduce(one: Series) -> Series:
+        if panel.kind == "heat":
+            return replace(one, table=cell_means(one.table))
+        if panel.kind == "scatter":
+            return replace(one, table=one.table.with_columns(low=None, high=None))
+        return replace(one, table=bootstrap(one.table).rename({"mean": "y"}))
+
+    return replace(panel, series=[reduce(one) for one in panel.series], summary=None)
+
+
+def _rows(panel: Panel, game: str) -> pl.DataFrame:
+    """What a panel draws. A gain curve's baseline, and a row of dots, have no x."""
+    x = pl.when(pl.col("x").is_finite() & pl.lit(panel.kind != "dots")).then("x")
+    tables = [
+        one.table.select(
+            pl.lit(panel.title).alias("panel"),
+            pl.lit(one.look.label).alias("series"),
+            "game" if "game" in one.table else pl.lit(game).alias("game"),
+            x,
+            pl.exclude("game", "x"),
+        )
+        for one in panel.series
+    ]
+    return pl.concat(tables, how="vertical_relaxed")
+
+
+def _footer(panels: list[Panel], results: Results, remark: str) -> str:
+    seeds = sorted({seed for p in panels for one in p.series for seed in one.table["seed"]})
+    listed = f"seeds {', '.join(map(str, seeds))}" if len(seeds) <= 10 else f"{len(seeds)} seeds"
+    words = [f"Size {results.size}; {_listed(_games(panels))}; {listed}."]
+    if len(seeds) > 1 and any(panel.kind not in ("heat", "scatter") for panel in panels):
+        words.append("Shaded: 95% bootstrap interval over seeds.")
+    if lost := sum(run.diverged_at is not None for _, run in results.every_run()):
+        words.append(f"{lost} runs of this report diverged, and no figure includes them.")
+    return " ".join([*words, remark]).strip()
+
+
+def _finding(panel: Panel) -> str:
+    """The series that are highest and lowest on a panel's summary."""
+    if not panel.summary:
+        return ""
+    words, rows = panel.summary
+    means = [(mean, s.look.label) for s in panel.series if (mean := overall(s.table, rows))]
+    means.sort(key=lambda entry: -entry[0][0])
+    quotes = [
+        f"{mean:.3g}{'' if low is None else f' [{low:.3g}, {high:.3g}]'} for {label}"
+        for (mean, low, high), label in means
+    ]
+    if len(quotes) > 3:
+        return f"{words} ranges from {quotes[-1]} to {quotes[0]}."
+    return f"{words} is {'; '.join(quotes)}." if quotes else ""

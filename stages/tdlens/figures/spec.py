@@ -1,0 +1,110 @@
+"""What a figure is: panels of per-seed tables, with the words of its caption."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import polars as pl
+
+from tdlens.analysis.results import Arm, Results, Stored
+from tdlens.figures.style import Look, looks
+
+Measure = Callable[[Stored], pl.DataFrame]
+Scale = Literal["linear", "log", "symlog"]
+
+
+@dataclass(frozen=True)
+class Series:
+    look: Look
+    table: pl.DataFrame
+    """`game`, `seed`, `x` and `y`; for a heat map, `x`, `x_end`, `y`, `y_end` and `value`."""
+
+    @property
+    def games(self) -> set[str]:
+        return set(self.table["game"])
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    x: str
+    y: str
+    series: list[Series]
+    kind: Literal["line", "marked", "gain", "dots", "scatter", "heat"] = "line"
+    """`marked` lines have a marker at each point. `gain` sets offset 0 and the baseline, whose x
+    is infinite, apart from the curve. `dots` gives each series a row. `scatter` draws each run."""
+    x_scale: Scale = "linear"
+    y_scale: Scale = "linear"
+    value: str = ""
+    """What a heat map's colour means."""
+    summary: tuple[str, pl.Expr] | None = None
+    """For the caption: words, and the rows over which each series is averaged."""
+
+    def on(self, games: set[str]) -> Self:
+        """This panel, for some of its games."""
+        kept = pl.col("game").is_in(sorted(games))
+        series = [replace(s, table=s.table.filter(kept)) for s in self.series if s.games & games]
+        return replace(self, series=series)
+
+    def comparable(self) -> Self:
+        """Curves pooled over different games cannot be compared, so keep the games all have."""
+        if self.kind == "scatter" or not self.series:
+            return self
+        return self.on(common) if (common := shared_games(self.series)) else self
+
+
+def shared_games(series: Sequence[Series]) -> set[str]:
+    return set.intersection(*(one.games for one in series)) if series else set()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A figure's content. Panels with nothing to draw are left out."""
+
+    panels: list[Panel]
+    columns: int = 3
+    quoted: list[Panel] = field(default_factory=list)
+    """Panels that are not drawn, but summarised in the caption."""
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    studies: tuple[str, ...]
+    """It is filed under the first of these that is switched on; without any, at the top."""
+    title: str
+    drawn: str
+    source: str
+    """What the source found."""
+    layout: Callable[[Results], Layout]
+
+
+LAST = pl.col("x") == pl.col("x").max()
+
+
+def curves(
+    arms: Sequence[Arm], measure: Measure, styles: Sequence[Look] | None = None
+) -> list[Series]:
+    """One series for each arm that has the measure."""
+    pairs = zip(styles or looks(arms), (arm.table(measure) for arm in arms), strict=True)
+    return [Series(look, table) for look, table in pairs if not table.is_empty()]
+
+
+def columns(trace: str, x: str, y: str, **where: str) -> Measure:
+    """Two columns of a trace, in the rows that match `where`."""
+
+    def measure(run: Stored) -> pl.DataFrame:
+        rows = run.trace(trace).filter(pl.lit(True), **where)
+        return xy(rows, x, y)
+
+    return measure
+
+
+def xy(table: pl.DataFrame, x: str | pl.Expr, y: str | pl.Expr) -> pl.DataFrame:
+    return table.select(x=x, y=y).cast(pl.Float64)
+
+
+def number(measure: Callable[[Stored], float]) -> Measure:
+    """One number for each run."""
+    return lambda run: pl.DataFrame({"x": [0.0], "y": [float(measure(run))]})

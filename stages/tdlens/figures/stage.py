@@ -1,0 +1,93 @@
+"""The `report` stage: verdicts, tables, figures and the page."""
+
+import multiprocessing
+import shutil
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from tdlens.analysis import tables
+from tdlens.analysis.claims import CLAIMS
+from tdlens.analysis.judge import judge
+from tdlens.analysis.results import Results, Untestable
+from tdlens.analysis.summary import write_summary
+from tdlens.errors import UserError
+from tdlens.fanout.code import code_digest
+from tdlens.fanout.machine import cores
+from tdlens.fanout.settings import Execution
+from tdlens.figures.catalogue import catalogue
+from tdlens.figures.page import page
+from tdlens.figures.render import render
+from tdlens.figures.sheet import Sheet, work_out
+from tdlens.figures.spec import Figure
+from tdlens.store.layout import WORK
+
+_MOST_PAINTERS = 8
+
+
+def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
+    """Replace `reports/<size>` and the summary for DVC; returns the page's path."""
+    params, code = load_params(), code_digest(__name__)
+    results = Results.load(params, size)
+    draft = WORK / "report"
+    shutil.rmtree(draft, ignore_errors=True)
+    workers = min(Execution.model_validate(params["execution"]).workers or cores(), _MOST_PAINTERS)
+    sheets, skipped = draw(catalogue(results), results, draft / "report", workers)
+    verdicts = [judge(claim, results) for claim in CLAIMS]
+    files = {
+        "claims.csv": tables.claims_csv(verdicts),
+        "expert_scores.csv": tables.expert_scores(results),
+        "diverged.csv": tables.diverged_csv(results),
+        "memorisation/final_errors.csv": tables.label_errors(results),
+    } | {f"{study}/gain.csv": tables.gain_csv(arms) for study, arms in results.studies.items()}
+    for name, table in files.items():
+        _write_csv(table, draft / "report" / name)
+    (clips := draft / "report" / "clips").mkdir()
+    for game, expert in results.experts.items():
+        clip = expert.record.verified("clip.gif", expert.shelf.path(game, "clip.gif"))
+        shutil.copyfile(clip, clips / f"{game}.gif")
+    html = page(params, results, verdicts, sheets, skipped)
+    (draft / "report" / "index.html").write_text(html, encoding="utf-8")
+    write_summary(draft / "summary", results, verdicts)
+    unread = {"execution": None}
+    if load_params() | unread != params | unread or code_digest(__name__) != code:
+        raise UserError("Parameters or code were edited during this stage. Run `dvc repro` again.")
+    report = Path("reports", size)
+    for name, home in (("summary", Path("data", size, "summary")), ("report", report)):
+        shutil.rmtree(home, ignore_errors=True)
+        home.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(draft / name, home)
+    return report / "index.html"
+
+
+def draw(
+    figures: Iterable[Figure], results: Results, folder: Path, workers: int
+) -> tuple[list[Sheet], list[tuple[Figure, str]]]:
+    """Write each figure's PNG, PDF and CSV. Returns those drawn, and why the others were not."""
+    sheets, skipped, painting = [], [], []
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as painters:
+        for figure in figures:
+            try:
+                sheet = work_out(figure, results)
+            except Untestable as reason:
+                skipped.append((figure, str(reason)))
+                continue
+            sheets.append(sheet)
+            _write_csv(sheet.table, folder / sheet.study / f"{figure.name}.csv")
+            for picture in sheet.pictures:
+                painting.append(
+                    painters.submit(render, replace(picture, path=folder / picture.path))
+                )
+        for picture_done in painting:
+            picture_done.result()
+    return sheets, skipped
+
+
+def _write_csv(table: pl.DataFrame, path: Path) -> None:
+    if table.width:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        table.write_csv(path)

@@ -1,0 +1,127 @@
+"""One look for every figure. The colours are Okabe and Ito's, safe for colour-blind readers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.colors import to_hex, to_rgb
+
+from tdlens.analysis.results import Arm
+from tdlens.analysis.tables import varying_keys
+
+RC: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.limits": (-3, 5),
+    "axes.formatter.use_mathtext": True,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "legend.handlelength": 2.6,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 110,
+}
+
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
+_OBJECTIVES = {
+    "q_learning": "#0072b2",
+    "sarsa": "#56b4e9",
+    "mc": "#d55e00",
+    "reg": "#009e73",
+    "td_star": "#cc79a7",
+    "td_lambda": "#440154",
+    "random_labels": "#000000",
+}
+_OPTIMIZERS = {
+    "adam": ("Adam", "solid", "o", "#0072b2"),
+    "rmsprop": ("RMSProp", "dashed", "s", "#d55e00"),
+    "sgd": ("SGD", "dotted", "^", "#009e73"),
+    "momentum": ("momentum", "dashdot", "D", "#cc79a7"),
+}
+_WORDS = {
+    "lambda": "λ = {}",
+    "classes": "N = {}",
+    "dataset_steps": "{:,} states",
+    "target_period": "{:,} steps an iteration",
+    "updates_per_step": "{} updates a step",
+    "withhold": "p = {}",
+    "withhold_by": "by {}",
+    "reset_period": "reset every {:,}",
+    "layer_norm": "LayerNorm",
+    "penalty": "penalty {}",
+    "updates": "{:,} updates",
+}
+_OFF_AT_ZERO = ("reset_period", "layer_norm", "penalty", "dataset_steps")
+
+
+@dataclass(frozen=True)
+class Look:
+    label: str
+    colour: str = PALETTE[0]
+    dash: str = "solid"
+    marker: str = "o"
+
+    def lighter(self, share: float = 0.55) -> "Look":
+        return replace(self, colour=to_hex([c + (1 - c) * share for c in to_rgb(self.colour)]))  # type: ignore[arg-type]
+
+
+def ramp(share: float) -> str:
+    """A colour for an ordered setting, from 0 to 1."""
+    return to_hex(colormaps["viridis"](0.88 * share))
+
+
+def describe(arm: Arm, keys: Sequence[str]) -> str:
+    """An arm's values of these settings, in words."""
+    words = []
+    for key in keys:
+        value = arm[key]
+        if value is None or (key in _OFF_AT_ZERO and not value):
+            continue
+        if key == "optimizer":
+            words.append(_optimizer(arm)[0])
+        elif key == "objective":
+            words.append(value)
+        else:
+            shown = int(value) if isinstance(value, float) and value.is_integer() else value
+            words.append(_WORDS.get(key, f"{key} {{}}").format(shown))
+    return ", ".join(words)
+
+
+def _optimizer(arm: Arm) -> tuple[str, str, str, str]:
+    return _OPTIMIZERS.get(arm["optimizer"], (arm["optimizer"], "solid", "P", PALETTE[6]))
+
+
+def looks(arms: Sequence[Arm], *leave_out: str, by_objective: bool = False) -> list[Look]:
+    """The line style always tells the optimiser; the colour tells the objective, or λ.
+
+    Where only the optimiser or another setting tells arms apart, that takes the colour, unless
+    `by_objective`.
+    """
+    named = [key for key in ("objective", "optimizer") if len({arm[key] for arm in arms}) > 1]
+    if by_objective:
+        named = ["objective", "optimizer"]
+    keys = [key for key in varying_keys(arms) if key not in leave_out]
+    mixed = len({arm.condition.source for arm in arms}) > 1
+    drawn = []
+    for arm in arms:
+        _, dash, marker, own_colour = _optimizer(arm)
+        label = describe(arm, [*named, *keys]) or describe(arm, ["objective", "optimizer"])
+        if mixed and arm.condition.source != "offline":
+            label += f", {arm.condition.source}"
+        twins = [a for a in arms if all(a[key] == arm[key] for key in named)]
+        place = twins.index(arm)
+        if arm["lambda"] is not None and keys == ["lambda"]:
+            look = Look(label, ramp(arm["lambda"]), dash, marker)
+        elif not named and len(twins) > 1:
+            look = Look(label, ramp(place / (len(twins) - 1)), dash, marker)
+        else:
+            colour = _OBJECTIVES.get(arm["objective"], PALETTE[4])
+            look = Look(label, own_colour if named == ["optimizer"] else colour, dash, marker)
+            look = look.lighter(0.75 * place / len(twins))
+        drawn.append(look)
+    return drawn
