@@ -1,0 +1,52 @@
+import pytest
+import torch
+from filelock import FileLock
+
+from project import Project
+
+torch.set_num_threads(1)
+
+
+def _once(tmp_path_factory, worker_id, name, build):
+    """A project that is built once, however many pytest workers ask for it."""
+    base = tmp_path_factory.getbasetemp()
+    root = (base if worker_id == "master" else base.parent) / name
+    with FileLock(f"{root}.lock"):
+        if not root.exists():
+            project = Project.create(root)
+            build(project)
+            project.repro()
+            root.with_suffix(".log").write_text(project.output)
+    project = Project(root)
+    project.output = root.with_suffix(".log").read_text()
+    return project
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory, worker_id):
+    """The whole `tiny` pipeline, finished. Tests only read it."""
+    return _once(tmp_path_factory, worker_id, "tiny", lambda project: None)
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, worker_id):
+    """One study of two runs, finished."""
+
+    def shrink(project):
+        with project.params() as params:
+            params["studies"] = ["memorisation"]
+            block = {"objective": ["random_labels", "q_learning"], "gain_period": 0}
+            params["sizes"]["tiny"]["studies"]["memorisation"] = [block]
+            params["sizes"]["tiny"]["seeds"] = [0]
+            params["sizes"]["tiny"]["rollouts"]["steps"] = 100
+            params["sizes"]["tiny"]["runs"]["feature_probes"] = 0
+            params["atari"]["max_frames"] = 800
+            params["learning"]["mc_tail"] = 0.9
+
+    return _once(tmp_path_factory, worker_id, "finished", shrink)
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    """A copy of `finished` to change."""
+    return finished.copy(tmp_path / "project")

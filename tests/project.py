@@ -1,0 +1,103 @@
+"""A user's copy of the project, driven through the real commands."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from support import files
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+
+
+def read_params(path=ROOT / "params.yaml"):
+    return YAML(typ="safe").load(path)
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+        self.env = os.environ | {
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": str(root / "stages"),
+            "DVC_SITE_CACHE_DIR": str(root.with_name(f"{root.name}-dvc-state")),
+            "DVC_GLOBAL_CONFIG_DIR": str(root.with_name("no-config")),
+            "GIT_CONFIG_GLOBAL": os.devnull,
+        }
+        for role in ("AUTHOR", "COMMITTER"):
+            self.env |= {f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@example.invalid"}
+
+    @classmethod
+    def create(cls, root):
+        """At size `tiny`, with every study."""
+        ignore = shutil.ignore_patterns("*.egg-info")
+        shutil.copytree(ROOT / "stages", root / "stages", ignore=ignore)
+        for name in ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore", ".dvc/config",
+                     ".dvc/.gitignore", "data/.gitignore", "reports/.gitignore"):  # fmt: skip
+            (root / name).parent.mkdir(exist_ok=True)
+            shutil.copy(ROOT / name, root / name)
+        project = cls(root)
+        project.run("git", "init", "--quiet")
+        with project.params() as params:
+            params["size"] = "tiny"
+        return project
+
+    def copy(self, root):
+        shutil.copytree(self.root, root, symlinks=True)
+        return type(self)(root)
+
+    @contextmanager
+    def params(self):
+        yaml = YAML()
+        params = yaml.load(self.root / "params.yaml")
+        yield params
+        yaml.dump(params, self.root / "params.yaml")
+
+    def replace(self, name, old, new):
+        text = (self.root / name).read_text()
+        assert old in text
+        (self.root / name).write_text(text.replace(old, new, 1))
+
+    def start(self, *command):
+        return subprocess.Popen(
+            command,
+            cwd=self.root,
+            env=self.env,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+
+    def run(self, *command, fails=False):
+        process = self.start(*command)
+        output, _ = process.communicate(timeout=900)
+        assert bool(process.returncode) == fails, output
+        return output
+
+    def repro(self, *arguments):
+        """Each stage that ran, with how many jobs it computed and reused."""
+        self.output = self.run("dvc", "repro", *arguments)
+        return counts(self.output)
+
+    def commit(self):
+        self.run("git", "add", "--all")
+        self.run("git", "commit", "--quiet", "--message", "Results")
+
+    def files(self, folder="data"):
+        return files(self.root / folder)
+
+
+def counts(output):
+    found = re.findall(r"^(\w+): (\d+) computed, (\d+) reused$", output, re.MULTILINE)
+    return {stage: (int(computed), int(reused)) for stage, computed, reused in found}
+
+
+def computed(stages):
+    return {stage: count for stage, (count, _) in stages.items() if count}

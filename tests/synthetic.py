@@ -1,0 +1,153 @@
+"""Made-up traces for the `laptop` grid, in which every claim holds, fails, or sits on its edge.
+
+`truth` is 1 where the sources are right, −1 where their effects are reversed and their
+equivalences broken, and 0 where nothing differs but noise.
+"""
+
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import polars as pl
+
+from project import read_params
+from tdlens.analysis.results import Arm, Results
+from tdlens.runs.studies import defaults, expand
+
+K = np.arange(-30, 31)
+NEAR, FAR = (K != 0) & (abs(K) <= 10), abs(K) > 10
+
+
+class Run:
+    diverged_at = None
+
+    def __init__(self, run, truth, rng):
+        self.name, self.game, self.seed, self.source = (
+            run.name,
+            run.game,
+            run.seed,
+            run.condition.source,
+        )
+        self.s = s = run.settings
+        self.record = SimpleNamespace(settings=s, results={"updates": 1000})
+        self.truth, self.broken, self.rng, self.made = truth, truth < 0, rng, {}
+        self.lam, self.rmsprop = s.get("lambda", 0), s.get("optimizer") == "rmsprop"
+        self.online = self.source == "online"
+        self.supervised = s.get("objective") in ("mc", "reg", "td_star")
+        self.effort = math.log2(s.get("updates_per_step") or s.get("target_period", 200) / 200)
+
+    def noise(self, size=None):
+        return self.rng.normal(0, 0.001, size)
+
+    def trace(self, name):
+        if name not in self.made:
+            self.made[name] = pl.DataFrame(getattr(self, name)())
+        return self.made[name]
+
+    def gain(self):
+        t, objective, way = self.truth, self.s["objective"], self.s["optimizer"]
+        near = t * (0.5 if self.supervised else 0.2 if self.online else -0.1 + 0.4 * self.lam)
+        near -= 0.2 * self.broken * (way in ("momentum", "sgd"))
+        curve = near * NEAR - 0.1 * t * self.rmsprop * FAR + 0.1 * t * self.lam * np.sign(K) * NEAR
+        curve += (K == 0) + self.broken * (
+            0.3 * (objective == "td_star") + 0.05 * (way == "adam") * FAR
+        )
+        lean = 0.1 * (objective == "mc") * np.sign(K) * NEAR
+        scorings = {"own": 1.0 * (K == 0), "td": curve + t * lean, "mc": curve + self.broken * lean}
+        return pl.concat(
+            pl.DataFrame(
+                {
+                    "offset": K,
+                    "gain": (values + self.noise(61) + drift) * (1 + 0.5 * t * self.rmsprop),
+                }
+            ).with_columns(
+                update=update, estimator=pl.lit(estimator), scored_by=pl.lit(scoring), count=32
+            )
+            for update, drift in (
+                (300, -0.06 * self.broken * NEAR),
+                (900, 0.06 * self.broken * NEAR),
+            )
+            for estimator in ("step", "single")
+            for scoring, values in scorings.items()
+        )
+
+    def factors(self):
+        reach = 0.5 if self.supervised else 0.4 + 0.1 * self.truth
+        values = np.where(K == 0, 1, reach + self.noise(61))
+        return {"factor": "movement", "offset": K, "value": values, "count": 32}
+
+    def lasting(self):
+        return {
+            "scored_by": ["td"],
+            "gain": 1 + self.broken * self.rmsprop + self.noise(),
+            "count": 32,
+        }
+
+    def delta_sums(self):
+        spread = 1 + self.truth * (0.3 * self.lam - 0.5 * ("classes" in self.s)) + self.noise()
+        sums = {"delta_abs": spread, "delta": 0.2 * self.truth + self.noise(), "prediction": 0.0}
+        return sums | {"prediction_squared": 1.0, "samples": 1, "revisits": 1}
+
+    def classification(self):
+        size = 0.004 * self.truth * (self.s["dataset_steps"] > 5000)
+        if self.broken:
+            return {"update": 1000, "error": 0.004 + size + self.noise() / 10}
+        return {"update": 1000, "error": 0.01 + 0.2 * self.truth + size + self.noise() / 10}
+
+    def cosine_by_offset(self):
+        return {"offset": K, "cosine": self.truth * self.lam + self.noise(61)}
+
+    def cosine_pairs(self):
+        return {"count": 1, "sum": self.truth * self.lam + self.noise()}
+
+    def evaluations(self):
+        change = 0.2 * self.rmsprop - self.s["withhold"] - 0.1 * self.effort
+        return {"update": 1000, "score": 1000 * (1 + self.truth * change + self.noise())}
+
+    def distance(self):
+        apart = 0.5 - 0.2 * self.truth * (self.s["optimizer"] == "sgd") + self.noise()
+        gains = np.tile([0.3 * self.broken, 0], 3) + self.noise(6)
+        metrics = np.repeat(["ram", "value", "feature"], 2)
+        return {"metric": metrics, "count": 50, "gain": gains, "distance": apart}
+
+    def spectrum(self):
+        index, t = np.arange(1, 513), self.truth
+        scale = 1 + t * (0.3 * self.lam + 0.2 * self.rmsprop - 0.3 * self.online) + self.noise()
+        values = (
+            scale * np.exp(-index / 1000) * np.where(index > (400 if self.broken else 200), 0.2, 1)
+        )
+        return pl.concat(
+            pl.DataFrame({"matrix": "weights", "update": update, "index": index, "value": values})
+            for update in (self.s["snapshot_update"], 1000)
+        )
+
+    def features(self):
+        fall = 0 if self.supervised else 40 + 5 * self.effort - 20 * bool(self.s["penalty"])
+        share = np.array([0, 0.2, 1])
+        srank = 150 - self.truth * fall * share + 1000 * self.noise(3)
+        ratio = np.exp(self.truth * share + self.noise(3))
+        return {"update": [0, 200, 1000], "srank": srank.round(), "ratio": ratio}
+
+    def loss(self):
+        return {"update": 1000, "loss": np.exp(self.truth * self.effort + self.noise()), "count": 1}
+
+    def theory(self):
+        cases = np.repeat(["gridworld", "bootstrapped", "supervised"], 3)
+        falls = np.outer([10, 10, 0], [0, 0, 1]).ravel()
+        return {"case": cases, "srank": (30 - self.truth * falls + 1000 * self.noise(9)).round()}
+
+
+def results(truth, seeds, trial=0, studies=None, random_score=100.0):
+    params, rng = read_params(), np.random.default_rng(trial)
+    sized = params["sizes"]["laptop"]
+    sized.update(seeds=list(range(seeds)), games=["MsPacman", "Asterix"])
+    sized["runs"].update(network="paper", snapshot_update=200, target_period=200)
+    arms = {}
+    for study in studies or params["studies"]:
+        grouped = {}
+        for run in expand(params, "laptop", study):
+            grouped.setdefault(run.condition, []).append(Run(run, truth, rng))
+        arms[study] = [Arm(condition, tuple(runs)) for condition, runs in grouped.items()]
+    scores = pl.DataFrame({"player": "random", "score": random_score})
+    experts = dict.fromkeys(sized["games"], SimpleNamespace(trace=lambda name: scores))
+    return Results("laptop", defaults(params, "laptop"), arms, experts)

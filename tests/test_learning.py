@@ -1,0 +1,128 @@
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import plain
+from support import NO_PROBES, dataset, fitting, traces, trained, vectors, weights
+from tdlens.learning.frames import state_input
+from tdlens.learning.networks import CUTS, build_network, evaluate, initialise
+from tdlens.learning.penalty import singular_value_gap
+
+NETWORKS = ["paper", "nature", "small"]
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_each_network_is_its_textbook_twin(name):
+    network = build_network(name, 5)
+    initialise(network, 0)
+    for layer in network.layers:
+        torch.nn.init.normal_(layer.bias, std=0.1)
+    stack = np.random.default_rng(0).integers(256, size=(4, 84, 84), dtype=np.uint8)
+    ours = network(state_input(CUTS[name], stack, torch.device("cpu")))
+    assert_close(ours, plain.twin(name, network)(plain.pixels(name, stack[None])))
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_weights_start_as_glorot_uniform(name):
+    network = build_network(name, 5)
+    initialise(network, 0)
+    for layer in plain.twin(name, network):
+        if hasattr(layer, "weight"):
+            bound = math.sqrt(6 / sum(torch.nn.init._calculate_fan_in_and_fan_out(layer.weight)))
+            assert 0.98 * bound < layer.weight.abs().max() <= bound
+            assert not layer.bias.any()
+
+
+@pytest.mark.parametrize(
+    ("name", "optimizer"),
+    [("small", way) for way in ("adam", "rmsprop", "sgd", "momentum")]
+    + [("nature", "momentum"), ("paper", "momentum")],
+)
+def test_q_learning_follows_a_plain_loop(name, optimizer):
+    data, lr = dataset(network=name), 1e-5 if optimizer in ("adam", "rmsprop") else 1e-3
+    frames = np.random.default_rng(5).integers(256, size=(53, 84, 84), dtype=np.uint8)
+    frames[-1] = 0
+    data.frames.store[:] = torch.from_numpy(CUTS[name](frames))
+    settings = {"network": name, "optimizer": optimizer, "lr": lr, "weight_decay": 0.01}
+    loop = fitting(data, 7, target_period=3, **settings, **NO_PROBES)
+    learner, states = loop.training.learner, plain.pixels(name, frames[data.stacks])
+    online = plain.twin(name, learner.network)
+    start, frozen = online(states).detach(), copy.deepcopy(online)
+    stepper = plain.optimizer(optimizer, online.parameters(), lr, 0.01)
+    for update, rows in enumerate(loop.draw(7), start=1):
+        loop.training.step(*learner.batches(rows[None]))
+        later = frozen(states[rows + 1]).max(dim=1).values.detach().numpy()
+        targets = torch.from_numpy(data.reward[rows] + data.discount[rows] * later).float()
+        stepper.zero_grad()
+        (online(states[rows])[range(8), data.action[rows]] - targets).square().mean().backward()
+        stepper.step()
+        if update % 3 == 0:
+            frozen = copy.deepcopy(online)
+    moved = online(states).detach() - start
+    ours = evaluate(learner.network, data.frames, data.stacks) - start
+    assert moved.abs().mean() > 1e-3
+    assert_close(ours, moved, rtol=0, atol=2e-3 * float(moved.abs().max()))
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [torch.zeros(4, 6), torch.eye(5), torch.ones(6, 3), torch.diag(torch.tensor([2.0, 2, 0, 0]))],
+)
+def test_the_penalty_has_a_finite_gradient_where_singular_values_tie(matrix):
+    matrix = matrix.clone().requires_grad_()
+    (gap := singular_value_gap(matrix)).backward()
+    values = torch.linalg.svdvals(matrix.detach())
+    assert_close(gap.detach(), values[0] ** 2 - values[-1] ** 2)
+    assert matrix.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("shape", [(4, 7), (7, 4)])
+def test_the_penalty_has_the_gradient_of_the_svd(shape):
+    matrix = torch.randn(shape, generator=torch.manual_seed(0), requires_grad=True)
+    values = torch.linalg.svdvals(matrix)
+    (wanted,) = torch.autograd.grad(values[0] ** 2 - values[-1] ** 2, matrix)
+    assert_close(torch.autograd.grad(singular_value_gap(matrix), matrix)[0], wanted)
+
+
+def test_the_penalty_narrows_the_spectrum():
+    data = vectors()
+    networks = (
+        trained(data, 60, penalty=p, lr=0.01, **NO_PROBES).learner.network for p in (0, 0.1)
+    )
+    without, penalised = (
+        singular_value_gap(evaluate(n.features, data.frames, data.stacks)) for n in networks
+    )
+    assert penalised < without / 10
+
+
+def test_a_reset_draws_new_weights_and_keeps_the_target():
+    loop = fitting(vectors(), 10, target_period=4, reset_period=4, **NO_PROBES)
+    learner = loop.training.learner
+    first = weights(learner.network)
+    loop.advance()
+    assert (weights(learner.network) - first).abs().mean() > 0.1
+    assert 0 < (weights(learner.objective.frozen.network) - first).abs().max() < 1e-3
+    assert not learner.network.head.bias.any()
+    fresh = weights(learner.network)
+    loop.training.step(*learner.batches(loop.draw(1)))
+    # Only a newborn Adam moves every weight by exactly the rate.
+    assert (weights(learner.network) - fresh).abs().median() == pytest.approx(1e-4, rel=0.01)
+
+
+def test_layer_norm_comes_before_the_activation():
+    data = vectors()
+    network = fitting(data, 1, layer_norm=True).training.learner.network
+    features = evaluate(network.features, data.frames, data.stacks)
+    before = torch.where(features > 0, features, features / 0.01)
+    assert_close(before.var(dim=1, correction=0), torch.ones(len(before)), rtol=0, atol=0.01)
+
+
+def test_a_diverged_run_stops_and_says_when():
+    training = trained(vectors(), 1000, optimizer="sgd", lr=10.0, feature_probes=4, gain_period=5)
+    assert training.loss.diverged_at < 20
+    assert training.learner.updates <= 100
+    assert traces(training)["loss"]["count"].sum() == training.loss.diverged_at - 1

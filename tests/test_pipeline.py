@@ -1,0 +1,126 @@
+"""What an edit recomputes, through real DVC."""
+
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+from ruamel.yaml import YAML
+
+from project import ROOT, computed, read_params
+from support import differing
+from tdlens.expert import stage as experts
+from tdlens.fanout.code import imported, source_file
+from tdlens.rollouts import stage as rollouts
+from tdlens.runs import stage as runs
+
+FIGURE = "reports/tiny/memorisation/memorisation_error.csv"
+STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
+
+
+def test_seeds_and_games_come_and_go(project):
+    before = project.files("data"), project.files("reports")
+    with project.params() as params:
+        params["sizes"]["tiny"]["seeds"].append(7)
+    assert project.repro() == {"rollouts": (1, 1), "memorisation": (2, 2)}
+    with project.params() as params:
+        params["sizes"]["tiny"]["games"].append("Pong")
+    assert project.repro() == {"experts": (1, 1), "rollouts": (2, 2), "memorisation": (4, 4)}
+    drawn = pl.read_csv(project.root / FIGURE).select("game", "runs")
+    assert set(drawn.rows()) == {("all", 4), ("MsPacman", 2), ("Pong", 2)}
+    assert (project.root / FIGURE.replace(".csv", "_by_game.png")).exists()
+    with project.params() as params:
+        params["sizes"]["tiny"].update(seeds=[0], games=["MsPacman"])
+    assert computed(project.repro()) == {}
+    assert differing(before[0], project.files("data")) == []
+    assert differing(before[1], project.files("reports")) == []
+
+
+def test_a_new_rate_keeps_the_data_and_the_old_one_costs_nothing(project):
+    before = project.files()
+    for rate, wanted in ((0.001, (2, 0)), (0.0001, (0, 2))):
+        with project.params() as params:
+            params["learning"]["lr"] = rate
+        assert project.repro() == {"memorisation": wanted}
+    assert differing(before, project.files()) == []
+
+
+def test_comments_figures_and_execution_train_nothing(project):
+    project.replace("params.yaml", "# coupled L2", "# L2")
+    project.replace("params.yaml", "workers: auto", "workers: 1")
+    assert project.repro() == {}
+    assert "Report:" not in project.output
+    project.replace("stages/tdlens/learning/targets.py", "Targets as pure", "Pure")
+    project.replace("stages/tdlens/figures/delta.py", "Memorising random", "Learning random")
+    assert computed(project.repro()) == {}
+    assert "Learning random labels" in (project.root / "reports/tiny/index.html").read_text()
+
+
+def test_an_edited_probe_retrains_the_runs_alone(project):
+    project.replace("stages/tdlens/probes/fit.py", "evenly(total, 5)", "evenly(total, 4)")
+    assert project.repro("runs") == {"memorisation": (2, 0)}
+
+
+def test_a_mistake_stops_the_pipeline_before_any_work(project):
+    before = project.files()
+    project.replace("params.yaml", "sticky: 0.25", "sticky: 0.5")
+    project.replace("params.yaml", "srank_delta", "srank_dleta")
+    output = project.run("dvc", "repro", fails=True)
+    assert "Did you mean `srank_delta`?" in output
+    assert "Traceback" not in output
+    assert differing(before, project.files()) == []
+
+
+def test_a_diverged_run_is_shown_and_stops_nothing(project):
+    with project.params() as params:
+        params["sizes"]["tiny"]["studies"]["mine"] = [{"optimizer": "sgd", "lr": [1e-4, 100]}]
+        params["studies"] = ["mine"]
+    assert project.repro() == {"mine": (2, 0)}
+    name = "MsPacman_q_learning_sgd_lr=100.0_seed0"
+    assert pl.read_csv(project.root / "reports/tiny/diverged.csv")["run"].to_list() == [name]
+    page = (project.root / "reports/tiny/index.html").read_text()
+    assert name in page
+    assert "mine/mine_gain.png" in page
+    assert not (project.root / "reports/tiny/memorisation").exists()
+
+
+@pytest.mark.parametrize(
+    ("stage", "entries"),
+    [
+        ("experts", ["tdlens.expert.job"]),
+        ("rollouts", ["tdlens.rollouts.job"]),
+        ("runs", runs.ENTRIES.values()),
+        ("report", ["tdlens.figures.stage"]),
+    ],
+)
+def test_deps_are_what_a_stage_imports(stage, entries):
+    used = {source_file(m) for entry in entries for m in imported(entry) if m != "tdlens"}
+    deps = [ROOT / dep for dep in STAGES[stage]["deps"] if dep.startswith("stages")]
+    assert [path for path in used if not any(path.is_relative_to(dep) for dep in deps)] == []
+    assert [dep for dep in deps if not any(path.is_relative_to(dep) for path in used)] == []
+
+
+@pytest.mark.parametrize(
+    ("stage", "plan"),
+    [
+        ("experts", lambda params: experts.plan(params, "tiny")),
+        ("rollouts", lambda params: rollouts.plan(params, "tiny")),
+        ("runs", lambda params: runs.plan(params, "tiny", "memorisation")),
+    ],
+)
+def test_a_stage_reads_only_its_params(stage, plan, finished, monkeypatch):
+    monkeypatch.chdir(finished.root)
+    params, listed = read_params(finished.root / "params.yaml"), {}
+    for key in STAGES[stage]["params"]:
+        key = key.replace("${item.size}", "tiny").replace("${item.study}", "memorisation")
+        source, target, (*parents, last) = params, listed, key.split(".")
+        for name in parents:
+            source, target = source[name], target.setdefault(name, {})
+        target[last] = source[last]
+    assert plan(listed) == plan(params)
+
+
+def test_planning_and_reporting_do_not_load_torch():
+    modules = "tdlens.cli, tdlens.figures.stage, tdlens.runs.stage, tdlens.expert.stage"
+    script = f"import sys, {modules}; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

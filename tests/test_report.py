@@ -1,0 +1,107 @@
+"""The whole `tiny` pipeline, through real DVC on real Atari."""
+
+import re
+from html.parser import HTMLParser
+
+import h5py
+import numpy as np
+import polars as pl
+import pytest
+
+from project import Project, counts
+from support import differing
+from tdlens.analysis.claims import CLAIMS
+from tdlens.expert.network import RainbowNetwork
+from tdlens.expert.policy import Policy
+from tdlens.expert.settings import Rainbow
+from tdlens.store.records import Record
+from tdlens.store.weights import load_weights
+
+pytestmark = pytest.mark.xdist_group("tiny")
+
+
+def test_it_ends_with_the_page_and_then_has_nothing_to_do(tiny):
+    assert f"Report: {tiny.root / 'reports/tiny/index.html'}" in tiny.output
+    assert len(counts(tiny.output)) == 9
+    assert "up to date" in tiny.run("dvc", "status")
+
+
+def test_a_run_that_two_studies_need_is_computed_once(tiny):
+    stages = counts(tiny.output)
+    assert stages["control"][1] + stages["withholding"][1] == 2
+
+
+def test_every_figure_comes_in_three_forms(tiny):
+    pictures = sorted(tiny.root.glob("reports/tiny/*/*.png"))
+    assert {int(p.name[3:5]) for p in pictures if p.name.startswith("fig")} == set(range(1, 15))
+    assert {claim.figure for claim in CLAIMS} <= {picture.stem for picture in pictures}
+    for picture in pictures:
+        assert picture.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
+        assert pl.read_csv(picture.with_suffix(".csv"))["y"].is_finite().all()
+
+
+def test_a_figures_csv_follows_from_the_traces(tiny):
+    name = "MsPacman_sarsa_rmsprop_*"
+    seeds = [
+        np.average(probes["gain"], weights=probes["count"])
+        for path in sorted(tiny.root.glob(f"data/tiny/runs/evaluation/{name}/gain.parquet"))
+        for probes in [pl.read_parquet(path).filter(estimator="step", scored_by="td", offset=2)]
+    ]
+    table = pl.read_csv(tiny.root / "reports/tiny/evaluation/gain.csv")
+    assert table.columns == [
+        *("game", "objective", "optimizer", "lambda", "seed"),
+        *("estimator", "scored_by", "offset", "gain"),
+    ]
+    where = {"objective": "sarsa", "optimizer": "rmsprop", "estimator": "step", "scored_by": "td"}
+    assert table.filter(offset=2, **where)["gain"].to_list() == pytest.approx(seeds)
+    drawn = pl.read_csv(tiny.root / "reports/tiny/evaluation/fig02_evaluation_gain.csv")
+    point = drawn.filter(panel="(a) TD gain", series="sarsa, RMSProp", x=2)
+    assert point.select("y", "low", "high").row(0) == pytest.approx(
+        (np.mean(seeds), *sorted(seeds))
+    )
+
+
+def test_claims_are_tested_or_say_why_not(tiny):
+    claims = pl.read_csv(tiny.root / "reports/tiny/claims.csv")
+    assert claims.columns[:6] == ["id", "verdict", "effect", "low", "high", "seeds"]
+    assert claims["id"].to_list() == [claim.id for claim in CLAIMS]
+    assert claims.filter(verdict="inconclusive")["note"].null_count() == 0
+    assert set(claims.filter(seeds=0)["id"]) <= {"G13", "G17", "G20a", "G20b", "R3c", "X1"}
+
+
+def test_every_link_of_the_page_stays_on_disk(tiny):
+    links, ids, folder = [], set(), tiny.root / "reports/tiny"
+
+    class Collector(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            links.extend(value for name, value in attributes if name in ("href", "src"))
+            ids.update(f"#{value}" for name, value in attributes if name == "id")
+
+    Collector().feed(page := (folder / "index.html").read_text())
+    assert len(links) > 200
+    assert {link for link in links if link not in ids and not (folder / link).is_file()} == {
+        "data:,"
+    }
+    assert page.count("These runs.") == len(re.findall("<figure", page)) > 30
+    assert "too few to summarise" not in page
+    assert str(tiny.root) not in page
+
+
+def test_stored_values_are_the_experts_on_that_stack(tiny):
+    folder = tiny.root / "data/tiny/experts/MsPacman"
+    settings = Rainbow.pick(Record.read(folder / "record.json").settings)
+    load_weights(network := RainbowNetwork(settings, 9), folder / "weights.safetensors")
+    with h5py.File(tiny.root / "data/tiny/rollouts/MsPacman/seed1.h5") as file:
+        values = Policy(network, "small")(file["frames"][197:201])
+        assert values == pytest.approx(file["expert_q"][200], abs=1e-6)
+        assert file["episodes/length"][:].sum() == len(file["actions"]) >= 600
+        assert file["rewards"][:].max() >= 10
+
+
+def test_one_worker_gives_the_same_bytes(tiny, tmp_path):
+    other = Project.create(tmp_path / "other")
+    with other.params() as params:
+        params["execution"]["workers"] = 1
+    other.repro()
+    assert differing(tiny.files("data"), other.files("data")) == []
+    assert differing(tiny.files("reports"), other.files("reports")) == []
