@@ -2,9 +2,9 @@
 # persist: a stale stage keeps every job whose settings, code and inputs are unchanged.
 stages:
   check:
-    desc: Validate params.yaml before any work starts.
+    desc: Validate params.yaml, and try out plug-ins, before any work starts.
     cmd: tdlens check
-    deps: [params.yaml]
+    deps: [params.yaml, data/imported, stages/plugins]
 
   experts:
     desc: Train a Rainbow expert for each game.
@@ -13,14 +13,18 @@ stages:
     cmd: tdlens experts ${item.size}
     params:
       - atari
+      - own_games
       - expert
       - sizes.${item.size}.games
       - sizes.${item.size}.expert
     deps:
+      - stages/plugins
       - stages/tdlens/atari
       - stages/tdlens/errors.py
       - stages/tdlens/expert
+      - stages/tdlens/games
       - stages/tdlens/learning
+      - stages/tdlens/plugins.py
       - stages/tdlens/seeding.py
       - stages/tdlens/settings.py
       - stages/tdlens/store
@@ -34,16 +38,20 @@ stages:
     cmd: tdlens rollouts ${item.size}
     params:
       - atari
+      - own_games
       - rollouts
       - sizes.${item.size}.games
       - sizes.${item.size}.seeds
       - sizes.${item.size}.rollouts
     deps:
       - data/${item.size}/experts
+      - stages/plugins
       - stages/tdlens/atari
       - stages/tdlens/errors.py
       - stages/tdlens/expert
+      - stages/tdlens/games
       - stages/tdlens/learning
+      - stages/tdlens/plugins.py
       - stages/tdlens/rollouts
       - stages/tdlens/seeding.py
       - stages/tdlens/settings.py
@@ -59,6 +67,7 @@ stages:
     cmd: tdlens runs ${item.size} ${item.study}
     params:
       - atari
+      - own_games
       - learning
       - probes
       - online
@@ -70,10 +79,14 @@ stages:
       - sizes.${item.size}.studies.${item.study}
     deps:
       - data/${item.size}/rollouts
+      - data/imported
+      - stages/plugins
       - stages/tdlens/atari
       - stages/tdlens/errors.py
+      - stages/tdlens/games
       - stages/tdlens/gridworld
       - stages/tdlens/learning
+      - stages/tdlens/plugins.py
       - stages/tdlens/probes
       - stages/tdlens/runs
       - stages/tdlens/seeding.py
@@ -91,6 +104,7 @@ stages:
     params:
       - studies
       - atari
+      - own_games
       - expert
       - rollouts
       - learning

@@ -8,15 +8,30 @@ studies: [supervised, evaluation, td_lambda, memorisation, control, withholding,
 
 # Changing these never recomputes anything.
 execution:
-  backend: local
+  backend: local # local or slurm
   workers: auto # runs at once; `auto` is one for each core, within the free memory
   device: cpu # cpu or cuda
   checkpoint_seconds: 30 # the most work that an interruption loses
+  runs_per_gpu: 4 # at once, within the GPU's free memory
+  slurm:
+    partition: "" # empty for the cluster's default
+    minutes: 240 # a job's time limit; one that reaches it is requeued, and resumes
+    gpus: 0 # for each job; 1 or more goes with `device: cuda`
+    cores: 4 # for each job, and so its runs at once
+    runs_per_job: 4
+    max_queued: 1000 # jobs in the queue at once
+    options: {} # further sbatch options, such as {account: lab, qos: long}
 
 atari:
   sticky: 0.25 # the chance, each frame, that the last action is repeated
   frame_skip: 4 # frames a step; the last two are pooled by their maximum
   max_frames: 108000 # the time limit of an episode
+
+# Your own environments, experts and datasets. List them in a size's `games` to use them.
+#   CartPole: {environment: CartPole-v1, max_steps: 500}
+#   MsPacman: {expert: "plugins.mine:make_policy"}
+#   Demos: {imported: true}
+own_games: {}
 
 # Rainbow. A size picks a recipe, and may override any of these keys.
 expert:
@@ -55,6 +70,7 @@ expert:
 rollouts:
   epsilon: 0.05 # the expert's share of random actions in D*
 
+# `objective`, `optimizer` and `network` also take your own, as `plugins.file:Name`.
 learning:
   objective: q_learning # mc, reg, td_star, q_learning, sarsa, td_lambda or random_labels
   optimizer: adam # adam, rmsprop, sgd or momentum
@@ -77,6 +93,7 @@ learning:
   layer_norm: false # before the last hidden layer's activation
   reset_period: 0 # updates between redrawing all weights, θ⁻ aside; 0 is never
   divergence_loss: 1.0e+8 # a run stops, and is reported as diverged, at a larger loss
+  precision: float32 # tf32 speeds up a GPU's training step, and adds rounding noise to Δ
 
 probes:
   window: 30 # gain is measured at offsets −window…window
@@ -92,6 +109,7 @@ probes:
   srank_delta: 0.01 # srank leaves out this share of the singular values' sum
   lyle_threshold: 0.01 # Lyle's rank counts singular values of Φ/√n above this
   dormant_threshold: 0.025 # of the layer's mean |activation|
+  probe: "" # your own probes, as `plugins.file:Name`; join several with ` + `
 
 online:
   epsilon_final: 0.05 # also the ε of evaluation episodes

@@ -1,23 +1,26 @@
 """The `tdlens` command. Each subcommand imports only what it needs, so most start without torch."""
 
+import json
 import os
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import psutil
 import typer
 
 from tdlens.errors import UserError
 from tdlens.fanout.job import Plan
-from tdlens.fanout.machine import WORKER_ENVIRONMENT
+from tdlens.fanout.machine import WORKER_ENVIRONMENT, amount, require_room
 from tdlens.fanout.settings import Execution
-from tdlens.fanout.stage import run_stage
+from tdlens.fanout.stage import run_stage, work_lock
 from tdlens.params import load_params
+from tdlens.project import survey, upkeep
 
 app = typer.Typer(
     help="What a TD update does to a deep network. `dvc repro` runs the stages for you.",
@@ -25,45 +28,149 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+
 _STAGES = "Stages"
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def init(folder: Path) -> None:
+    """Start a project in a new folder."""
+    from tdlens.project.scaffold import create_project
+
+    create_project(folder)
+    print(f"Created {folder}. Run `dvc repro` there.")
+
+
+@app.command()
+def plan(as_json: AsJson = False) -> None:
+    """Say what `dvc repro` would compute and reuse, with its time, memory and disk."""
+    from tdlens.project import forecast
+
+    params = load_params()
+    lines = forecast.forecast(params)
+    if as_json:
+        print(json.dumps([asdict(line) for line in [*lines, forecast.total(lines)]], indent=1))
+    else:
+        print(f"Size {params['size']}, on this machine:\n{forecast.table(lines)}")
+
+
+@app.command()
+def verify() -> None:
+    """Check every stored file against its checksum."""
+    load_params()
+    sound, absent, problems = upkeep.verify()
+    summary = f"{sound:,} files are sound" + f", and {absent:,} were not pulled" * bool(absent)
+    if problems:
+        raise UserError("\n".join([f"{len(problems):,} files are not; {summary}.", *problems]))
+    print(f"{summary}.")
+
+
+@app.command()
+def clean(yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False) -> None:
+    """Empty the work folder, after saying what it holds. Stages' outputs stay."""
+    load_params()
+    with work_lock():
+        if not (parts := upkeep.leftovers()):
+            print("The work folder is empty.")
+            return
+        for path, size, what in parts:
+            print(f"{amount(size):>9}  {path}: {what}")
+        if yes or typer.confirm("Remove these?", abort=True):
+            upkeep.remove([path for path, _, _ in parts])
+            print(f"Freed {amount(sum(size for _, size, _ in parts))}.")
+
+
+@app.command()
+def import_minari(
+    dataset: Annotated[str, typer.Argument(help="A dataset's folder, or its local Minari id.")],
+    game: Annotated[str, typer.Argument(help="The name that params.yaml will give it.")],
+) -> None:
+    """Import a Minari dataset as D*."""
+    from tdlens.rollouts import minari
+
+    load_params()
+    with work_lock():
+        found = minari.import_minari(dataset, game).results
+    print(
+        f"Imported {found['steps']:,} steps in {found['episodes']:,} episodes, of which "
+        f"{found['terminated']:,} terminate.\nIn params.yaml, add `{game}: {{imported: true}}` "
+        f"to `own_games`, and {game} to a size's `games`."
+    )
+
+
+@app.command()
+def plot(
+    runs: Annotated[list[Path], typer.Argument(help="Runs' folders, or folders that hold them.")],
+    out: Annotated[Path, typer.Option(help="Where the figures go.")] = Path("plots"),
+) -> None:
+    """Draw gain, Δ and rank from traces, such as those of a `tdlens.Lens`."""
+    from tdlens.figures.plot import plot_runs
+
+    print(*plot_runs(runs, out), sep="\n")
+
+
+@app.command()
+def bench(
+    cases: Annotated[list[str] | None, typer.Argument(help="Only these cases.")] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="Turns that each side takes.")] = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Time tdlens and its peers by turns, and print the ratios."""
+    from tdlens.bench.suite import compare
+
+    ratios = {}
+    for outcome in compare(cases or [], rounds):
+        print(outcome, file=sys.stderr if as_json else sys.stdout, flush=True)
+        ratios[outcome.name] = round(outcome.ratio, 3)
+    if as_json:
+        print(json.dumps(ratios))
 
 
 @app.command(rich_help_panel=_STAGES)
 def check() -> None:
-    """Validate params.yaml."""
+    """Validate params.yaml, try out plug-ins, and see that the work fits this machine."""
     params = load_params()
+    if survey.uses_own_code(params):
+        from tdlens.project.rehearsal import rehearse
+
+        rehearse(params)
+    require_room(survey.absent(params), Execution.model_validate(params["execution"]))
     # The report depends on this folder, also when no study is switched on.
     Path("data", params["size"], "runs").mkdir(parents=True, exist_ok=True)
     print(f"params.yaml is valid: size {params['size']}, {len(params['studies'])} studies")
 
 
-def _fan_out(plan: Callable[..., Plan], *arguments: Any) -> None:
-    execution = Execution.model_validate(load_params()["execution"])
-    run_stage(lambda: plan(load_params(), *arguments), execution)
+@app.command(rich_help_panel=_STAGES)
+def stamp() -> None:
+    """Write the installed code's checksums, so that DVC sees an upgrade."""
+    from tdlens.project.scaffold import write_stamps
+
+    load_params()
+    write_stamps()
+
+
+def _fan_out(planner: Callable[..., Plan], size: str, *study: Any) -> None:
+    execution = Execution.model_validate(load_params(size=size, study=study)["execution"])
+    run_stage(lambda: planner(load_params(size=size, study=study), size, *study), execution)
 
 
 @app.command(rich_help_panel=_STAGES)
 def experts(size: str) -> None:
     """Train a Rainbow expert for each game."""
-    from tdlens.expert.stage import plan
-
-    _fan_out(plan, size)
+    _fan_out(survey.experts.plan, size)
 
 
 @app.command(rich_help_panel=_STAGES)
 def rollouts(size: str) -> None:
     """Record D* for each game and seed."""
-    from tdlens.rollouts.stage import plan
-
-    _fan_out(plan, size)
+    _fan_out(survey.rollouts.plan, size)
 
 
 @app.command(rich_help_panel=_STAGES)
 def runs(size: str, study: str) -> None:
     """Train and probe the runs of a study."""
-    from tdlens.runs.stage import plan
-
-    _fan_out(plan, size, study)
+    _fan_out(survey.runs.plan, size, study)
 
 
 @app.command(rich_help_panel=_STAGES)
@@ -71,7 +178,8 @@ def report(size: str) -> None:
     """Judge the claims, and draw the figures and the page."""
     from tdlens.figures.stage import write_report
 
-    print(f"Report: {write_report(load_params, size).resolve()}")
+    with work_lock():
+        print(f"Report: {write_report(lambda: load_params(size=size), size).resolve()}")
 
 
 def _end_with_dvc() -> None:
@@ -97,5 +205,5 @@ def main() -> None:
         threading.Thread(target=_end_with_dvc, daemon=True).start()
     try:
         app()
-    except UserError as error:
+    except (UserError, OSError) as error:
         sys.exit(f"error: {error}")

@@ -1,7 +1,7 @@
 """Reading `params.yaml` as DVC does, and checking all of it before any work starts."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,16 +9,19 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from tdlens.atari.settings import Emulator, Game
+from tdlens import plugins
+from tdlens.atari.settings import Emulator, rom_ids
 from tdlens.errors import UserError
 from tdlens.expert.settings import Rainbow, resolve_expert
 from tdlens.fanout.settings import Execution
+from tdlens.games.settings import OwnGame
 from tdlens.rollouts.settings import Recording
 from tdlens.runs import studies
 from tdlens.runs.settings import Online
 from tdlens.settings import Settings, Whole, suggest
 
 PATH = Path("params.yaml")
+NAME = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
 MAX_BYTES = 2**20
 MAX_RUNS = 20_000
 MAX_STEPS = 10_000_000
@@ -31,12 +34,12 @@ def _distinct(items: list[Any]) -> list[Any]:
     return items
 
 
-Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=64)]
+Name = Annotated[str, Field(pattern=NAME)]
 Section = dict[str, Any]
 
 
 class _Size(Settings):
-    games: Annotated[list[Game], Field(min_length=1), AfterValidator(_distinct)]
+    games: Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
     seeds: Annotated[list[Whole], Field(min_length=1, max_length=1000), AfterValidator(_distinct)]
     expert: Section
     rollouts: Section
@@ -56,11 +59,17 @@ class _File(Settings):
     online: Section
     gridworld: Section
     theory: Section
+    own_games: dict[Name, OwnGame]
     sizes: dict[Name, _Size]
 
 
-def load_params(path: Path = PATH) -> dict[str, Any]:
-    """The file's contents, once every key of every size has been checked."""
+def load_params(
+    path: Path = PATH, size: str | None = None, study: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The file's contents, once every key of every size has been checked.
+
+    It must have the size, and the studies of that size, that the caller is about to look up.
+    """
     if not path.is_file():
         raise UserError(f"There is no {path} here. Run this in the project's top folder.")
     if path.stat().st_size > MAX_BYTES:
@@ -70,6 +79,12 @@ def load_params(path: Path = PATH) -> dict[str, Any]:
     except YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {error}") from None
     check_params(params)
+    size = params["size"] if size is None else size
+    if size not in params["sizes"]:
+        raise UserError(f"{path} has no size `{size}`. {suggest(size, params['sizes'])}")
+    for name in study:
+        if name not in (known := params["sizes"][size]["studies"]):
+            raise UserError(f"Size `{size}` has no study `{name}`. {suggest(name, known)}")
     return params
 
 
@@ -107,6 +122,12 @@ def check_params(params: Any) -> None:
         with _at(section):
             group.model_validate(params[section])
     _check_recipes(file.expert)
+    for name, own in file.own_games.items():
+        with _at(f"own_games.{name}"):
+            if name == studies.MAZE or (name in rom_ids() and (own.environment or own.imported)):
+                raise ValueError("a built-in game has this name. Choose another.")
+            if name not in rom_ids() and not (own.environment or own.imported):
+                raise ValueError("give it an `environment`, or `imported: true`.")
     for name, size in file.sizes.items():
         _check_size(params, name, size)
     for study in file.studies:
@@ -148,7 +169,15 @@ def _check_recipes(expert: Section) -> None:
             Rainbow.model_validate(common | recipe)
 
 
+def _check_game(params: Section, game: str) -> None:
+    if game not in (known := [*rom_ids(), *params["own_games"]]):
+        raise ValueError(f"unknown game `{game}`. {suggest(game, known)}")
+
+
 def _check_size(params: Section, name: str, size: _Size) -> None:
+    for place, game in enumerate(size.games):
+        with _at(f"sizes.{name}.games[{place}]"):
+            _check_game(params, game)
     with _at(f"sizes.{name}.expert"):
         resolve_expert(params["expert"], size.expert)
     with _at(f"sizes.{name}.rollouts"):
@@ -164,9 +193,14 @@ def _check_size(params: Section, name: str, size: _Size) -> None:
                 count += _check_block(block, size)
                 if count > MAX_RUNS:
                     raise ValueError(f"a size may have at most {MAX_RUNS:,} runs. Shorten a list.")
+                listed = studies.Scope.pick(block).games or size.games
+                for game in listed:
+                    _check_game(params, game)
+                games = [game for game in listed if game in size.games]
                 read: set[str] = set()
                 for condition in studies.conditions(block, base):
-                    _check_condition(condition, steps)
+                    _check_condition(condition)
+                    _check_data(params, condition, games, steps)
                     read.update(condition.values)
                 for key in sorted(set(studies.axes(block)) - read):
                     raise ValueError(f"`{key}` affects none of this block's runs. Remove it.")
@@ -184,23 +218,35 @@ def _check_block(block: Section, size: _Size) -> int:
     return math.prod(map(len, axes.values())) * games * len(size.seeds[: scope.max_seeds])
 
 
-def _check_condition(condition: studies.Condition, rollout_steps: int) -> None:
+def _check_condition(condition: studies.Condition) -> None:
     source, values = condition.source, condition.values
     if source == "theory":
         return
-    if (values["network"] == "mlp") != (source == "gridworld"):
-        raise ValueError("`network` must be `mlp` for `source: gridworld`, and only there.")
+    if source == "gridworld" and values["network"] in ("paper", "nature", "small"):
+        raise ValueError("`network` must be `mlp` for `source: gridworld`.")
     if source == "gridworld" and values["gamma"] == 1:
         raise ValueError("`gamma` must be below 1 on the gridworld.")
     if source == "gridworld" and (values["objective"] == "random_labels" or "lambda" in values):
         raise ValueError("on the gridworld, `objective` must be one that fits Q.")
-    if values.get("dataset_steps", 0) > rollout_steps:
-        raise ValueError(f"`dataset_steps` must be at most `rollouts.steps` ({rollout_steps}).")
     if source == "online":
         online = Online.pick(values)
-        if values["objective"] != "q_learning":
-            raise ValueError("`objective` must be `q_learning` for `source: online`.")
+        if values["objective"] != "q_learning" and not plugins.is_plugin(values["objective"]):
+            raise ValueError("`objective` must be `q_learning` or a plug-in for `source: online`.")
         if not online.updates_by(online.steps):
             raise ValueError(
                 f"`steps` must exceed `warmup` ({online.warmup}) by an update or more."
             )
+
+
+def _check_data(
+    params: Section, condition: studies.Condition, games: list[str], rollout_steps: int
+) -> None:
+    source, values = condition.source, condition.values
+    for game in games if source in ("offline", "online") else ():
+        imported = params["own_games"].get(game, {}).get("imported")
+        if values["network"] == "mlp" and game in rom_ids():
+            raise ValueError(f"`network: mlp` reads vectors, but {game} has pictures.")
+        if source == "online" and imported:
+            raise ValueError(f"{game} is imported, so it cannot be played. List other `games`.")
+        if values.get("dataset_steps", 0) > rollout_steps and not imported:
+            raise ValueError(f"`dataset_steps` must be at most `rollouts.steps` ({rollout_steps}).")

@@ -6,6 +6,7 @@ from typing import Any
 
 from tdlens.analysis.results import Results
 from tdlens.atari.settings import Emulator
+from tdlens.expert.settings import resolve_expert
 from tdlens.learning.settings import Learning
 from tdlens.rollouts.settings import Recording
 from tdlens.runs.settings import Offline, Online
@@ -21,7 +22,7 @@ def against_paper(params: Mapping[str, Any], results: Results) -> list[tuple[str
     The settings classes' defaults are the paper's.
     """
     sized = params["sizes"][results.size]
-    expert = next(iter(results.experts.values())).record.settings
+    expert = resolve_expert(params["expert"], sized["expert"]).plain()
     recording = Recording.model_validate(params["rollouts"] | sized["rollouts"]).plain()
     rows = [
         ("games", len(sized["games"]), 24),

@@ -7,6 +7,7 @@ from typing import Any, Self
 import polars as pl
 
 from tdlens.errors import UserError
+from tdlens.games.settings import own_game
 from tdlens.probes.settings import Probing
 from tdlens.runs.studies import Condition, defaults, expand
 from tdlens.store import layout
@@ -108,8 +109,8 @@ class Results:
 
     @classmethod
     def load(cls, params: Mapping[str, Any], size: str) -> Self:
-        studies = {study: _arms(params, size, study) for study in params["studies"]}
-        games = params["sizes"][size]["games"]
+        studies = {study: study_arms(params, size, study) for study in params["studies"]}
+        games = [g for g in params["sizes"][size]["games"] if not own_game(params, g).imported]
         experts = {game: Stored.open(layout.experts(size), game) for game in games}
         return cls(size, defaults(params, size), studies, experts)
 
@@ -171,7 +172,7 @@ class Results:
         ]
 
 
-def _arms(params: Mapping[str, Any], size: str, study: str) -> list[Arm]:
+def study_arms(params: Mapping[str, Any], size: str, study: str) -> list[Arm]:
     shelf = layout.runs(size, study)
     grouped: dict[Condition, list[Stored]] = {}
     for run in expand(params, size, study):
@@ -182,11 +183,12 @@ def _arms(params: Mapping[str, Any], size: str, study: str) -> list[Arm]:
                 "has now. Run `dvc repro`."
             )
         grouped.setdefault(run.condition, []).append(stored)
-    return [
-        Arm(
-            condition,
-            tuple(run for run in runs if run.diverged_at is None),
-            tuple(run for run in runs if run.diverged_at is not None),
-        )
-        for condition, runs in grouped.items()
-    ]
+    return [arm_of(condition, runs) for condition, runs in grouped.items()]
+
+
+def arm_of(condition: Condition, runs: list[Stored]) -> Arm:
+    return Arm(
+        condition,
+        tuple(run for run in runs if run.diverged_at is None),
+        tuple(run for run in runs if run.diverged_at is not None),
+    )

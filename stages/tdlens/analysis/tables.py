@@ -104,4 +104,7 @@ def expert_scores(results: Results) -> pl.DataFrame:
                 {"game": game, "player": player, "score": interval.mean}
                 | {"low": interval.low, "high": interval.high, "episodes": len(values)}
             )
-    return pl.DataFrame(rows).fill_nan(None)
+    schema = dict.fromkeys(["game", "player"], pl.String) | dict.fromkeys(
+        ["score", "low", "high"], pl.Float64
+    )
+    return pl.DataFrame(rows, schema | {"episodes": pl.Int64}).fill_nan(None)

@@ -34,6 +34,7 @@ class Atari(gymnasium.Env[np.ndarray, int]):
         self._moves = self.ale.getMinimalActionSet()
         self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
         self.actions = len(self._moves)
+        self.shape: tuple[int, ...] = (SIDE, SIDE)
         self.action_space = gymnasium.spaces.Discrete(self.actions)  # type: ignore[assignment]
         self.observation_space = gymnasium.spaces.Box(0, 255, (SIDE, SIDE), np.uint8)
 

@@ -1,16 +1,26 @@
 """Playing episodes: one after another for a learner, or one at a time for a score."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tdlens.atari.env import Atari
-from tdlens.atari.settings import HISTORY, SIDE
+from tdlens.atari.settings import HISTORY
 from tdlens.seeding import stream, subseed
 
 Values = Callable[[np.ndarray], np.ndarray]
-"""Maps a stack of frames [4, 84, 84] to action values."""
+"""Maps a stack of frames [4, 84, 84], or of one vector, to action values."""
+
+
+class Environment(Protocol):
+    """Gymnasium's two methods, with a frame of `shape` as observation and `info["ram"]`."""
+
+    actions: int
+    shape: tuple[int, ...]
+
+    def reset(self, *, seed: int | None = None) -> tuple[np.ndarray, dict[str, Any]]: ...
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]: ...
 
 
 class Step(NamedTuple):
@@ -32,7 +42,7 @@ class Player:
 
     saved = ("episodes", "actions", "score")
 
-    def __init__(self, env: Atari, seed: int) -> None:
+    def __init__(self, env: Environment, seed: int) -> None:
         self.env, self.seed = env, seed
         self.episodes = 0
         self.actions: list[int] = []
@@ -60,13 +70,13 @@ class Player:
         return frame, info["ram"]
 
 
-def _step(env: Atari, action: int) -> Step:
+def _step(env: Environment, action: int) -> Step:
     frame, reward, terminated, truncated, info = env.step(action)
     return Step(action, reward, frame, info["ram"], terminated, terminated or truncated)
 
 
 def play(
-    env: Atari, seed: int, epsilon: float, values: Values | None = None
+    env: Environment, seed: int, epsilon: float, values: Values | None = None
 ) -> Iterator[tuple[Step, np.ndarray]]:
     """One ε-greedy episode, random without `values`: each step with the stack that it led to.
 
@@ -75,7 +85,7 @@ def play(
     rng = stream(seed, "exploration")
     frame, info = env.reset(seed=seed)
     step = Step(-1, 0.0, frame, info["ram"], terminated=False, over=False)
-    stack = np.zeros((HISTORY, SIDE, SIDE), np.uint8)
+    stack = np.zeros((HISTORY if frame.ndim > 1 else 1, *frame.shape), frame.dtype)
     while True:
         stack = np.concatenate([stack[1:], step.frame[None]])
         yield step, stack
@@ -88,6 +98,6 @@ def play(
         step = _step(env, action)
 
 
-def score(env: Atari, seed: int, epsilon: float, values: Values | None = None) -> float:
+def score(env: Environment, seed: int, epsilon: float, values: Values | None = None) -> float:
     """The raw return of one episode."""
     return sum(step.reward for step, _ in play(env, seed, epsilon, values))

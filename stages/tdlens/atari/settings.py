@@ -1,11 +1,8 @@
 """The emulator's settings and the games' names."""
 
 from functools import cache
-from typing import Annotated
 
-from pydantic import AfterValidator
-
-from tdlens.settings import Count, Probability, Settings, suggest
+from tdlens.settings import Count, Probability, Settings
 
 SIDE = 84
 """Pixels along each side of a stored frame."""
@@ -22,15 +19,6 @@ def rom_ids() -> dict[str, str]:
 
     ids = sorted(set(roms.get_all_rom_ids()) - _TWO_PLAYER)
     return {rom.title().replace("_", ""): rom for rom in ids}
-
-
-def _known_game(game: str) -> str:
-    if game not in rom_ids():
-        raise ValueError(f"unknown game `{game}`. {suggest(game, rom_ids())}")
-    return game
-
-
-Game = Annotated[str, AfterValidator(_known_game)]
 
 
 class Emulator(Settings):

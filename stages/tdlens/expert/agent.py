@@ -6,15 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tdlens.atari.env import Atari
-from tdlens.atari.play import Player, Step
-from tdlens.atari.settings import HISTORY
+from tdlens.atari.play import Environment, Player, Step
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.priorities import Priorities
 from tdlens.expert.projection import project
 from tdlens.expert.settings import Rainbow
-from tdlens.learning.networks import CUTS
-from tdlens.learning.optimizers import FusedAdam
+from tdlens.learning.device import captured, upload
+from tdlens.learning.objective import chosen
+from tdlens.learning.optimizers import Adam
 from tdlens.learning.replay import Replay
 from tdlens.learning.targets import n_step
 from tdlens.seeding import stream, subseed
@@ -29,38 +28,49 @@ class Agent:
         *("noise", "rng", "steps", "curve"),
     )
 
-    def __init__(self, env: Atari, settings: Rainbow, device: torch.device) -> None:
+    def __init__(self, env: Environment, settings: Rainbow, device: torch.device) -> None:
         self.settings, self.device = settings, device
         self.noise = torch.Generator().manual_seed(subseed(settings.seed, "expert weights"))
         self.rng = stream(settings.seed, "expert minibatches")
-        self.online = RainbowNetwork(settings, env.actions)
+        self.online = RainbowNetwork(settings, env.actions, env.shape)
         self.online.initialise(self.noise, settings.noise)
         self.target = copy.deepcopy(self.online.to(device)).requires_grad_(False)
-        self.optimizer = FusedAdam(
-            self.online.parameters(), settings.lr, (0.9, 0.999), settings.adam_eps, 0.0
+        self.optimizer = Adam(
+            self.online.parameters(),
+            settings.lr,
+            (0.9, 0.999),
+            settings.adam_eps,
+            max_norm=settings.max_gradient_norm,
         )
+        self._update = captured(self._step, device)
         # An episode's last state takes a row too, so short runs get a little slack.
         capacity = min(settings.replay, settings.steps + settings.steps // 10)
-        self.replay = Replay(capacity, CUTS[settings.network], HISTORY, env.actions, device)
         self.priorities = Priorities(capacity)
         self.player = Player(env, subseed(settings.seed, "expert episodes"))
-        self.replay.begin(*self.player.begin())
+        frame, ram = self.player.begin()
+        self.replay = Replay(capacity, self.online.cut, env.actions, device, len(ram))
+        self.replay.begin(frame, ram)
         self.steps = 0
         self.curve: list[dict[str, float]] = []
 
     def step(self) -> None:
+        """Choose, learn, then act: a GPU works on the update while the emulator steps."""
         settings = self.settings
         self.steps += 1
         learning = self.steps > settings.warmup
-        action = self._act() if learning else int(self.rng.integers(self.replay.actions))
-        self._remember(self.player.step(action))
-        if learning and self.steps % settings.update_period == 0:
-            self.learn()
+        action = self.act() if learning else int(self.rng.integers(self.replay.actions))
+        lesson = self.learn() if learning and self.steps % settings.update_period == 0 else None
+        step = self.player.step(action)
+        if lesson:
+            rows, losses = lesson
+            surprise = losses.cpu().numpy().clip(min=_LEAST_LOSS)
+            self.priorities.set(rows, surprise**settings.priority_exponent)
+        self._remember(step)
         if self.steps % settings.target_period == 0:
             self.target.load_state_dict(self.online.state_dict())
 
     @torch.no_grad()
-    def _act(self) -> int:
+    def act(self) -> int:
         state = self.replay.frames.inputs(self.replay.stacks[[self.replay.newest]])
         return int(self.online.q_values(state).argmax())
 
@@ -78,7 +88,8 @@ class Agent:
             lost += replay.begin(*self.player.begin())
         self.priorities.set(lost, 0.0)
 
-    def learn(self) -> None:
+    def learn(self) -> tuple[np.ndarray, Tensor]:
+        """One update; returns its rows and their losses."""
         settings, replay = self.settings, self.replay
         rows = self.priorities.sample(self.rng, settings.batch_size)
         progress = (self.steps - settings.warmup) / (settings.steps - settings.warmup)
@@ -95,9 +106,8 @@ class Agent:
         )
         self.online.draw_noise(self.noise)
         self.target.draw_noise(self.noise)
-        (losses,) = self._step(*(torch.from_numpy(a).to(self.device) for a in (*indices, reals)))
-        priorities = losses.cpu().numpy().clip(min=_LEAST_LOSS) ** settings.priority_exponent
-        self.priorities.set(rows, priorities)
+        (losses,) = self._update(*(upload(array, self.device) for array in (*indices, reals)))
+        return rows, losses
 
     def _step(
         self, stacks: Tensor, actions: Tensor, later_stacks: Tensor, reals: Tensor
@@ -107,16 +117,9 @@ class Agent:
         with torch.no_grad():
             later = self.replay.frames.inputs(later_stacks)
             best = self.online.q_values(later).argmax(dim=1)
-            outcome = _of_action(self.target(later), best).softmax(dim=1)
+            outcome = chosen(self.target(later), best).softmax(dim=1)
             wanted = project(outcome, rewards, discounts, self.online.support)
-        logits = _of_action(self.online(self.replay.frames.inputs(stacks)), actions)
+        logits = chosen(self.online(self.replay.frames.inputs(stacks)), actions)
         losses = -(wanted * logits.log_softmax(dim=1)).sum(dim=1)
-        (weights * losses).mean().backward()
-        torch.nn.utils.clip_grad_norm_(self.online.parameters(), self.settings.max_gradient_norm)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        self.optimizer.step((weights * losses).mean())
         return (losses.detach(),)
-
-
-def _of_action(logits: Tensor, actions: Tensor) -> Tensor:
-    return logits.take_along_dim(actions[:, None, None], dim=1)[:, 0]

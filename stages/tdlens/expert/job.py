@@ -1,4 +1,4 @@
-"""Train one game's expert, and score it beside random play."""
+"""Train one game's expert, unless it is the user's own, and score it beside random play."""
 
 import copy
 from itertools import islice
@@ -9,11 +9,11 @@ import polars as pl
 from PIL import Image
 
 from tdlens.atari.env import Atari
-from tdlens.atari.play import play, score
-from tdlens.atari.settings import Emulator
+from tdlens.atari.play import Environment, play, score
 from tdlens.expert.agent import Agent
-from tdlens.expert.policy import Policy
+from tdlens.expert.policy import OwnPolicy, Policy
 from tdlens.expert.settings import Rainbow
+from tdlens.games.environment import open_game
 from tdlens.seeding import subseed
 from tdlens.store.layout import WEIGHTS
 from tdlens.store.traces import write_traces
@@ -27,36 +27,46 @@ _CLIP = slice(60, 300)
 class _Progress:
     saved = ("agent", "scores")
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent | None) -> None:
         self.agent = agent
         self.scores: list[dict[str, Any]] = []
 
 
 def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
-    settings, emulator = Rainbow.pick(values), Emulator.pick(values)
-    env = Atari(values["game"], emulator)
-    state = _Progress(agent := Agent(env, settings, space.device))
-    space.resume(state)
-    while agent.steps < settings.steps:
+    env = open_game(values)
+    agent = None if "expert" in values else Agent(env, Rainbow.pick(values), space.device)
+    space.resume(state := _Progress(agent))
+    if agent is None:
+        _evaluate(
+            env, OwnPolicy(values["expert"], values["game"], env.actions), values, state, space
+        )
+        return {}
+    while agent.steps < agent.settings.steps:
         agent.step()
-        space.tick(state, 0.9 * agent.steps / settings.steps)
-
-    policy = Policy(copy.deepcopy(agent.online), settings.network)
-    seeds = [subseed(settings.seed, "evaluation", i) for i in range(settings.evaluation_episodes)]
-    matches = [(player, seed) for player in ("expert", "random") for seed in seeds]
-    for player, seed in matches[len(state.scores) :]:
-        won = score(env, seed, settings.evaluation_epsilon, policy if player == "expert" else None)
-        state.scores.append({"player": player, "seed": seed, "score": won})
-        space.tick(state, 0.9 + 0.1 * len(state.scores) / len(matches))
-
-    _film(env, policy, seeds[0], settings.evaluation_epsilon, space.out / "clip.gif")
-    write_traces(
-        space.out, {"curve": pl.DataFrame(agent.curve), "scores": pl.DataFrame(state.scores)}
-    )
+        space.tick(state, 0.9 * agent.steps / agent.settings.steps)
+    _evaluate(open_game(values), Policy(copy.deepcopy(agent.online)), values, state, space)
+    write_traces(space.out, {"curve": pl.DataFrame(agent.curve)})
     return {"digest": save_weights(agent.online, space.out / WEIGHTS)}
 
 
+def _evaluate(
+    env: Environment, policy: Policy, values: dict[str, Any], state: _Progress, space: Workspace
+) -> None:
+    epsilon, episodes = values["evaluation_epsilon"], range(values["evaluation_episodes"])
+    seeds = [subseed(values["seed"], "evaluation", episode) for episode in episodes]
+    matches = [(player, seed) for player in ("expert", "random") for seed in seeds]
+    for player, seed in matches[len(state.scores) :]:
+        policy.begin(seed)
+        won = score(env, seed, epsilon, policy if player == "expert" else None)
+        state.scores.append({"player": player, "seed": seed, "score": won})
+        space.tick(state, 0.9 + 0.1 * len(state.scores) / len(matches))
+    write_traces(space.out, {"scores": pl.DataFrame(state.scores)})
+    if isinstance(env, Atari):
+        _film(env, policy, seeds[0], epsilon, space.out / "clip.gif")
+
+
 def _film(env: Atari, policy: Policy, seed: int, epsilon: float, path: Path) -> None:
+    policy.begin(seed)
     steps = islice(play(env, seed, epsilon, policy), _CLIP.stop)
     screens = [Image.fromarray(env.ale.getScreenRGB()) for _ in steps]
     first, *rest = screens[_CLIP] or screens

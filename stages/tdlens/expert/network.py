@@ -6,8 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tdlens.atari.settings import SIDE
 from tdlens.expert.settings import Rainbow
-from tdlens.learning.networks import Convolution, torso
+from tdlens.learning.device import upload
+from tdlens.learning.networks import Convolution, cut_for, torso
 
 
 class NoisyLinear(nn.Module):
@@ -36,9 +38,13 @@ class NoisyLinear(nn.Module):
 class RainbowNetwork(nn.Module):
     support: Tensor
 
-    def __init__(self, settings: Rainbow, actions: int) -> None:
+    def __init__(
+        self, settings: Rainbow, actions: int, frame: tuple[int, ...] = (SIDE, SIDE)
+    ) -> None:
         super().__init__()
-        layers, flat, width = torso(settings.network, leak=0.0)
+        name = settings.network if len(frame) > 1 else "mlp"
+        self.cut = cut_for(name, frame)
+        layers, flat, width = torso(name, 0.0, frame[0])
         self.torso = nn.Sequential(*layers)
         self.value, self.advantage = (
             nn.Sequential(NoisyLinear(flat, width), nn.ReLU(), NoisyLinear(width, outputs))
@@ -63,7 +69,7 @@ class RainbowNetwork(nn.Module):
     def draw_noise(self, generator: torch.Generator) -> None:
         sizes = [len(layer.noise) for layer in self._noisy]
         normal = torch.randn(sum(sizes), generator=generator)
-        noise = normal.abs().sqrt().copysign(normal).to(self.support.device, non_blocking=True)
+        noise = upload(normal.abs().sqrt().copysign(normal).numpy(), self.support.device)
         for layer, part in zip(self._noisy, noise.split(sizes), strict=True):
             layer.noise.copy_(part)
 

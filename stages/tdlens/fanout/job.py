@@ -1,12 +1,15 @@
 """What a stage asks for (jobs), and what a worker is handed (tasks)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from tdlens.fanout.code import code_digest
-from tdlens.store.layout import RECORD, WORK, Shelf
+from tdlens import plugins
+from tdlens.fanout.code import Code, read_code
+from tdlens.fanout.effort import Effort, seconds
+from tdlens.store.layout import FINISHED, RECORD, RUNNING, WORK, Shelf
 from tdlens.store.records import Record, fingerprint
 
 
@@ -37,8 +40,18 @@ class Job:
     """Bytes of data that it holds, beyond what any worker needs."""
     shared_memory: int = 0
     """Bytes that it shares with every job on the same inputs."""
-    work: float = 1
-    """Its length, in any unit that the stage's jobs share."""
+    disk: int = 0
+    """Bytes that it leaves."""
+    effort: Effort = field(default_factory=lambda: {"job": 1})
+
+    @cached_property
+    def work(self) -> float:
+        """Its length, in nominal seconds."""
+        return seconds(self.effort)
+
+    @property
+    def modules(self) -> tuple[str, ...]:
+        return self.entry, *(plugins.parse(path)[0] for path in plugins.named_in(self.settings))
 
 
 @dataclass(frozen=True)
@@ -53,13 +66,13 @@ class Task:
     """A job, with everything that decides its result pinned down."""
 
     job: Job
-    code: str
+    code: Code
     inputs: dict[str, str]
     key: str
 
     @property
     def folder(self) -> Path:
-        return WORK / "running" / self.key
+        return RUNNING / self.key
 
     @property
     def log(self) -> Path:
@@ -73,16 +86,19 @@ class Task:
 
 def finished_folder(key: str) -> Path:
     """Where a complete job waits while no output wants it."""
-    return WORK / "finished" / key
+    return FINISHED / key
 
 
-def pin(plan: Plan) -> list[Task]:
+def stored_digest(source: Input) -> str:
+    return source.record().results["digest"]
+
+
+def pin(plan: Plan, digest: Callable[[Input], str] = stored_digest) -> list[Task]:
     """Each job's key: a hash of its settings, the code that it imports and its inputs' arrays."""
-    code_of = cache(code_digest)
-    digest_of = cache(lambda source: source.record().results["digest"])
+    code_of, digest_of = cache(read_code), cache(digest)
     tasks = []
     for job in plan.jobs:
-        code = code_of(job.entry)
+        code = code_of(*job.modules)
         inputs = {name: digest_of(source) for name, source in job.inputs.items()}
-        tasks.append(Task(job, code, inputs, fingerprint([job.settings, code, inputs])))
+        tasks.append(Task(job, code, inputs, fingerprint([job.settings, code.digest, inputs])))
     return tasks

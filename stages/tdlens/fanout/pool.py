@@ -6,53 +6,87 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from tdlens.errors import UserError
-from tdlens.fanout.job import Task
-from tdlens.fanout.machine import WORKER_ENVIRONMENT, cores, free_memory, memory_for
-from tdlens.fanout.progress import Progress
+from tdlens.fanout import machine
+from tdlens.fanout.job import Job, Task
 from tdlens.fanout.settings import Execution
+from tdlens.store.layout import SHARED
+
+Outcomes = Iterator[tuple[Task, str | None]]
+"""Each task as it ends, with why it failed or None."""
+
+
+class _Worker(NamedTuple):
+    task: Task
+    gpu: int
+    process: BaseProcess
+    done: Any
 
 
 def run_locally(
-    tasks: list[Task], execution: Execution, progress: Progress
-) -> Iterator[tuple[Task, str | None]]:
-    """Yield each task as it ends, with why it failed or None."""
-    os.environ.update(WORKER_ENVIRONMENT)
+    tasks: list[Task], execution: Execution, show: Callable[[float], None], shared: Path = SHARED
+) -> Outcomes:
+    """`show` is told the work done by tasks that are under way."""
+    os.environ.update(machine.WORKER_ENVIRONMENT)
     # Workers fork from a server that has imported torch, so each starts in milliseconds.
     context = multiprocessing.get_context("forkserver")
     entries = sorted({task.job.entry for task in tasks})
-    context.set_forkserver_preload(["tdlens.fanout.worker", "torch._dynamo", *entries])
-    workers, memory = execution.workers or cores(), free_memory()
+    context.set_forkserver_preload(["tdlens.cli", "tdlens.fanout.worker", *entries])
+    workers, memory = execution.workers or machine.cores(), machine.free_memory()
+    gpus = _gpus(context) if execution.device == "cuda" else []
     waiting = deque(tasks)
-    running: dict[int, tuple[Task, BaseProcess, Any]] = {}
+    running: list[_Worker] = []
 
-    def fits(task: Task) -> bool:
-        together = [task, *(other for other, _, _ in running.values())]
-        return not running or memory_for([t.job for t in together]) <= memory
+    def place(job: Job) -> int | None:
+        """The GPU on which a job can start now (0 without any), or None."""
+        if len(running) >= workers:
+            return None
+        if gpus:
+            tenants = [[w.task.job for w in running if w.gpu == gpu] for gpu in range(len(gpus))]
+            return machine.pick_gpu(job, tenants, gpus, execution.runs_per_gpu)
+        together = [job, *(worker.task.job for worker in running)]
+        return 0 if not running or machine.memory_for(together) <= memory else None
 
     try:
         while waiting or running:
-            while waiting and len(running) < workers and fits(waiting[0]):
-                slot = min(set(range(len(running) + 1)) - set(running))
+            while waiting and (gpu := place(waiting[0].job)) is not None:
                 task, done = waiting.popleft(), context.RawValue("d", 0)
-                started = context.Process(target=_work, args=(task, execution, slot, done))
-                started.start()
-                running[slot] = (task, started, done)
-            wait([process.sentinel for _, process, _ in running.values()], timeout=0.5)
-            for slot, (task, process, _) in list(running.items()):
-                if (code := process.exitcode) is not None:
-                    running.pop(slot)[1].close()
-                    yield task, _failure(task, code)
-            progress.show(sum(task.job.work * done.value for task, _, done in running.values()))
+                process = context.Process(target=_work, args=(task, execution, gpu, shared, done))
+                process.start()
+                running.append(_Worker(task, gpu, process, done))
+            if not running:
+                needed = machine.amount(machine.gpu_memory_for(waiting[0].job))
+                yield waiting.popleft(), f"It needs {needed} on a GPU, and none has that free."
+                continue
+            wait([worker.process.sentinel for worker in running], timeout=0.5)
+            for worker in running[:]:
+                if (code := worker.process.exitcode) is not None:
+                    running.remove(worker)
+                    worker.process.close()
+                    yield worker.task, _failure(worker.task, code)
+            show(sum(worker.task.job.work * worker.done.value for worker in running))
     finally:
-        for _, process, _ in running.values():
-            process.kill()
-            process.join()
+        for worker in running:
+            worker.process.kill()
+            worker.process.join()
+
+
+def _gpus(context: Any) -> list[int]:
+    with ProcessPoolExecutor(1, context) as helper:
+        return helper.submit(_free_gpu_memory).result()
+
+
+def _free_gpu_memory() -> list[int]:
+    from tdlens.fanout.worker import free_gpu_memory
+
+    return free_gpu_memory()
 
 
 def _failure(task: Task, code: int) -> str | None:
@@ -63,7 +97,7 @@ def _failure(task: Task, code: int) -> str | None:
     return task.last_words() if code else None
 
 
-def _work(task: Task, execution: Execution, slot: int, done: Any) -> None:
+def _work(task: Task, execution: Execution, gpu: int, shared: Path, done: Any) -> None:
     from tdlens.fanout.worker import execute
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -72,7 +106,7 @@ def _work(task: Task, execution: Execution, slot: int, done: Any) -> None:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     try:
-        execute(task, execution, slot, lambda share: setattr(done, "value", share))
+        execute(task, execution, gpu, shared, lambda share: setattr(done, "value", share))
     except UserError as error:
         sys.exit(str(error))
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from tdlens.errors import UserError
 from tdlens.fanout.job import Task, finished_folder
 from tdlens.store import layout
-from tdlens.store.layout import RECORD, WORK, Shelf
+from tdlens.store.layout import FINISHED, RECORD, WORK, Shelf
 from tdlens.store.records import Record
 
 
@@ -22,7 +22,7 @@ class Output:
 
     def __init__(self, shelf: Shelf) -> None:
         self.shelf = shelf
-        self._finished = Shelf(finished_folder("any").parent)
+        self._finished = Shelf(FINISHED)
 
     def gather(self, tasks: list[Task]) -> list[Task]:
         """Make the output hold those of `tasks` that exist anywhere, and nothing else.
@@ -47,11 +47,17 @@ class Output:
     def collect(self, task: Task) -> bool:
         """Move a task in from the work folder, if it is finished."""
         if (record := _whole(self._finished, task.key)) is None:
+            finished_folder(task.key).joinpath(RECORD).unlink(missing_ok=True)
             return False
         _verify(self._finished, task.key, record)
         _transfer(record, self._finished, task.key, self.shelf, task.job.name, link=True)
         shutil.rmtree(finished_folder(task.key))
         return True
+
+    def find(self, task: Task) -> Record | None:
+        """The record that `gather` would reuse for a task. Nothing is moved."""
+        places = [*self._elsewhere.get(task.key, ()), (self._finished, task.key)]
+        return next(filter(None, (_whole(*place) for place in places)), None)
 
     def _borrow(self, task: Task) -> bool:
         """Copy a task from another study or size."""

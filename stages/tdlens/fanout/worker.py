@@ -3,23 +3,34 @@
 import importlib
 import shutil
 from collections.abc import Callable
+from pathlib import Path
 
 import cv2
 import torch
 from filelock import FileLock
 
+from tdlens import plugins
 from tdlens.errors import UserError
-from tdlens.fanout.code import code_digest
 from tdlens.fanout.job import Task, finished_folder
 from tdlens.fanout.settings import Execution
-from tdlens.store.layout import RECORD, SHARED
+from tdlens.store.layout import RECORD
 from tdlens.store.records import Record, checksum
 from tdlens.store.versions import library_versions
 from tdlens.store.workspace import Workspace
 
+_VERSIONS = library_versions()
+_NO_GPU = "PyTorch sees no GPU. Set `execution.device` to `cpu` in params.yaml."
 
-def claim_device(name: str, slot: int = 0) -> torch.device:
-    """Make this process's arithmetic repeatable, and pick a device; slots take GPUs in turn."""
+
+def free_gpu_memory() -> list[int]:
+    """Bytes, for each visible GPU."""
+    if not torch.cuda.is_available():
+        raise UserError(_NO_GPU)
+    return [torch.cuda.mem_get_info(gpu)[0] for gpu in range(torch.cuda.device_count())]
+
+
+def claim_device(name: str, gpu: int = 0) -> torch.device:
+    """Make this process's arithmetic repeatable, and pick a device."""
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     # Idle units' moments decay into denormal numbers, which are many times slower.
@@ -27,37 +38,43 @@ def claim_device(name: str, slot: int = 0) -> torch.device:
     if name == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
-        raise UserError("PyTorch sees no GPU. Set `execution.device` to `cpu` in params.yaml.")
+        raise UserError(_NO_GPU)
     torch.use_deterministic_algorithms(True)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     # Gain is a small difference of losses, so TensorFloat-32 would blur it.
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    device = torch.device("cuda", slot % torch.cuda.device_count())
+    device = torch.device("cuda", gpu)
     torch.cuda.set_device(device)
     return device
 
 
-def execute(task: Task, execution: Execution, slot: int, report: Callable[[float], None]) -> None:
+def execute(
+    task: Task, execution: Execution, gpu: int, shared: Path, report: Callable[[float], None]
+) -> None:
     """Leave the task's files and record in the work folder's finished jobs."""
     job, finished = task.job, finished_folder(task.key)
     print(f"{job.entry}: {job.name}", flush=True)
     entry = importlib.import_module(job.entry)
-    if code_digest(job.entry) != task.code:
+    for path in plugins.named_in(job.settings):
+        plugins.load(path)
+    if not task.code.is_current():
         raise UserError("The code was edited during this stage. Run `dvc repro` again.")
-    device = claim_device(execution.device, slot)
+    device = claim_device(execution.device, gpu)
     inputs = {name: s.record().verified(s.file, s.path) for name, s in job.inputs.items()}
     task.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(task.folder / "lock"):
+        if (finished / RECORD).exists():  # An earlier attempt was still running, and has ended.
+            return
         shutil.rmtree(task.folder / "out", ignore_errors=True)
-        space = Workspace(task.folder, SHARED, inputs, device, execution.checkpoint_seconds, report)
+        space = Workspace(task.folder, shared, inputs, device, execution.checkpoint_seconds, report)
         results = entry.run(job.settings, space)
         Record(
             key=task.key,
             settings=job.settings,
             inputs=task.inputs,
-            code=task.code,
+            code=task.code.digest,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-            versions=library_versions(),
+            versions=_VERSIONS,
             results=results,
             files={path.name: checksum(path) for path in sorted(space.out.iterdir())},
         ).write(space.out / RECORD)

@@ -54,6 +54,7 @@ def page(
         sheets=sheets,
         drawn={sheet.figure.name for sheet in sheets},
         skipped=skipped,
+        clips=[game for game, e in results.experts.items() if "clip.gif" in e.record.files],
         scores=tables.expert_scores(results).to_dicts(),
         label_errors=tables.label_errors(results).to_dicts(),
         diverged=tables.diverged_csv(results).to_dicts(),

@@ -51,7 +51,7 @@ def _compose(picture: Picture) -> Figure:
     width = max(6.0, _PANEL_INCHES[0] * columns)
     longest = max((len(look.label) for look in keys), default=1)
     across = max(1, min(len(keys), int(width / (0.75 + 0.065 * longest))))
-    footer = textwrap.fill(picture.footer, int(width * 17))
+    footer = textwrap.fill(_literal(picture.footer), int(width * 17))
     below = 0.14 * footer.count("\n") + 0.22
     legend = 0.19 * math.ceil(len(keys) / across) + 0.1 * bool(keys)
     height = _PANEL_INCHES[1] * rows + 0.35 + below + legend
@@ -65,7 +65,7 @@ def _compose(picture: Picture) -> Figure:
     for place, panel in enumerate(picture.panels):
         if panel:
             axes = figure.add_subplot(rows, columns, place + 1)
-            axes.set(title=textwrap.fill(panel.title, 46), xlabel=panel.x, ylabel=panel.y)
+            axes.set(title=textwrap.fill(_literal(panel.title), 46), xlabel=panel.x, ylabel=panel.y)
             if panel.kind == "heat":
                 maps.append((_heat(axes, panel, norm), axes, panel.value))
             else:
@@ -79,10 +79,17 @@ def _compose(picture: Picture) -> Figure:
     return figure
 
 
+def _literal(text: str) -> str:
+    """Users' labels are not formulas, and a leading underscore must not hide one."""
+    return (" " * text.startswith("_") + text).replace("$", r"\$")
+
+
 def _handle(look: Look, kind: str) -> Line2D:
     dash: Any = "none" if kind == "scatter" else look.dash
     marker = "" if kind == "line" else look.marker
-    return Line2D([], [], color=look.colour, linestyle=dash, marker=marker, label=look.label)
+    return Line2D(
+        [], [], color=look.colour, linestyle=dash, marker=marker, label=_literal(look.label)
+    )
 
 
 def _arrays(table: pl.DataFrame) -> np.ndarray:
@@ -150,7 +157,9 @@ def _dots(axes: Axes, series: list[Series]) -> None:
         _, y, low, high = _arrays(one.table)
         axes.hlines([row] * len(y), low, high, color=one.look.colour, alpha=0.45, linewidth=3)
         axes.plot(y, [row] * len(y), color=one.look.colour, marker=one.look.marker)
-    axes.set_yticks(range(len(series)), [textwrap.fill(one.look.label, 18) for one in series])
+    axes.set_yticks(
+        range(len(series)), [textwrap.fill(_literal(one.look.label), 18) for one in series]
+    )
     axes.set_ylim(len(series) - 0.5, -0.5)
     low, high = axes.get_xlim()
     if low < 0 < high:

@@ -23,8 +23,8 @@ def training_scores(run: Stored, clock: str = "step") -> pl.DataFrame:
 
 def with_random_play(results: Results, series: list[Series]) -> list[Series]:
     """The curves, and a level line at each of their games' random score."""
-    if not series:
-        return []
+    if not series or not results.experts:
+        return series
     rows = pl.concat([one.table for one in series])
     levels = {game: float(m.scores(e, "random").mean()) for game, e in results.experts.items()}
     ends = pl.DataFrame({"x": [0.0, rows["x"].max()]})

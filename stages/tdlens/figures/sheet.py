@@ -119,7 +119,8 @@ def _rows(panel: Panel, game: str) -> pl.DataFrame:
 def _footer(panels: list[Panel], results: Results, remark: str) -> str:
     seeds = sorted({seed for p in panels for one in p.series for seed in one.table["seed"]})
     listed = f"seeds {', '.join(map(str, seeds))}" if len(seeds) <= 10 else f"{len(seeds)} seeds"
-    words = [f"Size {results.size}; {_listed(_games(panels))}; {listed}."]
+    size = f"Size {results.size}; " if results.size else ""
+    words = [f"{size}{_listed(_games(panels))}; {listed}."]
     if len(seeds) > 1 and any(panel.kind not in ("heat", "scatter") for panel in panels):
         words.append("Shaded: 95% bootstrap interval over seeds.")
     if lost := sum(run.diverged_at is not None for _, run in results.every_run()):

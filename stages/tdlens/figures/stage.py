@@ -16,7 +16,7 @@ from tdlens.analysis.judge import judge
 from tdlens.analysis.results import Results, Untestable
 from tdlens.analysis.summary import write_summary
 from tdlens.errors import UserError
-from tdlens.fanout.code import code_digest
+from tdlens.fanout.code import read_code
 from tdlens.fanout.machine import cores
 from tdlens.fanout.settings import Execution
 from tdlens.figures.catalogue import catalogue
@@ -31,7 +31,7 @@ _MOST_PAINTERS = 8
 
 def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
     """Replace `reports/<size>` and the summary for DVC; returns the page's path."""
-    params, code = load_params(), code_digest(__name__)
+    params, code = load_params(), read_code(__name__)
     results = Results.load(params, size)
     draft = WORK / "report"
     shutil.rmtree(draft, ignore_errors=True)
@@ -45,16 +45,17 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
         "memorisation/final_errors.csv": tables.label_errors(results),
     } | {f"{study}/gain.csv": tables.gain_csv(arms) for study, arms in results.studies.items()}
     for name, table in files.items():
-        _write_csv(table, draft / "report" / name)
-    (clips := draft / "report" / "clips").mkdir()
+        write_csv(table, draft / "report" / name)
+    (clips := draft / "report" / "clips").mkdir(exist_ok=True)
     for game, expert in results.experts.items():
-        clip = expert.record.verified("clip.gif", expert.shelf.path(game, "clip.gif"))
-        shutil.copyfile(clip, clips / f"{game}.gif")
+        if "clip.gif" in expert.record.files:
+            clip = expert.record.verified("clip.gif", expert.shelf.path(game, "clip.gif"))
+            shutil.copyfile(clip, clips / f"{game}.gif")
     html = page(params, results, verdicts, sheets, skipped)
     (draft / "report" / "index.html").write_text(html, encoding="utf-8")
     write_summary(draft / "summary", results, verdicts)
     unread = {"execution": None}
-    if load_params() | unread != params | unread or code_digest(__name__) != code:
+    if load_params() | unread != params | unread or not code.is_current():
         raise UserError("Parameters or code were edited during this stage. Run `dvc repro` again.")
     report = Path("reports", size)
     for name, home in (("summary", Path("data", size, "summary")), ("report", report)):
@@ -65,7 +66,7 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
 
 
 def draw(
-    figures: Iterable[Figure], results: Results, folder: Path, workers: int
+    figures: Iterable[Figure], results: Results, folder: Path, workers: int, by_study: bool = True
 ) -> tuple[list[Sheet], list[tuple[Figure, str]]]:
     """Write each figure's PNG, PDF and CSV. Returns those drawn, and why the others were not."""
     sheets, skipped, painting = [], [], []
@@ -77,17 +78,18 @@ def draw(
                 skipped.append((figure, str(reason)))
                 continue
             sheets.append(sheet)
-            _write_csv(sheet.table, folder / sheet.study / f"{figure.name}.csv")
+            home = folder / sheet.study if by_study else folder
+            write_csv(sheet.table, home / f"{figure.name}.csv")
             for picture in sheet.pictures:
                 painting.append(
-                    painters.submit(render, replace(picture, path=folder / picture.path))
+                    painters.submit(render, replace(picture, path=home / picture.path.name))
                 )
         for picture_done in painting:
             picture_done.result()
     return sheets, skipped
 
 
-def _write_csv(table: pl.DataFrame, path: Path) -> None:
+def write_csv(table: pl.DataFrame, path: Path) -> None:
     if table.width:
         path.parent.mkdir(parents=True, exist_ok=True)
         table.write_csv(path)

@@ -1,6 +1,6 @@
 """One look for every figure. The colours are Okabe and Ito's, safe for colour-blind readers."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +28,7 @@ RC: dict[Any, Any] = {
 }
 
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
+_SPARE = ("#e69f00", "#000000", "#882255", "#999999")
 _OBJECTIVES = {
     "q_learning": "#0072b2",
     "sarsa": "#56b4e9",
@@ -84,16 +85,35 @@ def describe(arm: Arm, keys: Sequence[str]) -> str:
             continue
         if key == "optimizer":
             words.append(_optimizer(arm)[0])
-        elif key == "objective":
-            words.append(value)
+        elif key in ("objective", "label"):
+            words.append(_short(value))
         else:
             shown = int(value) if isinstance(value, float) and value.is_integer() else value
-            words.append(_WORDS.get(key, f"{key} {{}}").format(shown))
+            words.append(_WORDS.get(key, f"{key} {{}}").format(_short(shown)))
     return ", ".join(words)
 
 
-def _optimizer(arm: Arm) -> tuple[str, str, str, str]:
-    return _OPTIMIZERS.get(arm["optimizer"], (arm["optimizer"], "solid", "P", PALETTE[6]))
+def _short(value: Any) -> Any:
+    """A plug-in's path without the package that they all lie in."""
+    return value.removeprefix("plugins.") if isinstance(value, str) else value
+
+
+def _own_place(arm: Arm, arms: Sequence[Arm], key: str, known: Collection[str]) -> int:
+    """Which of these arms' plug-ins an arm uses."""
+    return list(dict.fromkeys(a[key] for a in arms if a[key] not in known)).index(arm[key])
+
+
+def _optimizer(arm: Arm, arms: Sequence[Arm] = ()) -> tuple[str, str, str, str]:
+    if (name := arm["optimizer"] or "adam") in _OPTIMIZERS:
+        return _OPTIMIZERS[name]
+    place = _own_place(arm, arms or [arm], "optimizer", _OPTIMIZERS)
+    return _short(name), ("dashdot", "dotted")[place % 2], "PXv*"[place % 4], _SPARE[place % 4]
+
+
+def _colour(arm: Arm, arms: Sequence[Arm]) -> str:
+    if arm["objective"] is None or arm["objective"] in _OBJECTIVES:
+        return _OBJECTIVES.get(arm["objective"], PALETTE[0])
+    return _SPARE[_own_place(arm, arms, "objective", _OBJECTIVES) % len(_SPARE)]
 
 
 def looks(arms: Sequence[Arm], *leave_out: str, by_objective: bool = False) -> list[Look]:
@@ -109,8 +129,8 @@ def looks(arms: Sequence[Arm], *leave_out: str, by_objective: bool = False) -> l
     mixed = len({arm.condition.source for arm in arms}) > 1
     drawn = []
     for arm in arms:
-        _, dash, marker, own_colour = _optimizer(arm)
-        label = describe(arm, [*named, *keys]) or describe(arm, ["objective", "optimizer"])
+        _, dash, marker, own_colour = _optimizer(arm, arms)
+        label = describe(arm, [*named, *keys]) or describe(arm, ["label", "objective", "optimizer"])
         if mixed and arm.condition.source != "offline":
             label += f", {arm.condition.source}"
         twins = [a for a in arms if all(a[key] == arm[key] for key in named)]
@@ -120,7 +140,7 @@ def looks(arms: Sequence[Arm], *leave_out: str, by_objective: bool = False) -> l
         elif not named and len(twins) > 1:
             look = Look(label, ramp(place / (len(twins) - 1)), dash, marker)
         else:
-            colour = _OBJECTIVES.get(arm["objective"], PALETTE[4])
+            colour = _colour(arm, arms)
             look = Look(label, own_colour if named == ["optimizer"] else colour, dash, marker)
             look = look.lighter(0.75 * place / len(twins))
         drawn.append(look)

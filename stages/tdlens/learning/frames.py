@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tdlens.atari.settings import HISTORY
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -19,6 +21,8 @@ class Cut:
     side: int
     cell: int
     block: int = 1
+    history = HISTORY
+    dtype = np.dtype(np.uint8)
 
     def __call__(self, frames: np.ndarray) -> np.ndarray:
         """[n, height, width] to [n, cells, pixels of a cell]."""
@@ -32,6 +36,22 @@ class Cut:
     @property
     def shape(self) -> tuple[int, int]:
         return (self.side // self.cell) ** 2, self.cell**2
+
+
+@dataclass(frozen=True)
+class Flat:
+    """A vector is a whole state, and one cell."""
+
+    size: int
+    history = 1
+    dtype = np.dtype(np.float32)
+
+    def __call__(self, frames: np.ndarray) -> np.ndarray:
+        return frames.astype(self.dtype)[:, None]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, self.size
 
 
 class Frames:
@@ -50,7 +70,9 @@ class Frames:
         stacks = torch.as_tensor(stacks, device=self.device)
         index = torch.add(self._cells, stacks[:, None, :], alpha=cells)
         rows = self.store.view(-1, pixels).index_select(0, index.view(-1))
-        return rows.view(len(stacks), cells, -1).float()
+        rows = rows.view(len(stacks), cells, -1)
+        # NumPy widens bytes about three times as fast as PyTorch's CPU kernel.
+        return torch.from_numpy(rows.numpy().astype(np.float32)) if rows.is_cpu else rows.float()
 
     def subset(self, stacks: np.ndarray) -> tuple[Self, np.ndarray]:
         """A copy of the frames that `stacks` names, and the same stacks in that copy."""
@@ -58,7 +80,7 @@ class Frames:
         return type(self)(self.store[torch.as_tensor(kept, device=self.device)]), renumbered
 
 
-def state_input(cut: Cut, stack: np.ndarray, device: torch.device) -> Tensor:
+def state_input(cut: Cut | Flat, stack: np.ndarray, device: torch.device) -> Tensor:
     """One raw stack [history, 84, 84] as a batch of one."""
     cells = np.ascontiguousarray(cut(stack).transpose(1, 0, 2))
     return torch.from_numpy(cells).to(device).view(1, len(cells), -1).float()

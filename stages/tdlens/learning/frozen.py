@@ -1,10 +1,13 @@
 """The frozen network θ⁻, with a cache of its values."""
 
 import copy
+from collections.abc import Callable
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from tdlens.learning.device import upload
 from tdlens.learning.networks import evaluate
 from tdlens.learning.transitions import Transitions
 
@@ -18,10 +21,17 @@ class Frozen:
 
     saved = ("network", "cache", "cached")
 
-    def __init__(self, network: nn.Module, data: Transitions, outputs: int) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        data: Transitions,
+        outputs: int,
+        decode: Callable[[Tensor], Tensor],
+    ) -> None:
         self.network = copy.deepcopy(network).requires_grad_(False)
-        self.data = data
-        self.cache = np.zeros((data.capacity, outputs), np.float32)
+        self.data, self.device, self._decode = data, data.frames.device, decode
+        width = decode(torch.zeros((1, outputs), device=self.device)).shape[1]
+        self.cache = torch.zeros((data.capacity, width), device=self.device)
         self.cached = np.full(data.capacity, -1)
         """The serial number of the state whose values each row holds."""
 
@@ -32,18 +42,18 @@ class Frozen:
     def fill(self, rows: np.ndarray) -> None:
         missing = np.unique(rows[self._missing(rows)])
         if len(missing):
-            self.cache[missing] = self._compute(missing)
+            self.cache[upload(missing, self.device)] = self._compute(missing)
             self.cached[missing] = self.data.serial[missing]
 
     def values(self, rows: np.ndarray) -> np.ndarray:
-        """Q_θ⁻ [n, outputs] of the states in `rows` [n], leaving the cache as it is."""
-        values, missing = self.cache[rows], self._missing(rows)
+        """Q_θ⁻ [n, actions] of the states in `rows` [n], leaving the cache as it is."""
+        values, missing = self.cache[upload(rows, self.device)].cpu().numpy(), self._missing(rows)
         if missing.any():
-            values[missing] = self._compute(rows[missing])
+            values[missing] = self._compute(rows[missing]).cpu().numpy()
         return values
 
     def _missing(self, rows: np.ndarray) -> np.ndarray:
         return self.cached[rows] != self.data.serial[rows]
 
-    def _compute(self, rows: np.ndarray) -> np.ndarray:
-        return evaluate(self.network, self.data.frames, self.data.stacks[rows]).cpu().numpy()
+    def _compute(self, rows: np.ndarray) -> Tensor:
+        return self._decode(evaluate(self.network, self.data.frames, self.data.stacks[rows]))

@@ -6,17 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tdlens.learning.networks import QNetwork, initialise
-from tdlens.learning.objectives import Objective, chosen
-from tdlens.learning.optimizers import build_optimizer, reset_optimizer
+from tdlens import plugins
+from tdlens.learning.borrowed import OwnNetwork
+from tdlens.learning.device import captured, tensor_float, upload
+from tdlens.learning.networks import Network, build_network
+from tdlens.learning.objective import Objective
+from tdlens.learning.optimizers import build_optimizer
 from tdlens.learning.penalty import singular_value_gap
+from tdlens.learning.settings import Learning
 from tdlens.seeding import subseed
 
 
 class Batch(NamedTuple):
-    """A minibatch: its rows on the host, and what the update reads on the device."""
+    """A minibatch: its rows on the host, then what the device reads."""
 
     rows: np.ndarray
+    places: Tensor
     stacks: Tensor
     columns: Tensor
     targets: Tensor
@@ -30,62 +35,91 @@ class Update(NamedTuple):
     after: Tensor
 
 
+def network_for(settings: Learning, state: tuple[int, ...], outputs: int) -> Network:
+    """`state` is (4, 84, 84), or a vector's shape."""
+    if plugins.is_plugin(settings.network):
+        return OwnNetwork(settings.network, state, outputs)
+    return build_network(settings.network, outputs, settings.layer_norm, state[0])
+
+
 class Learner:
     """A network, an objective and an optimiser.
 
     With `look_back`, each update evaluates its minibatch once more, for Δ. Without it,
-    `Update.after` is empty.
+    `Update.after` is empty. Outside an update the network is in evaluation mode.
     """
 
-    saved = ("network", "objective", "optimizer", "updates", "born")
+    saved = ("network", "objective", "optimizer", "updates", "born", "random")
 
-    def __init__(self, network: QNetwork, objective: Objective, look_back: bool = False) -> None:
+    def __init__(self, network: Network, objective: Objective, look_back: bool = False) -> None:
         self.objective, self.data, self.settings = objective, objective.data, objective.settings
         self.seed, self.device = objective.seed, self.data.frames.device
-        self.network, self.look_back = network.to(self.device), look_back
+        self.network, self.look_back = network.to(self.device).eval(), look_back
         self.updates = 0
         self.born = 0
         """The update after which the present weights were drawn."""
-        initialise(self.network, subseed(self.seed, "weights"))
+        torch.manual_seed(subseed(self.seed, "torch"))
+        gpus = torch.cuda.default_generators if self.device.type == "cuda" else ()
+        self.random = (torch.default_generator, *gpus[self.device.index or 0 :][:1])
+        """What a plug-in's dropout or noise draws from."""
+        self.network.draw(subseed(self.seed, "weights"))
         self.optimizer = build_optimizer(self.network.parameters(), self.settings)
         objective.attach(self.network)
+        self._has_modes = isinstance(network, OwnNetwork)
+        # The penalty's eigenvalues wait for the device, and so may a plug-in.
+        eager = self.settings.penalty or plugins.named_in(self.settings.plain())
+        self._run = self._step if eager else captured(self._step, self.device)
+        if self.settings.precision == "tf32":
+            self._run = tensor_float()(self._run)
 
     def batches(self, rows: np.ndarray) -> list[Batch]:
         """Minibatches [n, B] that no target refresh separates, prepared all at once."""
         flat = rows.ravel()
         self.objective.prepare(flat)
-        arrays = (
-            self.data.stacks[rows],
-            self.objective.columns(flat).reshape(rows.shape),
-            self.objective.targets(flat).astype(np.float32).reshape(rows.shape),
-        )
-        tensors = [torch.from_numpy(a).to(self.device, non_blocking=True) for a in arrays]
-        return [Batch(*parts) for parts in zip(rows, *tensors, strict=True)]
+        arrays = (rows, self.data.stacks[rows], self.objective.columns(flat).reshape(rows.shape))
+        tensors = [upload(array, self.device) for array in arrays]
+        targets = self.objective.training_targets(flat).view(rows.shape)
+        return [Batch(*parts) for parts in zip(rows, *tensors, targets, strict=True)]
 
     def update(self, batch: Batch) -> Update:
         self.updates += 1
-        return Update(*self._step(batch.stacks, batch.columns, batch.targets))
+        return Update(*self._run(batch.stacks, batch.columns, batch.targets))
 
     def _step(self, stacks: Tensor, columns: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
-        inputs = self.data.frames.inputs(stacks)
-        features = self.network.features(inputs)
-        outputs = self.network.head(features)
-        total = loss = self.objective.loss(outputs, columns, targets).mean()
+        network, objective, inputs = self.network, self.objective, self.data.frames.inputs(stacks)
+        before = None
+        if self._has_modes:
+            # Dropout and batch statistics would put their noise into Δ.
+            before = self._predict(inputs, columns) if self.look_back else None
+            network.train()
+        outputs, layers = network.trace(inputs) if self.settings.penalty else (network(inputs), [])
+        total = loss = objective.loss(outputs, columns, targets).mean()
         if self.settings.penalty:
-            total = loss + self.settings.penalty * singular_value_gap(features)
-        total.backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        with torch.no_grad():
-            before = chosen(outputs, columns)
-            after = chosen(self.network(inputs), columns) if self.look_back else before[:0]
-        return loss.detach(), before, after
+            total = loss + self.settings.penalty * singular_value_gap(layers[-1])
+        self.optimizer.step(total)
+        if self._has_modes:
+            network.eval()
+        if before is None:
+            before = objective.predictions(outputs.detach(), columns)
+        return (
+            loss.detach(),
+            before,
+            self._predict(inputs, columns) if self.look_back else before[:0],
+        )
+
+    @torch.no_grad()
+    def _predict(self, inputs: Tensor, columns: Tensor) -> Tensor:
+        return self.objective.predictions(self.network(inputs), columns)
+
+    @torch.no_grad()
+    def action_values(self, inputs: Tensor) -> Tensor:
+        return self.objective.values(self.network(inputs))
 
     def turn_over(self) -> None:
         """Between two updates: refresh the target, then redraw the weights, if either is due."""
         if self.updates % self.settings.target_period == 0:
             self.objective.refresh(self.network)
         if self.settings.reset_period and self.updates % self.settings.reset_period == 0:
-            initialise(self.network, subseed(self.seed, "weights", self.updates))
-            reset_optimizer(self.optimizer)
+            self.network.draw(subseed(self.seed, "weights", self.updates))
+            self.optimizer.reset()
             self.born = self.updates

@@ -12,12 +12,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tdlens.learning.frames import Cut, Frames
+from tdlens.errors import UserError
+from tdlens.learning.device import upload
+from tdlens.learning.frames import Cut, Flat, Frames
 
 LEAK = 0.01
 CUTS = {"paper": Cut(84, 4), "nature": Cut(84, 4), "small": Cut(75, 5, block=5)}
-_CHUNK = 64
-"""States in one forward pass outside training: few enough to stay in the processor's cache."""
+_CHUNK = {"cpu": 64, "cuda": 1024}
+"""States in one forward pass outside training; on a CPU, few enough to stay in its cache."""
+
+
+def cut_for(network: str, frame: tuple[int, ...]) -> Cut | Flat:
+    """How a network reads frames of this shape."""
+    if len(frame) == 1 and network in CUTS:
+        raise UserError(
+            f"The network `{network}` reads pictures, but this game's states are vectors. "
+            "Set `network: mlp`."
+        )
+    if len(frame) > 1 and network == "mlp":
+        raise UserError("The network `mlp` reads vectors, but this game's states are pictures.")
+    return Flat(*frame) if len(frame) == 1 else CUTS.get(network, Cut(frame[0], frame[0]))
 
 
 class Convolution(nn.Module):
@@ -62,8 +76,13 @@ class Sliding(Convolution):
         return F.leaky_relu_(y, self.leak).permute(0, 2, 3, 1).flatten(1, 2)
 
 
-def torso(name: str, leak: float) -> tuple[list[nn.Module], int, int]:
-    """A network's convolutions, how many numbers they give, and the width of its hidden layer."""
+def torso(name: str, leak: float, inputs: int = 0) -> tuple[list[nn.Module], int, int]:
+    """A network's convolutions, how many numbers they give, and the width of its hidden layer.
+
+    Only `mlp` reads `inputs`.
+    """
+    if name == "mlp":
+        return [Tiled(inputs, 64, 1, leak)], 64, 64
     if name == "small":
         return [Tiled(4, 32, 25, leak, 1 / 255), Tiled(32, 64, 25, leak)], 576, 256
     padded = name == "paper"
@@ -76,7 +95,25 @@ def torso(name: str, leak: float) -> tuple[list[nn.Module], int, int]:
     return layers, 9216 if padded else 3136, 512
 
 
-class QNetwork(nn.Module):
+class Network(nn.Module):
+    """What learners and probes ask of a network."""
+
+    def trace(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The outputs, and each hidden layer's with its units last. The last are the features Φ."""
+        return self(x), [x.flatten(1)]
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.trace(x)[1][-1]
+
+    def hidden_weight(self) -> Tensor | None:
+        """The matrix of the layer that gives the features, if there is one."""
+        return None
+
+    def draw(self, seed: int) -> None:
+        initialise(self, seed)
+
+
+class QNetwork(Network):
     """Layers, then a last hidden layer whose activations are the features Φ, then a linear head."""
 
     def __init__(
@@ -88,25 +125,23 @@ class QNetwork(nn.Module):
         self.norm = nn.LayerNorm(width) if layer_norm else nn.Identity()
         self.head = nn.Linear(width, outputs)
 
-    def activations(self, x: Tensor) -> list[Tensor]:
-        """Every hidden layer's output, with its units along the last axis."""
+    def trace(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         outputs = []
         for layer in self.layers:
             outputs.append(x := layer(x))
-        return [*outputs, F.leaky_relu(self.norm(self.hidden(x.flatten(1))), LEAK)]
-
-    def features(self, x: Tensor) -> Tensor:
-        return self.activations(x)[-1]
+        features = F.leaky_relu(self.norm(self.hidden(x.flatten(1))), LEAK)
+        return self.head(features), [*outputs, features]
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.features(x))
+        return self.trace(x)[0]
+
+    def hidden_weight(self) -> Tensor:
+        return self.hidden.weight
 
 
 def build_network(name: str, outputs: int, layer_norm: bool = False, inputs: int = 0) -> QNetwork:
-    """A network whose weights `initialise` must still draw. Only `mlp` reads `inputs`."""
-    if name == "mlp":
-        return QNetwork([Tiled(inputs, 64, 1, LEAK)], 64, 64, outputs, layer_norm)
-    return QNetwork(*torso(name, LEAK), outputs, layer_norm)
+    """A built-in network, whose weights are still to be drawn."""
+    return QNetwork(*torso(name, LEAK, inputs), outputs, layer_norm)
 
 
 @torch.no_grad()
@@ -126,9 +161,8 @@ def initialise(network: nn.Module, seed: int) -> None:
 
 def input_chunks(frames: Frames, stacks: np.ndarray) -> Iterator[Tensor]:
     """The inputs of many states, a few at a time."""
-    for chunk in torch.as_tensor(stacks, device=frames.device).tensor_split(
-        max(1, round(len(stacks) / _CHUNK))
-    ):
+    chunks = max(1, round(len(stacks) / _CHUNK.get(frames.device.type, _CHUNK["cuda"])))
+    for chunk in upload(stacks, frames.device).tensor_split(chunks):
         yield frames.inputs(chunk)
 
 

@@ -1,79 +1,24 @@
-"""The objectives. Each says which output predicts a transition, and what its target is."""
+"""The gain paper's objectives, with the numbers of its equations."""
 
 import hashlib
-from abc import ABC, abstractmethod
-from typing import ClassVar
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tdlens.learning.frozen import Frozen
+from tdlens import plugins
+from tdlens.learning.device import upload
+from tdlens.learning.objective import Bootstrapped, Objective, chosen
 from tdlens.learning.settings import Learning
-from tdlens.learning.targets import lambda_returns, one_step
+from tdlens.learning.targets import lambda_returns
 from tdlens.learning.transitions import Transitions
 from tdlens.seeding import subseed
 
 
-def chosen(outputs: Tensor, columns: Tensor) -> Tensor:
-    """One output [n] of each row of [n, outputs]."""
-    return outputs.gather(1, columns[:, None])[:, 0]
-
-
-class Objective(ABC):
-    """All methods take `rows` [n] of usable transitions. A target of NaN means "none"."""
-
-    saved: ClassVar[tuple[str, ...]] = ()
-    regression = True
-
-    def __init__(self, data: Transitions, settings: Learning, seed: int) -> None:
-        self.data, self.settings, self.seed = data, settings, seed
-
-    @property
-    def outputs(self) -> int:
-        return self.data.actions
-
-    def attach(self, network: nn.Module) -> None:  # noqa: B027
-        """Called once, with the freshly drawn network."""
-
-    def refresh(self, network: nn.Module) -> None:  # noqa: B027
-        """Called after every `target_period` updates."""
-
-    def prepare(self, rows: np.ndarray) -> None:  # noqa: B027
-        """Called with rows that are about to be trained on; never by a probe."""
-
-    def trainable(self) -> np.ndarray:
-        """Which rows have a target."""
-        return self.data.usable
-
-    def columns(self, rows: np.ndarray) -> np.ndarray:
-        return self.data.action[rows]
-
-    @abstractmethod
-    def targets(self, rows: np.ndarray) -> np.ndarray: ...
-
-    def td_targets(self, rows: np.ndarray) -> np.ndarray:
-        """The one-step target of the `td` scoring; here, bootstrapped from the expert."""
-        return self._one_step(rows, self.data.expert_q[self.data.after(rows)].max(axis=1))
-
-    def scorings(self, rows: np.ndarray) -> np.ndarray:
-        """The targets [3, n] of the `own`, `td` and `mc` scorings."""
-        return np.stack([self.targets(rows), self.td_targets(rows), self.data.mc_return[rows]])
-
-    def loss(self, outputs: Tensor, columns: Tensor, targets: Tensor) -> Tensor:
-        """Each transition's loss: δ², or min(δ², |δ|)."""
-        error = chosen(outputs, columns) - targets
-        if self.settings.loss == "squared":
-            return error.square()
-        return torch.minimum(error.square(), error.abs())
-
-    def _one_step(self, rows: np.ndarray, next_values: np.ndarray) -> np.ndarray:
-        return one_step(self.data.reward[rows], self.data.discount[rows], next_values)
-
-
 class MonteCarlo(Objective):
     """Eq. 10: the discounted return within the episode."""
+
+    needs = ("whole_episodes",)
 
     def trainable(self) -> np.ndarray:
         return self.data.usable & ~np.isnan(self.data.mc_return)
@@ -85,6 +30,8 @@ class MonteCarlo(Objective):
 class Regression(Objective):
     """Eq. 11: Q_θ*(s, a)."""
 
+    needs = ("expert_values",)
+
     def targets(self, rows: np.ndarray) -> np.ndarray:
         return self.data.expert_q[rows, self.data.action[rows]]
 
@@ -92,50 +39,42 @@ class Regression(Objective):
 class TDStar(Objective):
     """Eq. 12: r + γ max Q_θ*(s′, ·)."""
 
-    def targets(self, rows: np.ndarray) -> np.ndarray:
-        return self.td_targets(rows)
-
-
-class QLearning(Objective):
-    """Eq. 5: r + γ max Q_θ⁻(s′, ·)."""
-
-    saved: ClassVar[tuple[str, ...]] = ("frozen",)
-
-    def attach(self, network: nn.Module) -> None:
-        self.frozen = Frozen(network, self.data, self.outputs)
-
-    def refresh(self, network: nn.Module) -> None:
-        self.frozen.refresh(network)
-
-    def prepare(self, rows: np.ndarray) -> None:
-        self.frozen.fill(self.data.after(rows))
-
-    def next_values(self, rows: np.ndarray) -> np.ndarray:
-        return self.frozen.values(self.data.after(rows)).max(axis=1)
-
-    def td_targets(self, rows: np.ndarray) -> np.ndarray:
-        return self._one_step(rows, self.next_values(rows))
+    needs = ("expert_values",)
 
     def targets(self, rows: np.ndarray) -> np.ndarray:
         return self.td_targets(rows)
 
-    def scorings(self, rows: np.ndarray) -> np.ndarray:
-        own = self.targets(rows)
-        return np.stack([own, own, self.data.mc_return[rows]])
+
+class QLearning(Bootstrapped):
+    """Eq. 5: r + γ max Q_θ⁻(s′, ·). Its training targets never leave the device."""
+
+    def training_targets(self, rows: np.ndarray) -> Tensor:
+        data, device = self.data, self.frozen.device
+        rewards, discounts = upload(np.stack([data.reward[rows], data.discount[rows]]), device)
+        later = self.frozen.cache[upload(data.after(rows), device)].amax(dim=1)
+        return (rewards + discounts * later).float()
 
 
-class Sarsa(QLearning):
-    """Eq. 6: r + γ Q_θ⁻(s′, a′). Past a time limit, a′ is the expert's greedy action."""
+class Sarsa(Bootstrapped):
+    """Eq. 6: r + γ Q_θ⁻(s′, a′).
+
+    Past a time limit, a′ is the expert's greedy action, or θ⁻'s if the data has no expert values.
+    """
+
+    needs = ("whole_episodes",)
 
     def __init__(self, data: Transitions, settings: Learning, seed: int) -> None:
         super().__init__(data, settings, seed)
         last = np.append(data.position[1:] == 0, True)
-        self._taken = np.where(last, data.expert_q.argmax(axis=1), data.action)
+        greedy = data.expert_q.argmax(axis=1) if data.has("expert_values") else -1
+        self._taken = np.where(last, greedy, data.action)
 
     def next_values(self, rows: np.ndarray) -> np.ndarray:
         following = self.data.after(rows)
-        columns = self._taken[following] if self.outputs > 1 else 0
-        return self.frozen.values(following)[np.arange(len(rows)), columns]
+        values, taken = self.frozen.values(following), self._taken[following]
+        if self.outputs == 1:
+            return values[:, 0]
+        return np.where(taken < 0, values.max(axis=1), values[np.arange(len(rows)), taken])
 
 
 class TDLambda(Sarsa):
@@ -167,13 +106,11 @@ class TDLambda(Sarsa):
     def targets(self, rows: np.ndarray) -> np.ndarray:
         return self.returns[rows]
 
-    def scorings(self, rows: np.ndarray) -> np.ndarray:
-        return Objective.scorings(self, rows)
-
 
 class RandomLabels(Objective):
     """Cross-entropy to a class drawn from a hash of the state, so equal states agree."""
 
+    needs = ("whole_episodes",)
     regression = False
 
     def __init__(self, data: Transitions, settings: Learning, seed: int) -> None:
@@ -209,3 +146,13 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "td_lambda": TDLambda,
     "random_labels": RandomLabels,
 }
+
+
+def objective_class(name: str) -> type[Objective]:
+    return OBJECTIVES.get(name) or plugins.load_subclass(name, Objective).func  # type: ignore[return-value]
+
+
+def build_objective(data: Transitions, settings: Learning, seed: int) -> Objective:
+    name = settings.objective
+    data.require(objective_class(name).needs, f"The objective `{name}`")
+    return (OBJECTIVES.get(name) or plugins.load(name))(data, settings, seed)

@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from tdlens.learning.frames import Cut, Frames
+from tdlens.learning.device import upload
+from tdlens.learning.frames import Cut, Flat, Frames
 from tdlens.learning.transitions import Transitions
 
 
@@ -15,11 +16,15 @@ class Replay(Transitions):
         *("mc_return", "ram", "serial", "written"),
     )
 
+    whole_episodes = False
+
     def __init__(
-        self, capacity: int, cut: Cut, history: int, actions: int, device: torch.device
+        self, capacity: int, cut: Cut | Flat, actions: int, device: torch.device, ram: int = 128
     ) -> None:
-        store = torch.zeros((capacity + 1, *cut.shape), dtype=torch.uint8, device=device)
-        super().__init__(Frames(store), history, actions)
+        dtype = getattr(torch, cut.dtype.name)
+        store = torch.zeros((capacity + 1, *cut.shape), dtype=dtype, device=device)
+        super().__init__(Frames(store), cut.history, actions)
+        self.ram = np.zeros((capacity, ram), np.uint8)
         self.cut = cut
         self.written = 0
 
@@ -50,7 +55,7 @@ class Replay(Transitions):
         ahead = [(row + step) % self.capacity for step in range(len(previous))]
         lost = [other for other in ahead if self.usable[other] and row in self.stacks[other]]
         self.usable[lost] = False
-        self.frames.store[row].copy_(torch.from_numpy(self.cut(frame[None])[0]), non_blocking=True)
+        self.frames.store[row] = upload(self.cut(frame[None])[0], self.frames.device)
         self.stacks[row] = [*previous[1:], row]
         self.episode[row], self.position[row], self.serial[row] = episode, position, self.written
         self.ram[row], self.mc_return[row] = ram, np.nan

@@ -2,20 +2,22 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from tdlens.plugins import one_of
 from tdlens.settings import BelowOne, Count, NonNegative, Positive, Probability, Settings, Whole
 
 SUPERVISED = ("mc", "reg", "td_star")
 BOOTSTRAPPED = ("q_learning", "sarsa", "td_lambda")
+OBJECTIVES = (*SUPERVISED, *BOOTSTRAPPED, "random_labels")
+OPTIMIZERS = ("adam", "rmsprop", "sgd", "momentum")
+NETWORKS = ("paper", "nature", "small", "mlp")
 
 
 class Learning(Settings):
-    objective: Literal[
-        "mc", "reg", "td_star", "q_learning", "sarsa", "td_lambda", "random_labels"
-    ] = "q_learning"
-    optimizer: Literal["adam", "rmsprop", "sgd", "momentum"] = "adam"
-    network: Literal["paper", "nature", "small", "mlp"] = "paper"
+    objective: Annotated[str, AfterValidator(one_of(OBJECTIVES))] = "q_learning"
+    optimizer: Annotated[str, AfterValidator(one_of(OPTIMIZERS))] = "adam"
+    network: Annotated[str, AfterValidator(one_of(NETWORKS))] = "paper"
     lr: Positive = 1e-4
     weight_decay: NonNegative = 1e-4
     gamma: Probability = 0.99
@@ -36,3 +38,4 @@ class Learning(Settings):
     layer_norm: bool = False
     reset_period: Whole = 0
     divergence_loss: Positive = 1e8
+    precision: Literal["float32", "tf32"] = "float32"

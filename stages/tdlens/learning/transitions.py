@@ -4,19 +4,29 @@ Each row is a state; an episode's last state has a row too. A row is `usable` wh
 transition whose frames are all present, and its successor is then the next row.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 import numpy as np
 
+from tdlens.errors import UserError
 from tdlens.learning.frames import Frames
 from tdlens.learning.settings import Learning
 from tdlens.learning.targets import monte_carlo
 from tdlens.store.rollouts import Rollout
 
+_LACKS = {
+    "expert_values": "an expert's Q-values, which this data lacks",
+    "ram": "the emulator's RAM, which this data lacks",
+    "whole_episodes": "a fixed dataset, so it cannot run with `source: online`",
+}
+
 
 class Transitions:
     """The store of `frames` has one row more than the rest: a blank that pads early stacks."""
+
+    whole_episodes = True
 
     def __init__(self, frames: Frames, history: int, actions: int) -> None:
         self.frames, self.actions = frames, actions
@@ -29,7 +39,7 @@ class Transitions:
         self.reward = np.zeros(rows, np.float32)
         self.discount = np.zeros(rows, np.float64)
         self.mc_return = np.full(rows, np.nan, np.float32)
-        self.ram = np.zeros((rows, 128), np.uint8)
+        self.ram = np.zeros((rows, 0), np.uint8)
         self.expert_q = np.zeros((0, actions), np.float32)
         self.serial = np.arange(rows)
         """Differs once a row is overwritten with another state."""
@@ -55,6 +65,24 @@ class Transitions:
         for steps, terminated in zip(data.episodes(), rollout.terminated, strict=True):
             data.mc_return[steps] = monte_carlo(data.reward[steps], terminated, gamma, tail)
         return data
+
+    @property
+    def state_shape(self) -> tuple[int, ...]:
+        """A vector's, or (4, side, side)."""
+        history, size = self.stacks.shape[1], self.frames.store[0].numel()
+        return (size,) if history == 1 else (history, math.isqrt(size), math.isqrt(size))
+
+    def has(self, need: str) -> bool:
+        return {
+            "expert_values": bool(np.isfinite(self.expert_q[:1]).any()),
+            "ram": self.ram.shape[1] > 0,
+            "whole_episodes": self.whole_episodes,
+        }[need]
+
+    def require(self, needs: Iterable[str], who: str) -> None:
+        for need in needs:
+            if not self.has(need):
+                raise UserError(f"{who} needs {_LACKS[need]}.")
 
     def episodes(self) -> Iterator[np.ndarray]:
         """The rows of each episode's steps, in a dataset that was loaded whole."""

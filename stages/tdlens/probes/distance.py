@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 
 from tdlens.learning.learner import Batch, Learner, Update
-from tdlens.learning.networks import evaluate
+from tdlens.learning.networks import input_chunks
+from tdlens.learning.objective import Bootstrapped
 from tdlens.probes.probe import Probe, jittered
 from tdlens.probes.settings import Probing
 from tdlens.seeding import stream
@@ -24,12 +25,15 @@ class GainByDistance(Probe):
     """`step` gain under the `td` scoring, by L1 distance of RAM, of value, and feature cosine."""
 
     saved = ("sums",)
+    needs = ("ram",)
 
     def __init__(
         self, learner: Learner, settings: Probing, total: int, ram_bytes: Sequence[int]
     ) -> None:
         super().__init__(learner, settings, total)
         self.times = jittered(total, settings.distance_period, learner.seed, "distance")
+        if not isinstance(self.objective, Bootstrapped):
+            self.data.require(["expert_values"], "Gain by distance under fixed targets")
         self.ram_bytes = list(ram_bytes)
         self.sums = tuple(torch.zeros((3, len(e) - 1), dtype=torch.float64) for e in EDGES.values())
         """For each metric and bin: the count, and the sums of gain and distance."""
@@ -63,9 +67,12 @@ class GainByDistance(Probe):
     @torch.no_grad()
     def _look(self, rows: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, list[torch.Tensor]]:
         """Each transition's loss, and its position under each metric."""
-        network = self.learner.network
-        features = evaluate(network.features, self.data.frames, self.data.stacks[rows])
-        scores = self.scores(network.head(features), self.objective.columns(rows), targets)
+        traced = map(
+            self.learner.network.trace, input_chunks(self.data.frames, self.data.stacks[rows])
+        )
+        ends = [(outputs, layers[-1]) for outputs, layers in traced]
+        outputs, features = (torch.cat(parts) for parts in zip(*ends, strict=True))
+        scores = self.scores(outputs, self.objective.columns(rows), targets)
         return scores.losses[0], [
             torch.from_numpy(self.data.ram[rows][:, self.ram_bytes]).double(),
             torch.from_numpy(scores.predictions)[:, None],

@@ -50,7 +50,7 @@ class Features(Probe):
         """Φ, and for each layer its units' summed |activation|."""
         features, sums = [], []
         for inputs in input_chunks(self.frames, self.stacks[states]):
-            layers = self.learner.network.activations(inputs)
+            layers = self.learner.network.trace(inputs)[1]
             features.append(layers[-1])
             sums.append([layer.abs().flatten(0, -2).sum(dim=0) for layer in layers])
         activity = [
@@ -61,8 +61,8 @@ class Features(Probe):
     def _measure(self, update: int) -> None:
         settings, (states, successors) = self.settings, self.pairs
         phi, activity = self._activations(states)
-        weights = self.learner.network.hidden.weight
-        if not (phi.isfinite().all() and weights.isfinite().all()):
+        matrices = {"features": phi, "weights": self.learner.network.hidden_weight()}
+        if not all(matrix is None or matrix.isfinite().all() for matrix in matrices.values()):
             return
         everywhere = phi.new_zeros((len(self.stacks), phi.shape[1]))
         everywhere[states] = phi
@@ -84,13 +84,12 @@ class Features(Probe):
             }
         )
         if update in (0, settings.snapshot_update, self.total):
-            for matrix, spectrum in (
-                ("features", values),
-                ("weights", rank.singular_values(weights)),
-            ):
-                self.spectra.append(
-                    {"update": update, "matrix": matrix, "value": spectrum.tolist()}
-                )
+            for name, matrix in matrices.items():
+                if matrix is not None:
+                    spectrum = values if matrix is phi else rank.singular_values(matrix)
+                    self.spectra.append(
+                        {"update": update, "matrix": name, "value": spectrum.tolist()}
+                    )
 
     def traces(self) -> dict[str, pl.DataFrame]:
         spectra = [

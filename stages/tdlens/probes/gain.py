@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from tdlens.learning.learner import Batch, Learner, Update
-from tdlens.learning.optimizers import step_sizes
 from tdlens.probes.probe import Probe, Scores, grid, jittered
 from tdlens.probes.settings import Probing
 from tdlens.seeding import stream
@@ -46,8 +45,8 @@ class Gain(Probe):
         self.counts = np.zeros(shape, np.int32)
         self.factors = np.zeros((len(self.times), 2, len(self.offsets)))
         self.step_norms = np.full(len(self.times), np.nan)
-        self._anchor = copy.deepcopy(learner.network)
-        self._trial = copy.deepcopy(learner.network).requires_grad_(False)
+        self._anchor = copy.deepcopy(learner.network).eval()
+        self._trial = copy.deepcopy(self._anchor).requires_grad_(False)
 
     def before(self, update: int, batch: Batch) -> None:
         if update not in self.times:
@@ -76,29 +75,30 @@ class Gain(Probe):
         errors = (before.predictions - scene.targets[0])[place]
         centre = errors[:, [self.settings.window]]
         self.factors[at, 0] = self._sum_by_offset(centre * errors)
-        if self.settings.single and update - self.learner.born > self.settings.single_after:
-            flat = place.ravel()
-            trial = self.scores(self._trials(batch), scene.columns[flat], scene.targets[:, flat])
+        ripe = self.settings.single and update - self.learner.born > self.settings.single_after
+        if ripe and (sizes := self.learner.optimizer.step_sizes()):
+            flat, outputs = place.ravel(), self._trials(batch, sizes)
+            trial = self.scores(outputs, scene.columns[flat], scene.targets[:, flat])
             losses = trial.losses.reshape(-1, *place.shape)
             self._record(at, "single", before.losses[:, place] - losses)
             moved = trial.predictions.reshape(place.shape) - before.predictions[place]
             self.factors[at, 1] = self._sum_by_offset(-np.sign(centre) * moved)
 
-    def _trials(self, batch: Batch) -> Tensor:
+    def _trials(self, batch: Batch, sizes: list[Tensor]) -> Tensor:
         """Each sample's neighbours after θ′ = θ − (lr/B)·∇ℓ_t/(√v̂+ε) on that sample alone."""
         frames, scene, size = self.data.frames, self._scene, len(batch.rows)
-        weights, sizes = list(self._anchor.parameters()), step_sizes(self.learner.optimizer)
+        self._trial.load_state_dict(self._anchor.state_dict())
+        pairs = zip(self._anchor.parameters(), self._trial.parameters(), strict=True)
+        weights, trials = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
         stacks = torch.as_tensor(self.data.stacks[scene.rows[scene.place]], device=frames.device)
         outputs = []
         for i in range(size):
             one = slice(i, i + 1)
             own = self._anchor(frames.inputs(batch.stacks[one]))
             loss = self.objective.loss(own, batch.columns[one], batch.targets[one])
-            gradients = torch.autograd.grad(loss.sum(), weights)
+            gradients = torch.autograd.grad(loss.sum(), weights, materialize_grads=True)
             with torch.no_grad():
-                for moved, *terms in zip(
-                    self._trial.parameters(), weights, gradients, sizes, strict=True
-                ):
+                for moved, *terms in zip(trials, weights, gradients, sizes, strict=True):
                     torch.addcmul(*terms, value=-1 / size, out=moved)
                 outputs.append(self._trial(frames.inputs(stacks[i])))
         return torch.cat(outputs)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
 
+from tdlens.errors import UserError
 from tdlens.probes.probe import Probe
 from tdlens.seeding import stream
 
@@ -28,22 +29,31 @@ def gradient_gram(network: nn.Module, inputs: Tensor, losses: Callable[[Tensor],
         seen.append((layer, arguments[0].detach(), output))
         return output.clone()
 
-    layers = [layer for layer in network.modules() if list(layer.parameters(recurse=False))]
+    layers = [layer for layer in network.modules() if _own_weights(layer)]
     hooks = [layer.register_forward_hook(keep) for layer in layers]
     try:
         total = losses(network(inputs)).sum()
     finally:
         for hook in hooks:
             hook.remove()
+    shared = len(list(network.parameters())) < len(list(network.named_parameters("", True, False)))
+    if shared or len({layer for layer, _, _ in seen}) < len(seen):
+        raise UserError("Gradient cosines need a network that uses each weight once.")
     deltas = torch.autograd.grad(total, [output for _, _, output in seen])
     shares = [_share(layer, x, delta) for (layer, x, _), delta in zip(seen, deltas, strict=True)]
     return torch.stack(shares).double().sum(dim=0)
 
 
+def _own_weights(layer: nn.Module) -> dict[str, Tensor]:
+    return {
+        name: w.detach() for name, w in layer.named_parameters(recurse=False) if w.requires_grad
+    }
+
+
 def _share(layer: nn.Module, inputs: Tensor, deltas: Tensor) -> Tensor:
-    if isinstance(layer, nn.Linear) and inputs.dim() == 2:
-        return (deltas @ deltas.T) * (inputs @ inputs.T + (layer.bias is not None))
-    weights = {name: weight.detach() for name, weight in layer.named_parameters(recurse=False)}
+    weights = _own_weights(layer)
+    if type(layer) is nn.Linear and inputs.dim() == 2 and "weight" in weights:
+        return (deltas @ deltas.T) * (inputs @ inputs.T + ("bias" in weights))
 
     def gradient(x: Tensor, delta: Tensor) -> Tensor:
         pull_back = vjp(lambda w: functional_call(layer, w, (x[None],)), weights)[1]

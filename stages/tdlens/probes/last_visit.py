@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import torch
 
+from tdlens.learning.device import upload
 from tdlens.learning.learner import Batch, Learner, Update
 from tdlens.probes.probe import Probe, evenly, grid
 from tdlens.probes.settings import Probing
@@ -13,7 +14,8 @@ EDGES = np.concatenate([[-np.inf], -_MAGNITUDES[::-1], _MAGNITUDES, [np.inf]])
 """Eight bins a decade on each side of one that holds zero; the outer two catch the rest."""
 _AGES = 40
 """Ages are binned by powers of two."""
-_BUFFER = 128
+_BUFFER = 8192
+"""Samples held until they are counted: twice the largest minibatch."""
 _MOMENTS = (
     "delta",
     "delta_abs",
@@ -44,8 +46,8 @@ class LastVisit(Probe):
         self.visitor = np.full(rows, -1)
         """The serial number of the state that was last trained on in each row."""
         self.held = self.phase = 0
-        self.ages = np.zeros((_BUFFER, learner.settings.batch_size), np.int64)
-        self.deltas, self.predictions = torch.zeros((2, *self.ages.shape), device=device)
+        self.ages = np.zeros(_BUFFER, np.int64)
+        self.deltas, self.predictions = torch.zeros((2, _BUFFER), device=device)
         self.by_phase = torch.zeros((len(self.ends), bins), dtype=torch.int64, device=device)
         self.by_age = torch.zeros((_AGES, bins), dtype=torch.int64, device=device)
         self.moments = torch.zeros((len(self.ends), len(_MOMENTS)), dtype=torch.float64).to(device)
@@ -54,22 +56,22 @@ class LastVisit(Probe):
 
     def after(self, update: int, batch: Batch, result: Update) -> None:
         rows, serials = batch.rows, self.data.serial[batch.rows]
-        self.ages[self.held] = (update - self.visited_at[rows]) * (self.visitor[rows] == serials)
+        slots = slice(self.held, self.held + len(rows))
+        self.ages[slots] = (update - self.visited_at[rows]) * (self.visitor[rows] == serials)
         self.visited_at[rows], self.visitor[rows] = update, serials
-        index = torch.from_numpy(rows).to(self.last.device, non_blocking=True)
-        self.deltas[self.held] = result.before - self.last[index]
-        self.predictions[self.held] = result.before
-        self.last[index] = result.after
-        self.held += 1
-        if self.held == _BUFFER or update == self.ends[self.phase]:
+        torch.sub(result.before, self.last[batch.places], out=self.deltas[slots])
+        self.predictions[slots] = result.before
+        self.last[batch.places] = result.after
+        self.held = slots.stop
+        if self.held >= _BUFFER // 2 or update == self.ends[self.phase]:
             self._count()
             self.phase += update == self.ends[self.phase]
 
     def _count(self) -> None:
-        ages, device = self.ages[: self.held].ravel(), self.last.device
+        ages, device = self.ages[: self.held], self.last.device
         (revisits,) = np.nonzero(ages)
-        octaves = torch.from_numpy(np.log2(ages[revisits]).astype(np.int64)).to(device)
-        deltas = self.deltas.view(-1)[torch.from_numpy(revisits).to(device)].double()
+        octaves = upload(np.log2(ages[revisits]).astype(np.int64), device)
+        deltas = self.deltas[upload(revisits, device)].double()
         predictions = self.predictions[: self.held].double()
         bins = torch.bucketize(deltas, self._edges, right=True)
         ones = torch.ones_like(bins)
@@ -81,11 +83,14 @@ class LastVisit(Probe):
         self.held = 0
 
     def traces(self) -> dict[str, pl.DataFrame]:
+        if self.phase < len(self.ends):  # Training has not reached its end.
+            self._count()
+        ends = [min(end, self.learner.updates) for end in self.ends]
         counts = self.by_phase.cpu().numpy()
         sums = dict(zip(_MOMENTS, self.moments.cpu().numpy().T, strict=True))
-        totals = {"update": self.ends, "samples": self.samples, "revisits": counts.sum(axis=1)}
+        totals = {"update": ends, "samples": self.samples, "revisits": counts.sum(axis=1)}
         return {
-            "delta": _histogram("update", self.ends, counts),
+            "delta": _histogram("update", ends, counts),
             "delta_by_age": _histogram("age", 2 ** np.arange(_AGES), self.by_age.cpu().numpy()),
             "delta_sums": pl.DataFrame(totals | sums).filter(pl.col("samples") > 0),
         }

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from tdlens.learning.learner import Batch, Learner, Update
 from tdlens.learning.networks import evaluate
-from tdlens.learning.objectives import chosen
 from tdlens.probes.settings import Probing
 from tdlens.seeding import stream
 
@@ -29,6 +28,9 @@ class Probe:
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
+    """The attributes that a checkpoint must keep: numbers, lists of them, arrays or tensors."""
+    needs: ClassVar[tuple[str, ...]] = ()
+    """What the data must have, as for an objective."""
 
     def __init__(self, learner: Learner, settings: Probing, total: int) -> None:
         self.learner, self.settings, self.total = learner, settings, total
@@ -51,9 +53,10 @@ class Probe:
     def scores(self, outputs: Tensor, columns: np.ndarray, targets: np.ndarray) -> Scores:
         """Score outputs [n, outputs] against each row of targets [scorings, n]."""
         exact, index = outputs.cpu().double(), torch.from_numpy(columns)
-        losses = [self.objective.loss(exact, index, torch.from_numpy(t)) for t in targets]
+        known = torch.from_numpy(np.where(np.isnan(targets), 0.0, targets)).double()
+        losses = [self.objective.loss(exact, index, row) for row in known]
         return Scores(
-            chosen(exact, index).numpy(),
+            self.objective.predictions(exact, index).numpy(),
             np.where(np.isnan(targets), np.nan, torch.stack(losses).numpy()),
         )
 

@@ -2,9 +2,16 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from tdlens import plugins
 from tdlens.settings import Count, NonNegative, Settings, Whole
+
+
+def _paths(value: str) -> str:
+    for path in plugins.split(value):
+        plugins.parse(path)
+    return value
 
 
 class Probing(Settings):
@@ -26,3 +33,4 @@ class Probing(Settings):
     srank_delta: Annotated[float, Field(gt=0, lt=1)] = 0.01
     lyle_threshold: NonNegative = 0.01
     dormant_threshold: NonNegative = 0.025
+    probe: Annotated[str, AfterValidator(_paths)] = ""

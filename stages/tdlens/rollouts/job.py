@@ -1,17 +1,17 @@
 """Record one game and seed of D*."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tdlens.atari.env import Atari
-from tdlens.atari.play import Values, play
-from tdlens.atari.settings import Emulator
+from tdlens.atari.play import Environment, Values, play
 from tdlens.expert.network import RainbowNetwork
-from tdlens.expert.policy import Policy
+from tdlens.expert.policy import OwnPolicy, Policy
 from tdlens.expert.settings import Rainbow
+from tdlens.games.environment import open_game
 from tdlens.rollouts.settings import Recording
 from tdlens.seeding import subseed
 from tdlens.store.checkpoint import is_sound
@@ -23,7 +23,7 @@ from tdlens.store.weights import load_weights
 from tdlens.store.workspace import Workspace
 
 
-def record_episode(env: Atari, policy: Values, seed: int, epsilon: float) -> Episode:
+def record_episode(env: Environment, policy: Values, seed: int, epsilon: float) -> Episode:
     """One whole episode, with the policy's values in every state."""
     steps, values = [], []
     for step, stack in play(env, seed, epsilon, policy):
@@ -40,13 +40,18 @@ def record_episode(env: Atari, policy: Values, seed: int, epsilon: float) -> Epi
     )
 
 
-def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
-    settings, emulator = Recording.pick(values), Emulator.pick(values)
-    env = Atari(values["game"], emulator)
+def _expert(env: Environment, values: dict[str, Any], space: Workspace) -> Policy:
+    if "expert" in values:
+        return OwnPolicy(values["expert"], values["game"], env.actions)
     rainbow = Rainbow.pick(Record.read(space.inputs["expert"].with_name(RECORD)).settings)
-    network = RainbowNetwork(rainbow, env.actions).to(space.device)
+    network = RainbowNetwork(rainbow, env.actions, env.shape).to(space.device)
     load_weights(network, space.inputs["expert"])
-    policy = Policy(network, rainbow.network)
+    return Policy(network)
+
+
+def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
+    settings, env = Recording.pick(values), open_game(values)
+    policy = _expert(env, values, space)
     lengths: list[int] = []
     scores: list[float] = []
 
@@ -56,20 +61,24 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
             path = space.folder / f"episode{len(lengths)}.npz"
             if (episode := _recall(path)) is None:
                 seed = subseed(values["seed"], "rollout", len(lengths))
+                policy.begin(seed)
                 episode = record_episode(env, policy, seed, settings.epsilon)
+                if not policy.has_values:
+                    episode.expert_q[:] = np.nan
                 np.savez_compressed(path, **episode._asdict())
             lengths.append(len(episode.actions))
             scores.append(float(episode.rewards.sum()))
             space.report(min(1, sum(lengths) / settings.steps))
             yield episode
 
-    attributes = {"game": values["game"], "seed": values["seed"], "epsilon": settings.epsilon}
-    attributes |= emulator.plain() | {f"version_{k}": v for k, v in library_versions().items()}
+    versions = {f"version_{name}": version for name, version in library_versions().items()}
+    attributes = dict(sorted(values.items())) | versions
     digest = write_rollout(space.out / ROLLOUT, episodes(), attributes)
     return {
         "digest": digest,
         "steps": sum(lengths),
         "episodes": len(lengths),
+        "frame_bytes": math.prod(env.shape) * (1 if len(env.shape) > 1 else 4),
         "mean_score": float(np.mean(scores)),
     }
 

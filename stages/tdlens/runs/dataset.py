@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from tdlens.atari.settings import HISTORY
-from tdlens.learning.frames import Cut, Frames
-from tdlens.learning.networks import CUTS
+from tdlens.learning.frames import Cut, Flat, Frames
+from tdlens.learning.networks import cut_for
 from tdlens.learning.settings import Learning
 from tdlens.learning.transitions import Transitions
 from tdlens.store.records import fingerprint
@@ -20,11 +19,12 @@ _KEPT = 4
 
 def load_dataset(path: Path, settings: Learning, shared: Path, device: torch.device) -> Transitions:
     rollout = read_rollout(path)
-    store = torch.from_numpy(_mapped(path, len(rollout.ram), CUTS[settings.network], shared))
-    return Transitions.from_rollout(rollout, Frames(store.to(device)), HISTORY, settings)
+    cut = cut_for(settings.network, rollout.frame)
+    store = torch.from_numpy(_mapped(path, len(rollout.ram), cut, shared))
+    return Transitions.from_rollout(rollout, Frames(store.to(device)), cut.history, settings)
 
 
-def _mapped(path: Path, rows: int, cut: Cut, shared: Path) -> np.ndarray:
+def _mapped(path: Path, rows: int, cut: Cut | Flat, shared: Path) -> np.ndarray:
     shared.mkdir(parents=True, exist_ok=True)
     status = path.stat()
     name = fingerprint([str(path.resolve()), status.st_size, status.st_mtime_ns, repr(cut)])
@@ -37,6 +37,6 @@ def _mapped(path: Path, rows: int, cut: Cut, shared: Path) -> np.ndarray:
             with partial.open("wb") as file:
                 for frames in read_frames(path):
                     file.write(cut(frames).tobytes())
-                file.write(bytes(cut.side**2))
+                file.write(np.zeros(cut.shape, cut.dtype).tobytes())
             partial.replace(unpacked)
-        return np.memmap(unpacked, np.uint8, "c", shape=(rows + 1, *cut.shape))
+        return np.memmap(unpacked, cut.dtype, "c", shape=(rows + 1, *cut.shape))

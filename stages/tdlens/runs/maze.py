@@ -36,10 +36,9 @@ class Exact(Probe):
         )
         self.rows: list[dict[str, Any]] = []
 
-    @torch.no_grad()
     def after(self, update: int, batch: Batch, result: Update) -> None:
         if update in self.times:
-            q = self.learner.network(self.inputs).cpu().double().numpy()
+            q = self.learner.action_values(self.inputs).cpu().double().numpy()
             values = self.env.policy_values(q.argmax(axis=1), self.learner.settings.gamma)
             self.rows.append(
                 {

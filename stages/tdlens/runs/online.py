@@ -6,13 +6,12 @@ import numpy as np
 import polars as pl
 import torch
 
-from tdlens.atari.env import Atari
 from tdlens.atari.play import Player, Step, score
 from tdlens.atari.ram import state_bytes
-from tdlens.atari.settings import HISTORY, Emulator
 from tdlens.errors import UserError
+from tdlens.games.environment import open_game
 from tdlens.learning.frames import state_input
-from tdlens.learning.networks import CUTS
+from tdlens.learning.networks import cut_for
 from tdlens.learning.replay import Replay, RowQueue
 from tdlens.learning.settings import Learning
 from tdlens.learning.targets import monte_carlo
@@ -34,23 +33,26 @@ class Control:
     def __init__(self, values: dict[str, Any], device: torch.device) -> None:
         self.settings = settings = Online.pick(values)
         self.learning, self.seed = Learning.pick(values), values["seed"]
-        env, self.judge = (Atari(values["game"], Emulator.pick(values)) for _ in range(2))
+        env, self.judge = open_game(values), open_game(values)
+        self.player = Player(env, self.seed)
+        frame, ram = self.player.begin()
         capacity = min(settings.buffer, settings.steps + settings.steps // 10 + 16)
-        self.replay = Replay(capacity, CUTS[self.learning.network], HISTORY, env.actions, device)
+        cut = cut_for(self.learning.network, env.shape)
+        self.replay = Replay(capacity, cut, env.actions, device, len(ram))
         self.queue = RowQueue(capacity)
         self.withholding = Withholding(settings, self.seed, capacity)
         total = settings.updates_by(settings.steps)
         self.training = Training(self.replay, values, total, state_bytes(values["game"]))
         if settings.withhold:
+            self.replay.require(["ram"] * (settings.withhold_by == "ram"), "`withhold_by: ram`")
             self.training.watch(WithheldError, self.withholding)
-        self.player = Player(env, self.seed)
         self.explorer, self.sampler = (stream(self.seed, p) for p in ("exploration", "minibatches"))
         learning_steps = evenly(settings.steps - settings.warmup, settings.evaluations)
         self.evaluation_steps = {settings.warmup + step for step in learning_steps}
         self.steps = 0
         self.episodes: list[dict[str, Any]] = []
         self.evaluations: list[dict[str, Any]] = []
-        self.replay.begin(*self.player.begin())
+        self.replay.begin(frame, ram)
 
     def step(self) -> None:
         """Choose, update, then act: a GPU works on the updates while the emulator steps."""
@@ -65,13 +67,12 @@ class Control:
         if self.steps in self.evaluation_steps and not training.diverged:
             self._evaluate()
 
-    @torch.no_grad()
     def _choose(self) -> int:
         replay = self.replay
         if self.explorer.random() < self.settings.epsilon(self.steps):
             return int(self.explorer.integers(replay.actions))
         state = replay.frames.inputs(replay.stacks[[replay.newest]])
-        return int(self.training.learner.network(state).argmax())
+        return int(self.training.learner.action_values(state).argmax())
 
     def _remember(self, step: Step) -> None:
         replay, learning, row = self.replay, self.learning, self.replay.newest
@@ -96,14 +97,13 @@ class Control:
     def _now(self) -> dict[str, Any]:
         return {"step": self.steps, "update": self.training.learner.updates}
 
-    @torch.no_grad()
     def _evaluate(self) -> None:
         """Whole episodes at the final ε, in an emulator of their own."""
         learner = self.training.learner
 
         def values(stack: np.ndarray) -> np.ndarray:
             state = state_input(self.replay.cut, stack, learner.device)
-            return learner.network(state)[0].cpu().numpy()
+            return learner.action_values(state)[0].cpu().numpy()
 
         for _ in range(self.settings.evaluation_episodes):
             seed = subseed(self.seed, "evaluation", len(self.evaluations))

@@ -1,10 +1,12 @@
 """A `runs` stage: one job for each run of a study."""
 
+from functools import cache
 from typing import Any
 
 from tdlens.atari.settings import SIDE
 from tdlens.fanout.job import Input, Job, Plan
-from tdlens.runs.settings import Online
+from tdlens.games.settings import own_game
+from tdlens.runs import cost
 from tdlens.runs.studies import Run, expand
 from tdlens.store import layout
 
@@ -16,36 +18,33 @@ ENTRIES = {
 }
 _ROW_BYTES = 400
 """The bookkeeping of one state: its stack, RAM, cached values and last visit."""
-_UPDATE_COST = {"paper": 12.0, "nature": 6.0, "small": 1.0, "mlp": 0.1}
-"""Roughly, in updates of the `small` network. It orders jobs and weighs their progress."""
 
 
-def plan(params: dict[str, Any], size: str, study: str) -> Plan:
-    jobs = [_job(run, size) for run in expand(params, size, study)]
-    return Plan(study, layout.runs(size, study), jobs)
+def plan(params: dict[str, Any], size: str, study: str, expected_steps: int = 0) -> Plan:
+    """With `expected_steps`, the rollouts need not exist yet."""
 
+    @cache
+    def dataset(game: str, seed: int) -> tuple[Input, int, int]:
+        """A run's data, its steps, and the bytes of a frame."""
+        if own_game(params, game).imported:
+            source = Input(layout.imported(), game, layout.ROLLOUT)
+        else:
+            source = Input(layout.rollouts(size), layout.rollout_name(game, seed), layout.ROLLOUT)
+            if expected_steps:
+                return source, expected_steps, SIDE**2
+        results = source.record().results
+        return source, results["steps"], results["frame_bytes"]
 
-def _job(run: Run, size: str) -> Job:
-    source, values = run.condition.source, run.settings
-    name, entry = run.name, ENTRIES[source]
-    if source == "theory":
-        return Job(name, entry, values, work=500)
-    cost = _UPDATE_COST[values["network"]]
-    if source == "gridworld":
-        return Job(name, entry, values, work=cost * values["updates"])
-    if source == "online":
-        online = Online.pick(values)
-        memory = min(online.buffer, online.steps) * (SIDE**2 + _ROW_BYTES)
-        work = 1.2 * cost * online.updates_by(online.steps) + 0.15 * online.steps
-        return Job(name, entry, values, memory=memory, work=work)
-    rollout = Input(layout.rollouts(size), layout.rollout_name(run.game, run.seed), layout.ROLLOUT)
-    steps = rollout.record().results["steps"]
-    return Job(
-        name,
-        entry,
-        values,
-        {"rollout": rollout},
-        memory=steps * _ROW_BYTES,
-        shared_memory=steps * SIDE**2,
-        work=cost * values["updates"],
-    )
+    def job(run: Run) -> Job:
+        source, values = run.condition.source, run.settings
+        inputs, states, own, shared = {}, values.get("maze_steps", 0), 0, 0
+        if source == "offline":
+            inputs["rollout"], states, frame = dataset(run.game, run.seed)
+            own, shared = states * _ROW_BYTES, states * frame
+        elif source == "online":
+            states = min(values["buffer"], values["steps"])
+            own = states * (_ROW_BYTES + (0 if values["network"] == "mlp" else SIDE**2))
+        disk, effort = cost.disk(source, values), cost.effort(source, values, states)
+        return Job(run.name, ENTRIES[source], values, inputs, own, shared, disk, effort)
+
+    return Plan(study, layout.runs(size, study), [job(run) for run in expand(params, size, study)])

@@ -1,12 +1,15 @@
 """From the blocks of a study in `params.yaml` to its runs."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from tdlens.atari.settings import Emulator, Game
+from tdlens import plugins
+from tdlens.atari.settings import Emulator
+from tdlens.games.settings import environment_settings
 from tdlens.gridworld.settings import Maze, Theory
 from tdlens.learning.settings import BOOTSTRAPPED, Learning
 from tdlens.probes.settings import Probing
@@ -28,7 +31,7 @@ MAZE = "Gridworld"
 
 _READ_BY: dict[str, list[str]] = {
     "offline": [*Learning.names(), *Probing.names(), *Offline.names()],
-    "online": [*Learning.names(), *Probing.names(), *Online.names(), *Emulator.names()],
+    "online": [*Learning.names(), *Probing.names(), *Online.names()],
     "gridworld": [*Learning.names(), *Probing.names(), *Maze.names(), "updates"],
     "theory": [*Theory.names(), "maze_side", "maze_walls", "maze_noise", "srank_delta"],
 }
@@ -38,7 +41,7 @@ class Scope(Settings):
     """The keys of a block that are not settings of its runs."""
 
     source: Literal["offline", "online", "gridworld", "theory"] = "offline"
-    games: list[Game] | None = None
+    games: list[str] | None = None
     max_seeds: Count | None = None
 
 
@@ -58,7 +61,8 @@ class Condition:
         words += [self.values[key] for key in ("objective", "optimizer") if key in self.values]
         words += [f"{key}={value}" for key, value in self.changed.items()]
         name = "_".join(words)
-        return name if len(name) <= 180 else f"{name[:160]}_{fingerprint(name)[:16]}"
+        plain = re.sub(r"[^A-Za-z0-9_.=+]+", "-", name)[:160]
+        return name if plain == name else f"{plain}_{fingerprint(name)[:8]}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +70,8 @@ class Run:
     condition: Condition
     game: str
     seed: int
+    environment: dict[str, Any] = field(default_factory=dict)
+    """How an online run opens its game."""
 
     @property
     def name(self) -> str:
@@ -73,7 +79,7 @@ class Run:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.condition.values | {"game": self.game, "seed": self.seed}
+        return self.condition.values | self.environment | {"game": self.game, "seed": self.seed}
 
 
 def defaults(params: Mapping[str, Any], size: str) -> dict[str, Any]:
@@ -91,7 +97,8 @@ def read_by(source: str, values: Mapping[str, Any]) -> list[str]:
     """The keys that can affect a run. It is told no others, so equal runs get equal keys."""
     objective, optimizer = values["objective"], values["optimizer"]
     matters = {
-        "target_period": objective in BOOTSTRAPPED,
+        "target_period": objective in BOOTSTRAPPED or plugins.is_plugin(objective),
+        "layer_norm": not plugins.is_plugin(values["network"]),
         "lambda": objective == "td_lambda",
         "lambda_form": objective == "td_lambda",
         "classes": objective == "random_labels",
@@ -139,6 +146,7 @@ def expand(params: Mapping[str, Any], size: str, study: str) -> list[Run]:
             games = [MAZE]
         for condition in conditions(block, base):
             for game, seed in itertools.product(games, sized["seeds"][: scope.max_seeds]):
-                run = Run(known.setdefault(condition.name, condition), game, int(seed))
+                opened = environment_settings(params, game) if scope.source == "online" else {}
+                run = Run(known.setdefault(condition.name, condition), game, int(seed), opened)
                 runs.setdefault(run.name, run)
     return list(runs.values())

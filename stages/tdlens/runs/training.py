@@ -1,12 +1,15 @@
 """A learner under its probes: the part that offline and online runs share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tdlens.learning.learner import Batch, Learner
-from tdlens.learning.networks import build_network
-from tdlens.learning.objectives import OBJECTIVES
+import polars as pl
+
+from tdlens import plugins
+from tdlens.errors import UserError
+from tdlens.learning.learner import Batch, Learner, network_for
+from tdlens.learning.objectives import build_objective
 from tdlens.learning.settings import Learning
 from tdlens.learning.transitions import Transitions
 from tdlens.probes.distance import GainByDistance
@@ -32,9 +35,8 @@ class Training:
         self, data: Transitions, values: dict[str, Any], total: int, ram_bytes: Sequence[int] = ()
     ) -> None:
         learning, self.probing = Learning.pick(values), Probing.pick(values)
-        objective = OBJECTIVES[learning.objective](data, learning, values["seed"])
-        inputs = data.frames.store[0].numel() * data.stacks.shape[1]
-        network = build_network(learning.network, objective.outputs, learning.layer_norm, inputs)
+        objective = build_objective(data, learning, values["seed"])
+        network = network_for(learning, data.state_shape, objective.outputs)
         self.learner = Learner(network, objective, look_back=self.probing.delta)
         self.total = total
         self.loss = Loss(self.learner, self.probing, total)
@@ -50,9 +52,14 @@ class Training:
         for probe in filter(wanted.get, wanted):
             self.watch(probe)
         if self.probing.distance_period and objective.regression and ram_bytes:
+            data.require(GainByDistance.needs, "Gain by distance (`distance_period`)")
             self.watch(GainByDistance, ram_bytes)
+        for path in plugins.split(self.probing.probe):
+            own = plugins.load_subclass(path, Probe)
+            data.require(getattr(own.func, "needs", ()), f"The probe `{path}`")
+            self.watch(own)
 
-    def watch(self, probe: type[Probe], *arguments: Any) -> None:
+    def watch(self, probe: Callable[..., Probe], *arguments: Any) -> None:
         self.probes += (probe(self.learner, self.probing, self.total, *arguments),)
 
     @property
@@ -73,12 +80,25 @@ class Training:
         if not self.over:
             self.learner.turn_over()
 
+    def traces(self) -> dict[str, pl.DataFrame]:
+        traces: dict[str, pl.DataFrame] = {}
+        for probe in self.probes:
+            for name, table in probe.traces().items():
+                if name in traces or not name.isidentifier():
+                    raise UserError(
+                        f"`{type(probe).__name__}` cannot call a trace `{name}`. Choose a word "
+                        "that no other probe uses."
+                    )
+                traces[name] = table
+        return traces
+
     def write(self, folder: Path) -> dict[str, Any]:
         """Store the traces and the weights; returns the record's results."""
-        for probe in self.probes:
-            write_traces(folder, probe.traces())
+        write_traces(folder, self.traces())
         return {
             "digest": save_weights(self.learner.network, folder / WEIGHTS),
             "updates": self.learner.updates,
             "diverged_at": self.loss.diverged_at,
+            "state": list(self.learner.data.state_shape),
+            "outputs": self.learner.objective.outputs,
         }

@@ -13,14 +13,21 @@ from typing import Any
 import numpy as np
 import torch
 
+from tdlens.store.records import check_version
+
+FORMAT_VERSION = 1
+
 
 def save_checkpoint(state: object, path: Path) -> None:
-    arrays: dict[str, Any] = {}
+    arrays: dict[str, Any] = {"format_version": FORMAT_VERSION}
     arrays["tree"] = np.frombuffer(json.dumps(_flatten(state, arrays)).encode(), np.uint8)
     partial = path.with_suffix(".partial")
-    with partial.open("wb") as file:
-        np.savez(file, **arrays)
-    partial.replace(path)
+    try:
+        with partial.open("wb") as file:
+            np.savez(file, **arrays)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def is_sound(path: Path) -> bool:
@@ -37,6 +44,7 @@ def load_checkpoint(state: object, path: Path) -> bool:
     if not is_sound(path):
         return False
     with np.load(path) as arrays:
+        check_version(path, int(arrays["format_version"]), FORMAT_VERSION)
         _restore(state, json.loads(arrays["tree"].tobytes()), arrays)
     return True
 
@@ -45,12 +53,6 @@ def _parts(value: Any) -> dict[str, Any] | None:
     """The live pieces of a composite value, or None for a leaf."""
     if isinstance(value, torch.nn.Module):
         return dict(value.named_parameters()) | dict(value.named_buffers())
-    if isinstance(value, torch.optim.Optimizer):
-        return {
-            f"{index}.{name}": tensor
-            for index, slots in value.state_dict()["state"].items()
-            for name, tensor in slots.items()
-        }
     if isinstance(value, tuple):
         return {str(index): item for index, item in enumerate(value)}
     if hasattr(value, "saved"):
@@ -61,6 +63,8 @@ def _parts(value: Any) -> dict[str, Any] | None:
 def _flatten(value: Any, arrays: dict[str, Any]) -> Any:
     if (parts := _parts(value)) is not None:
         return {name: _flatten(part, arrays) for name, part in parts.items()}
+    if isinstance(value, torch.optim.Optimizer):
+        return _pack(value.state_dict(), arrays)
     if isinstance(value, np.random.Generator):
         return value.bit_generator.state
     if isinstance(value, torch.Generator):
@@ -74,6 +78,23 @@ def _flatten(value: Any, arrays: dict[str, Any]) -> Any:
     return value
 
 
+def _pack(value: Any, arrays: dict[str, Any]) -> list[Any]:
+    """A value whose form is not known in advance, each part tagged with its kind."""
+    if isinstance(value, dict):
+        return ["dict", [_pack(item, arrays) for item in value.items()]]
+    if isinstance(value, list | tuple):
+        return ["list" if isinstance(value, list) else "tuple", [_pack(v, arrays) for v in value]]
+    return ["tensor" if isinstance(value, torch.Tensor) else "plain", _flatten(value, arrays)]
+
+
+def _unpack(tree: list[Any], arrays: Any) -> Any:
+    kind, content = tree
+    if kind in ("tensor", "plain"):
+        return torch.from_numpy(arrays[content]) if kind == "tensor" else content
+    parts = [_unpack(part, arrays) for part in content]
+    return dict(parts) if kind == "dict" else parts if kind == "list" else tuple(parts)
+
+
 def _restore(value: Any, tree: Any, arrays: Any) -> Any:
     if (parts := _parts(value)) is not None:
         for name, part in parts.items():
@@ -81,6 +102,8 @@ def _restore(value: Any, tree: Any, arrays: Any) -> Any:
                 setattr(value, name, new)
         if hasattr(value, "restored"):
             value.restored()
+    elif isinstance(value, torch.optim.Optimizer):
+        value.load_state_dict(_unpack(tree, arrays))
     elif isinstance(value, np.random.Generator):
         value.bit_generator.state = tree
     elif isinstance(value, torch.Generator):

@@ -8,6 +8,8 @@ WEIGHTS = "weights.safetensors"
 ROLLOUT = "rollout.h5"
 WORK = Path(".work")
 SHARED = WORK / "shared"
+FINISHED = WORK / "finished"
+RUNNING = WORK / "running"
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ def experts(size: str) -> Shelf:
 
 def rollouts(size: str) -> Shelf:
     return RolloutShelf(Path("data", size, "rollouts"))
+
+
+def imported() -> Shelf:
+    """Datasets that `tdlens import-minari` wrote."""
+    return Shelf(Path("data", "imported"))
 
 
 def rollout_name(game: str, seed: int) -> str:

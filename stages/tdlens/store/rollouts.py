@@ -16,7 +16,10 @@ _CHUNK_BYTES = 2**19
 
 
 class Episode(NamedTuple):
-    """n steps: `frames`, `ram` and `expert_q` have n+1 rows, `actions` and `rewards` n."""
+    """n steps: `frames`, `ram` and `expert_q` have n+1 rows, `actions` and `rewards` n.
+
+    Without RAM, `ram` has no columns. Without expert values, `expert_q` is NaN.
+    """
 
     frames: np.ndarray
     ram: np.ndarray
@@ -50,6 +53,8 @@ class Rollout:
     rewards: np.ndarray
     lengths: np.ndarray
     terminated: np.ndarray
+    frame: tuple[int, ...] = ()
+    """The shape of one."""
 
 
 def write_rollout(path: Path, episodes: Iterable[Episode], attributes: Mapping[str, Any]) -> str:
@@ -59,7 +64,8 @@ def write_rollout(path: Path, episodes: Iterable[Episode], attributes: Mapping[s
         file.attrs.update({"format_version": FORMAT_VERSION, **attributes})
         for episode in episodes:
             for name, rows in episode.arrays().items():
-                _append(file, name, rows)
+                if rows.size:
+                    _append(file, name, rows)
                 digest.update(rows.tobytes())
     return digest.hexdigest()
 
@@ -72,7 +78,7 @@ def _append(file: h5py.File, name: str, rows: np.ndarray) -> None:
             shape=(0, *shape),
             maxshape=(None, *shape),
             dtype=rows.dtype,
-            chunks=(min(4096, _CHUNK_BYTES // rows[0].nbytes), *shape),
+            chunks=(min(4096, 1 + _CHUNK_BYTES // rows[0].nbytes), *shape),
             compression="gzip",
             fletcher32=True,
             track_times=False,
@@ -86,12 +92,13 @@ def read_rollout(path: Path) -> Rollout:
     with h5py.File(path) as file:
         check_version(path, int(file.attrs.get("format_version", 0)), FORMAT_VERSION)
         return Rollout(
-            ram=file["ram"][:],
+            ram=file["ram"][:] if "ram" in file else np.zeros((len(file["frames"]), 0), np.uint8),
             expert_q=file["expert_q"][:],
             actions=file["actions"][:],
             rewards=file["rewards"][:],
             lengths=file["episodes/length"][:],
             terminated=file["episodes/terminated"][:].astype(bool),
+            frame=file["frames"].shape[1:],
         )
 
 

@@ -14,7 +14,9 @@ FORMAT_VERSION = 1
 
 def save_weights(network: nn.Module, path: Path) -> str:
     """Write the weights; returns a digest of the arrays."""
-    tensors = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+    tensors = {
+        name: value.cpu().contiguous().clone() for name, value in network.state_dict().items()
+    }
     # One key only: several come out in random order.
     save_file(tensors, path, metadata={"format_version": str(FORMAT_VERSION)})
     path.chmod(0o644)

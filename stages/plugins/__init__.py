@@ -1,0 +1,1 @@
+"""Your own code. `params.yaml` names it as `plugins.<file>:<Name>`."""

@@ -1,0 +1,49 @@
+"""A warning, before computing what a colleague has pushed."""
+
+import sys
+import threading
+from pathlib import Path
+
+from tdlens.fanout.job import Plan, Task
+from tdlens.store.layout import RECORD
+
+_PATIENCE = 30
+"""Seconds to wait for a remote's answer."""
+
+
+def warn_if_pushed(plan: Plan, missing: list[Task]) -> None:
+    lock = Path("dvc.lock")
+    if not lock.exists() or plan.shelf.root.as_posix().encode() not in lock.read_bytes():
+        return
+    news = ["The DVC remote did not answer, so it may hold some of these jobs already."]
+    asking = threading.Thread(target=lambda: news.append(_ask(plan, missing)), daemon=True)
+    asking.start()
+    asking.join(_PATIENCE)
+    if news[-1]:
+        print(f"warning: {news[-1]}", file=sys.stderr, flush=True)
+
+
+def _ask(plan: Plan, missing: list[Task]) -> str:
+    """`dvc.lock` names the last results; their records say which jobs those are."""
+    from dvc.config import Config
+
+    try:
+        if not (remote := Config.from_cwd()["core"].get("remote")):
+            return ""
+        from dvc.api import DVCFileSystem
+
+        stored, held = DVCFileSystem(), 0
+        for task in missing:
+            path = plan.shelf.path(task.job.name, RECORD).as_posix()
+            try:
+                held += task.key.encode() in stored.read_bytes(path)
+            except FileNotFoundError:
+                continue
+    except Exception as error:  # Each kind of remote has errors of its own.
+        return f"Could not ask the DVC remote whether it holds these jobs: {error}"
+    if not held:
+        return ""
+    return (
+        f"The remote `{remote}` already holds {held} of the {len(missing)} jobs that `{plan.title}` "
+        "is about to compute. To fetch them instead, press Ctrl-C and run `dvc pull`."
+    )

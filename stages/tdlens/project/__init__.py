@@ -1,0 +1,1 @@
+"""Commands about a whole project: starting one, checking it, planning it and tidying it."""

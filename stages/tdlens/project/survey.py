@@ -1,0 +1,78 @@
+"""What the present parameters would compute, and what they would reuse."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tdlens import plugins
+from tdlens.expert import stage as experts
+from tdlens.expert.settings import resolve_expert
+from tdlens.fanout.effort import EPISODE_STEPS
+from tdlens.fanout.job import Input, Job, Plan, pin, stored_digest
+from tdlens.fanout.reuse import Output
+from tdlens.rollouts import stage as rollouts
+from tdlens.rollouts.settings import Recording
+from tdlens.runs import stage as runs
+from tdlens.runs.studies import expand
+from tdlens.store.layout import RECORD
+
+
+@dataclass(frozen=True)
+class Outlook:
+    title: str
+    new: list[Job]
+    reused: int
+
+
+def plans(params: dict[str, Any]) -> list[Plan]:
+    """Every fan-out stage of the present size, whatever exists so far."""
+    size = params["size"]
+    sized = params["sizes"][size]
+    network = resolve_expert(params["expert"], sized["expert"]).network
+    steps = Recording.model_validate(params["rollouts"] | sized["rollouts"]).steps
+    return [
+        experts.plan(params, size),
+        rollouts.plan(params, size, network),
+        *(runs.plan(params, size, s, steps + EPISODE_STEPS // 2) for s in params["studies"]),
+    ]
+
+
+def uses_own_code(params: dict[str, Any]) -> bool:
+    """Whether the present size has a plug-in or a user's game, which `check` must try out."""
+    size = params["size"]
+    return not params["own_games"].keys().isdisjoint(params["sizes"][size]["games"]) or any(
+        plugins.named_in(run.settings) for s in params["studies"] for run in expand(params, size, s)
+    )
+
+
+def absent(params: dict[str, Any]) -> list[Job]:
+    """A quick lower bound on the jobs to come: runs with no record at all, and their inputs."""
+    made = [
+        [job for job in plan.jobs if not plan.shelf.path(job.name, RECORD).exists()]
+        for plan in plans(params)
+    ]
+    wanted = [job for jobs in made[2:] for job in jobs]
+    # Someone who pulled the traces alone needs no rollouts.
+    return [*made[0], *made[1], *wanted] if wanted else []
+
+
+def survey(params: dict[str, Any]) -> list[Outlook]:
+    digests: dict[tuple[object, str], str] = {}
+    promised: set[str] = set()
+
+    def digest(source: Input) -> str:
+        return digests.get((source.shelf, source.job)) or stored_digest(source)
+
+    outlooks = []
+    for plan in plans(params):
+        output, new = Output(plan.shelf), []
+        for task in pin(plan, digest):
+            record = output.find(task)
+            # A job still to come stands for its arrays by its key.
+            digests[plan.shelf, task.job.name] = (
+                record.results.get("digest", "") if record else task.key
+            )
+            if not record and task.key not in promised:
+                promised.add(task.key)
+                new.append(task.job)
+        outlooks.append(Outlook(plan.title, new, len(plan.jobs) - len(new)))
+    return outlooks

@@ -1,0 +1,73 @@
+"""`tdlens verify` and `tdlens clean`."""
+
+import shutil
+from pathlib import Path
+
+from tdlens.errors import UserError
+from tdlens.fanout.slurm import FOLDER as SLURM
+from tdlens.fanout.slurm import live_jobs
+from tdlens.store import layout
+from tdlens.store.layout import FINISHED, RECORD, RUNNING, WORK, Shelf
+from tdlens.store.records import Record
+
+_KINDS = {
+    FINISHED: "finished jobs that no study lists now; a setting changed back would reuse them",
+    RUNNING: "checkpoints of interrupted jobs, which would start again",
+    SLURM: "Slurm submissions and their logs",
+    WORK / "logs": "logs",
+}
+
+
+def verify() -> tuple[int, int, list[str]]:
+    """How many files are sound, how many were not pulled, and what is wrong with the others."""
+    sound, absent, problems = 0, 0, []
+    for shelf in [*layout.shelves(), layout.imported(), Shelf(FINISHED)]:
+        known = set()
+        for job in shelf.jobs():
+            known.add(path := shelf.path(job, RECORD))
+            try:
+                record = Record.read(path)
+            except UserError as error:
+                problems.append(str(error))
+                known.update(path.parent.iterdir())
+                continue
+            sound += 1
+            for name in record.files:
+                known.add(path := shelf.path(job, name))
+                # Weights are an output of their own, which need not be pulled.
+                if not path.is_relative_to(shelf.root) and not path.parent.exists():
+                    absent += 1
+                    continue
+                try:
+                    record.verified(name, path)
+                    sound += 1
+                except UserError as error:
+                    problems.append(str(error))
+        orphans = [p for p in shelf.root.glob("*/*") if p.is_file() and p not in known]
+        problems += [
+            f"{path} has no record, so it cannot be checked. Run `dvc checkout` or `dvc repro`."
+            for path in sorted(orphans)
+            if path.suffix in (".parquet", ".h5", ".safetensors")
+        ]
+    return sound, absent, problems
+
+
+def leftovers() -> list[tuple[Path, int, str]]:
+    """Each part of the work folder, with its bytes and what it holds."""
+    if jobs := live_jobs():
+        raise UserError(f"{len(jobs)} Slurm jobs still use {WORK}. Wait for them, or cancel them.")
+    parts = []
+    for part in sorted(WORK.glob("*")):
+        files = [path for path in (part, *part.rglob("*")) if path.is_file()]
+        if files and part.name not in ("lock", ".gitignore"):
+            size = sum(path.stat().st_size for path in files)
+            parts.append((part, size, _KINDS.get(part, "scratch files")))
+    return parts
+
+
+def remove(parts: list[Path]) -> None:
+    for part in parts:
+        if part.is_dir():
+            shutil.rmtree(part)
+        else:
+            part.unlink()

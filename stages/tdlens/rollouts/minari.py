@@ -1,0 +1,110 @@
+"""Importing a Minari dataset as D*."""
+
+import math
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tdlens.atari.settings import rom_ids
+from tdlens.errors import UserError
+from tdlens.games.observations import Observations, discrete
+from tdlens.params import NAME
+from tdlens.store import layout
+from tdlens.store.records import Record, checksum, fingerprint
+from tdlens.store.rollouts import Episode, write_rollout
+from tdlens.store.versions import library_versions
+
+
+def import_minari(dataset: str, game: str) -> Record:
+    """`dataset` is a folder that Minari wrote, or the id of one that it keeps on this machine."""
+    home, draft = layout.imported().root / game, layout.WORK / "import"
+    if not re.fullmatch(NAME, game) or game in rom_ids():
+        raise UserError(
+            f"`{game}` cannot name a dataset. Use letters and digits, and no Atari game's name."
+        )
+    if home.exists():
+        raise UserError(f"{home} exists already. Choose another name, or delete it first.")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    owner, lengths, endings = f"The dataset `{dataset}`", [], []
+
+    def episodes() -> Iterator[Episode]:
+        for number, stored in enumerate(source.iterate_episodes()):
+            if len(stored.rewards):
+                episode = _convert(stored, observe, moves, f"{owner}: episode {number}")
+                lengths.append(len(episode.actions))
+                endings.append(episode.terminated)
+                yield episode
+
+    try:
+        source = _open(dataset)
+        observe, moves = (
+            Observations(source.observation_space, owner),
+            discrete(source.action_space, owner),
+        )
+        settings = {"game": game, "dataset": source.id}
+        digest = write_rollout(draft / layout.ROLLOUT, episodes(), settings)
+    except (OSError, ValueError, KeyError, AssertionError, IndexError) as error:
+        raise UserError(f"{owner} cannot be read: {type(error).__name__}: {error}") from None
+    if not lengths:
+        raise UserError(f"{owner} has no steps.")
+    results = {"digest": digest, "steps": sum(lengths), "episodes": len(lengths)}
+    results |= {"terminated": sum(endings), "actions": int(moves.n), "frame": list(observe.shape)}
+    results["frame_bytes"] = math.prod(observe.shape) * (1 if observe.pictures else 4)
+    files = {layout.ROLLOUT: checksum(draft / layout.ROLLOUT)}
+    record = Record(
+        fingerprint(digest), settings, {}, "", "cpu", library_versions(), results, files
+    )
+    record.write(draft / layout.RECORD)
+    home.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(draft, home)
+    return record
+
+
+def _open(dataset: str) -> Any:
+    try:
+        import minari
+    except ImportError:
+        raise UserError("This needs Minari: `pip install 'minari[hdf5]'`.") from None
+    path = Path(dataset).expanduser()
+    if path.is_dir():
+        return minari.MinariDataset(path / "data" if (path / "data").is_dir() else path)
+    return minari.load_dataset(dataset)
+
+
+def _at(observations: Any, step: int) -> Any:
+    """Minari stores a dictionary or tuple of observations as one of arrays."""
+    if isinstance(observations, dict):
+        return {key: _at(part, step) for key, part in observations.items()}
+    if isinstance(observations, tuple):
+        return tuple(_at(part, step) for part in observations)
+    return observations[step]
+
+
+def _convert(stored: Any, observe: Observations, moves: spaces.Discrete, owner: str) -> Episode:
+    """An episode that stops without terminating was cut short, and keeps its bootstrap term."""
+    rewards, actions = np.asarray(stored.rewards), np.asarray(stored.actions) - moves.start
+    steps, terminations = len(rewards), np.asarray(stored.terminations, bool)
+    if {actions.shape, rewards.shape, terminations.shape, np.shape(stored.truncations)} != {
+        (steps,)
+    }:
+        raise UserError(f"{owner} lacks one action, reward and pair of end flags for each step.")
+    try:
+        frames = np.stack([observe(_at(stored.observations, step)) for step in range(steps + 1)])
+    except IndexError:
+        raise UserError(
+            f"{owner} has {steps} steps, so it needs {steps + 1} observations."
+        ) from None
+    if (terminations | np.asarray(stored.truncations, bool))[:-1].any():
+        raise UserError(f"{owner} ends before its last step.")
+    if actions.min() < 0 or actions.max() >= moves.n:
+        raise UserError(f"{owner} has an action outside {moves}.")
+    if not (np.isfinite(rewards).all() and np.isfinite(frames).all()):
+        raise UserError(f"{owner} has a reward or an observation that is not finite.")
+    ram, values = np.zeros((steps + 1, 0), np.uint8), np.full((steps + 1, int(moves.n)), np.nan)
+    return Episode(frames, ram, values, actions, rewards, bool(terminations[-1]), -1)
