@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: repro test lint env
+.PHONY: repro test lint bench env
 
 repro: env  ## Run the pipeline; it ends by printing the report's path.
 	@test -e .git || git init --quiet
@@ -21,3 +21,7 @@ env: .venv/installed
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	touch $@
+
+bench: env  ## Install the peers, and time tdlens against them.
+	.venv/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bench]'
+	.venv/bin/tdlens bench

@@ -176,19 +176,22 @@ sizes:
       control:
         - {source: online, optimizer: [adam, rmsprop, sgd, momentum]}
       withholding:
-        - {source: online, withhold: [0, 0.5], withhold_by: [ram, random]}
+        - {source: online, withhold: 0}
+        - {source: online, withhold: 0.5, withhold_by: [ram, random], gain_period: 0, delta: false}
       rank: # without L2, which lowers srank by itself
-        - {weight_decay: 0, target_period: 25, updates: 375, gain_period: 0}
-        - {weight_decay: 0, objective: [q_learning, mc, sarsa]}
-        - {weight_decay: 0, reset_period: 100, gain_period: 0} # fresh weights at each iteration
-        - {weight_decay: 0, penalty: 0.001}
-        - {weight_decay: 0, layer_norm: true}
-        - {weight_decay: 0, reset_period: 750}
-        - {source: online, weight_decay: 0, updates_per_step: [0.25, 1, 2], steps: 2900, gain_period: 0}
+        - {weight_decay: 0, delta: false, target_period: 25, updates: 375, gain_period: 0}
+        - {weight_decay: 0, delta: false, objective: q_learning}
+        - {weight_decay: 0, delta: false, objective: [mc, sarsa], gain_period: 0}
+        - {weight_decay: 0, delta: false, reset_period: 100, gain_period: 0} # fresh weights each iteration
+        - {weight_decay: 0, delta: false, penalty: 0.001}
+        - {weight_decay: 0, delta: false, layer_norm: true}
+        - {weight_decay: 0, delta: false, reset_period: 750}
+        - {source: online, weight_decay: 0, delta: false, gain_period: 0, updates_per_step: [0.25, 1, 2],
+           steps: 2900}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
-           feature_probes: 20, target_period: 10, updates: 1000}
+           delta: false, feature_probes: 20, target_period: 10, updates: 1000}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
-           feature_probes: 20, target_period: 200, updates: 20000, objective: [q_learning, reg]}
+           delta: false, feature_probes: 20, target_period: 200, updates: 20000, objective: [q_learning, reg]}
         - {source: theory}
 
   tiny: # for tests: every stage on real Atari, for seconds

@@ -1,1 +1,46 @@
-"""What a temporal-difference update does to a deep network."""
+"""What a temporal-difference update does to a deep network.
+
+These names, and `tdlens.sb3.LensCallback`, are the public API. Each loads on first use, so that
+commands that need no torch start without it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tdlens.analysis.notebook import load_traces
+    from tdlens.errors import UserError
+    from tdlens.learning.objective import Bootstrapped, Objective
+    from tdlens.lens.episodes import Episodes
+    from tdlens.lens.lens import Lens
+    from tdlens.probes.probe import Probe
+    from tdlens.runs.trained import load_network
+
+__all__ = [
+    "Bootstrapped",
+    "Episodes",
+    "Lens",
+    "Objective",
+    "Probe",
+    "UserError",
+    "load_network",
+    "load_traces",
+]
+
+_HOMES = {
+    "Bootstrapped": "learning.objective",
+    "Episodes": "lens.episodes",
+    "Lens": "lens.lens",
+    "Objective": "learning.objective",
+    "Probe": "probes.probe",
+    "UserError": "errors",
+    "load_network": "runs.trained",
+    "load_traces": "analysis.notebook",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tdlens' has no attribute '{name}'")
+        return getattr(import_module(f"tdlens.{_HOMES[name]}"), name)

@@ -1,8 +1,8 @@
 """Reading `params.yaml` as DVC does, and checking all of it before any work starts."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +18,7 @@ from tdlens.games.settings import OwnGame
 from tdlens.rollouts.settings import Recording
 from tdlens.runs import studies
 from tdlens.runs.settings import Online
-from tdlens.settings import Settings, Whole, suggest
+from tdlens.settings import Settings, Whole, explained, suggest
 
 PATH = Path("params.yaml")
 NAME = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
@@ -88,28 +88,7 @@ def load_params(
     return params
 
 
-@contextmanager
-def _at(where: str) -> Iterator[None]:
-    """Turn a failed check into one message that names the key."""
-    try:
-        yield
-    except ValidationError as failure:
-        error = failure.errors()[0]
-        where += "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in error["loc"])
-        if error["type"] == "value_error":
-            problem = str(error["ctx"]["error"])
-        elif error["type"] == "missing":
-            problem = "this key is missing. Add it."
-        else:
-            wanted = error["msg"].replace("Input should", "it must", 1)
-            problem = f"{wanted}, not {error['input']!r}."
-        raise UserError(_message(where, problem)) from None
-    except ValueError as error:
-        raise UserError(_message(where, str(error))) from None
-
-
-def _message(where: str, problem: str) -> str:
-    return ": ".join(filter(None, [str(PATH), where.strip("."), problem]))
+_at = partial(explained, str(PATH))
 
 
 def check_params(params: Any) -> None:

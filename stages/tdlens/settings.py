@@ -1,10 +1,13 @@
-"""The base of every settings class, and the value types that they share."""
+"""The base of every settings class, the value types that they share, and their messages."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from tdlens.errors import UserError
 
 
 def _whole(value: object) -> object:
@@ -54,3 +57,25 @@ class Settings(BaseModel):
             if key not in cls.names():
                 raise ValueError(f"unknown key `{key}`. {suggest(key, cls.names())}")
         return values
+
+
+@contextmanager
+def explained(origin: str, where: str = "") -> Iterator[None]:
+    """Turn a failed check into one message that names the key."""
+    try:
+        yield
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        where += "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in error["loc"])
+        if error["type"] == "value_error":
+            problem = str(error["ctx"]["error"])
+        elif error["type"] == "missing":
+            problem = "this key is missing. Add it."
+        else:
+            wanted = error["msg"].replace("Input should", "it must", 1)
+            problem = f"{wanted}, not {error['input']!r}."
+    except ValueError as mistake:
+        problem = str(mistake)
+    else:
+        return
+    raise UserError(": ".join(filter(None, [origin, where.strip("."), problem])))

@@ -3,13 +3,13 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tdlens.atari.settings import SIDE
 from tdlens.expert.settings import Rainbow
 from tdlens.learning.device import upload
 from tdlens.learning.networks import Convolution, cut_for, torso
+from tdlens.learning.products import dense
 
 
 class NoisyLinear(nn.Module):
@@ -27,12 +27,12 @@ class NoisyLinear(nn.Module):
         self.register_buffer("noise", torch.zeros(inputs + outputs), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        mean = F.linear(x, self.weight, self.bias)
+        mean = dense(x, self.weight, self.bias)
         if not self.training:
             return mean
         # The noisy matrix is never formed: that would cost more than a second product.
         noise_in, noise_out = self.noise.split(self.sizes)
-        return mean.addcmul(F.linear(x * noise_in, self.weight_sigma, self.bias_sigma), noise_out)
+        return mean.addcmul(dense(x * noise_in, self.weight_sigma, self.bias_sigma), noise_out)
 
 
 class RainbowNetwork(nn.Module):

@@ -44,6 +44,6 @@ def _ask(plan: Plan, missing: list[Task]) -> str:
     if not held:
         return ""
     return (
-        f"The remote `{remote}` already holds {held} of the {len(missing)} jobs that `{plan.title}` "
-        "is about to compute. To fetch them instead, press Ctrl-C and run `dvc pull`."
+        f"The remote `{remote}` already holds {held} of the {len(missing)} jobs that "
+        f"`{plan.title}` is about to compute. To fetch them, press Ctrl-C and run `dvc pull`."
     )

@@ -28,7 +28,7 @@ class Observations:
             )
         if not space.is_np_flattenable:
             raise UserError(f"{owner} has observations of no fixed size: {space}.")
-        self.shape = (SIDE, SIDE) if self.pictures else (spaces.flatdim(space),)
+        self.shape: tuple[int, ...] = (SIDE, SIDE) if self.pictures else (spaces.flatdim(space),)
 
     def __call__(self, observation: Any) -> np.ndarray:
         if not self.pictures:

@@ -82,7 +82,8 @@ class OwnNetwork(Borrowed):
         if not isinstance(answer, Tensor) or answer.shape != (2, outputs):
             gave = list(answer.shape) if isinstance(answer, Tensor) else type(answer).__name__
             raise UserError(
-                f"`{path}` must map states {[2, *shape]} to outputs {[2, outputs]}, but gave {gave}."
+                f"`{path}` must map states {[2, *shape]} to outputs {[2, outputs]}, "
+                f"but gave {gave}."
             )
 
     def forward(self, x: Tensor) -> Tensor:

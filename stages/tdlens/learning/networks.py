@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from tdlens.errors import UserError
 from tdlens.learning.device import upload
 from tdlens.learning.frames import Cut, Flat, Frames
+from tdlens.learning.products import dense
 
 LEAK = 0.01
 CUTS = {"paper": Cut(84, 4), "nature": Cut(84, 4), "small": Cut(75, 5, block=5)}
@@ -55,8 +56,13 @@ class Tiled(Convolution):
         super().__init__((outputs, inputs * area), area, leak, scale)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = F.linear(x.reshape(-1, self.weight.shape[1]), self.kernel(), self.bias)
-        return F.leaky_relu_(y, self.leak).view(len(x), -1, len(self.bias))
+        y = dense(x.reshape(-1, self.weight.shape[1]), self.kernel(), self.bias, self.leak)
+        return y.view(len(x), -1, len(self.bias))
+
+
+class Dense(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return dense(x, self.weight, self.bias)
 
 
 class Sliding(Convolution):
@@ -121,7 +127,7 @@ class QNetwork(Network):
     ) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layers)
-        self.hidden = nn.Linear(flat, width)
+        self.hidden = Dense(flat, width)
         self.norm = nn.LayerNorm(width) if layer_norm else nn.Identity()
         self.head = nn.Linear(width, outputs)
 

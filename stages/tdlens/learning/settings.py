@@ -25,7 +25,7 @@ class Learning(Settings):
     loss: Literal["squared", "squared_or_absolute"] = "squared"
     clip_rewards: bool = True
     target_period: Count = 10_000
-    lam: Probability = Field(0.0, alias="lambda")
+    lam: Probability = Field(default=0.0, alias="lambda")
     lambda_form: Literal["v", "q"] = "v"
     classes: Annotated[Count, Field(ge=2, le=10_000)] = 10
     mc_tail: Probability = 0.01

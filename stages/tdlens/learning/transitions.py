@@ -95,11 +95,12 @@ class Transitions:
 
     def neighbours(self, rows: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rows [B, K] at each offset, and which of them are transitions of the same episode."""
-        centre = rows[:, None]
-        near = self.after(centre, offsets)
-        inside = (
+        near = self.after(rows[:, None], offsets)
+        return near, self._in_step(rows[:, None], near, offsets)
+
+    def _in_step(self, centre: np.ndarray, near: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        return (
             self.usable[near]
             & (self.episode[near] == self.episode[centre])
             & (self.position[near] == self.position[centre] + offsets)
         )
-        return near, inside

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
 
 from tdlens.errors import UserError
+from tdlens.learning.networks import Dense
 from tdlens.probes.probe import Probe
 from tdlens.seeding import stream
 
@@ -52,7 +53,7 @@ def _own_weights(layer: nn.Module) -> dict[str, Tensor]:
 
 def _share(layer: nn.Module, inputs: Tensor, deltas: Tensor) -> Tensor:
     weights = _own_weights(layer)
-    if type(layer) is nn.Linear and inputs.dim() == 2 and "weight" in weights:
+    if type(layer) in (nn.Linear, Dense) and inputs.dim() == 2 and "weight" in weights:
         return (deltas @ deltas.T) * (inputs @ inputs.T + ("bias" in weights))
 
     def gradient(x: Tensor, delta: Tensor) -> Tensor:

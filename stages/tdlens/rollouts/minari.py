@@ -31,7 +31,9 @@ def import_minari(dataset: str, game: str) -> Record:
         raise UserError(f"{home} exists already. Choose another name, or delete it first.")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
-    owner, lengths, endings = f"The dataset `{dataset}`", [], []
+    owner = f"The dataset `{dataset}`"
+    lengths: list[int] = []
+    endings: list[bool] = []
 
     def episodes() -> Iterator[Episode]:
         for number, stored in enumerate(source.iterate_episodes()):

@@ -74,7 +74,10 @@ def random_walks(
     rollout = Rollout(
         np.zeros((len(states), 0), np.uint8),
         env.optimal_q(settings.gamma)[states].astype(np.float32),
-        *map(np.array, (actions, rewards, lengths, endings)),
+        np.array(actions),
+        np.array(rewards),
+        np.array(lengths),
+        np.array(endings),
     )
     store = np.pad(env.observations[states], ((0, 1), (0, 0)))[:, None]
     return Transitions.from_rollout(

@@ -1,0 +1,95 @@
+"""Our side of each case. A contestant is set up once, and returns its rate each time it runs."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tdlens.atari.env import Atari
+from tdlens.expert.agent import Agent
+from tdlens.expert.settings import Rainbow
+from tdlens.learning.products import product
+from tdlens.learning.settings import Learning
+from tdlens.project.samples import made_up
+from tdlens.runs.fitting import Fitting
+from tdlens.runs.training import Training
+
+Contestant = Callable[[], float]
+
+GAME, ACTIONS, BATCH = "MsPacman", 9, 32
+RAINBOW = {"network": "nature", "n_step": 3, "lr": 6.25e-5, "update_period": 4, "warmup": 400}
+RAINBOW |= {"target_period": 8000, "replay": 20_000, "steps": 10**6}
+"""The canonical recipe, with a shorter warm-up and a smaller replay."""
+RAINBOW_STEPS = 200
+
+_UNPROBED = {"gain_period": 0, "delta": False, "feature_probes": 0}
+_REFRESH = 500
+"""Updates in a turn of `probed`: one gain probe, as in the paper, and one target refresh."""
+_STATES = 25_000
+"""The paper has 50 states for each update between refreshes, which sets the cache's hit rate."""
+
+
+def rate(count: float, work: Callable[[], object]) -> Contestant:
+    def turn() -> float:
+        start = time.perf_counter()
+        work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return count / (time.perf_counter() - start)
+
+    return turn
+
+
+def _updates(
+    network: str, device: torch.device, count: int, states: int, **more: Any
+) -> Contestant:
+    values = {"network": network, "seed": 0, "batch_size": BATCH} | _UNPROBED | more
+    data = made_up(Learning.pick(values), (84, 84), ACTIONS, states, device=device)
+    # Rewards and values are random, so they must not end the run as diverged.
+    training = Training(
+        data, values | {"target_period": count, "divergence_loss": 1e30}, 1000 * count
+    )
+    loop = Fitting(training)
+
+    def work() -> None:
+        end = training.learner.updates + count
+        while training.learner.updates < end and not training.over:
+            loop.advance()
+
+    return rate(count, work)
+
+
+def fixed_targets(network: str, device: torch.device, count: int = 100) -> Contestant:
+    return _updates(network, device, count, _STATES, objective="reg")
+
+
+def probed(network: str, device: torch.device) -> Contestant:
+    probes = {"gain_period": _REFRESH, "single": False, "delta": True}
+    return _updates(network, device, _REFRESH, _STATES, objective="q_learning", **probes)
+
+
+def rainbow(device: torch.device) -> Contestant:
+    agent = Agent(Atari(GAME), Rainbow.pick(RAINBOW), device)
+    while agent.steps < agent.settings.warmup:
+        agent.step()
+    return rate(RAINBOW_STEPS, lambda: [agent.step() for _ in range(RAINBOW_STEPS)])
+
+
+def update_flops() -> int:
+    """Of a `nature` update: three products for each layer, less the first's gradient by pixels."""
+    layers = [20**2 * 32 * 256, 9**2 * 64 * 512, 7**2 * 64 * 576, 3136 * 512, 512 * ACTIONS]
+    return 2 * BATCH * (3 * sum(layers) - layers[0])
+
+
+def useful_flops(device: torch.device) -> Contestant:
+    updates = fixed_targets("nature", device)
+    return lambda: updates() * update_flops()
+
+
+def peak_flops(device: torch.device) -> Contestant:
+    """A large matrix product, by whichever of PyTorch's two libraries is faster here."""
+    side, times = 2048, 4
+    a, b = torch.rand(2, side, side, device=device)
+    ways = [lambda: [a @ b.T for _ in range(times)], lambda: [product(a, b) for _ in range(times)]]
+    return lambda: max(rate(times * 2 * side**3, way)() for way in ways)

@@ -1,0 +1,75 @@
+"""The cases. Two contestants take turns, so that a machine's drifting speed affects both."""
+
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import torch
+
+from tdlens.bench import ours, peers, workers
+from tdlens.bench.ours import Contestant
+from tdlens.errors import UserError
+from tdlens.fanout.worker import claim_device
+from tdlens.settings import suggest
+
+
+class Case(NamedTuple):
+    unit: str
+    ours: Callable[[torch.device], Contestant]
+    other: Callable[[torch.device], Contestant]
+    against: str
+    needs: str = "torch"
+    device: str = "cpu"
+
+
+_DQN = cache(peers.stable_baselines), "Stable-Baselines3", "stable_baselines3"
+_GPU = peers.eager, "a plain eager loop", "torch", "cuda"
+CASES = {
+    "update": Case("updates/s", lambda device: ours.fixed_targets("nature", device), *_DQN),
+    "probed": Case("updates/s", lambda device: ours.probed("nature", device), *_DQN),
+    "rainbow": Case("steps/s", ours.rainbow, peers.tianshou, "Tianshou", "tianshou"),
+    "peak": Case("FLOP/s", ours.useful_flops, ours.peak_flops, "a large matrix product"),
+    "workers": Case("runs/h", lambda _: workers.pool(2), lambda _: workers.pool(1), "one worker"),
+    "gpu": Case("updates/s", lambda device: ours.fixed_targets("nature", device, 2000), *_GPU),
+    "gpu_probed": Case("updates/s", lambda device: ours.probed("nature", device), *_GPU),
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    rates: list[tuple[float, float]]
+
+    @property
+    def ratio(self) -> float:
+        return statistics.median(a / b for a, b in self.rates)
+
+    def __str__(self) -> str:
+        case, ratios = CASES[self.name], [a / b for a, b in self.rates]
+        first, second = (statistics.median(side) for side in zip(*self.rates, strict=True))
+        return (
+            f"{self.name:<10} {self.ratio:5.2f}× [{min(ratios):.2f}, {max(ratios):.2f}]   "
+            f"{first:.4g} {case.unit}, against {second:.4g} for {case.against}"
+        )
+
+
+def compare(names: Sequence[str], rounds: int) -> Iterator[Outcome]:
+    """Without `names`, every case that this machine has the device for."""
+    names = names or [n for n, c in CASES.items() if c.device == "cpu" or torch.cuda.is_available()]
+    for name in names:
+        if name not in CASES:
+            raise UserError(f"There is no case `{name}`. {suggest(name, CASES)}")
+        if not find_spec(CASES[name].needs):
+            raise UserError(
+                f"`{name}` needs {CASES[name].against}. Run `make bench`, or install tdlens with "
+                "its `bench` extra."
+            )
+    for name in names:
+        case = CASES[name]
+        device = claim_device(case.device)
+        first, second = case.ours(device), case.other(device)
+        # The first round only warms up.
+        yield Outcome(name, [(first(), second()) for _ in range(1 + rounds)][1:])

@@ -1,0 +1,1 @@
+"""The probes, inside a training loop that is not ours."""
