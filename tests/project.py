@@ -39,7 +39,8 @@ class Project:
         ignore = shutil.ignore_patterns("*.egg-info")
         shutil.copytree(ROOT / "stages", root / "stages", ignore=ignore)
         for name in ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore", ".dvc/config",
-                     ".dvc/.gitignore", "data/.gitignore", "reports/.gitignore"):  # fmt: skip
+                     ".dvc/.gitignore", "data/.gitignore", "data/imported/.gitignore",
+                     "reports/.gitignore", "Makefile"):  # fmt: skip
             (root / name).parent.mkdir(exist_ok=True)
             shutil.copy(ROOT / name, root / name)
         project = cls(root)

@@ -87,7 +87,7 @@ def test_transitions_are_sampled_not_episodes():
 
 
 def _ring(capacity):
-    return Replay(capacity, Cut(1, 1), 4, 2, torch.device("cpu"))
+    return Replay(capacity, Cut(1, 1), 2, torch.device("cpu"))
 
 
 def _frame(value):
@@ -141,6 +141,6 @@ def test_the_ring_against_a_list(seed):
 
 
 def test_a_buffer_of_500k_steps_takes_under_4_gb():
-    replay = Replay(5000, CUTS["paper"], 4, 18, torch.device("cpu"))
+    replay = Replay(5000, CUTS["paper"], 18, torch.device("cpu"))
     arrays = [value for value in vars(replay).values() if isinstance(value, np.ndarray)]
     assert 100 * (replay.frames.store.nbytes + sum(array.nbytes for array in arrays)) < 3.8e9

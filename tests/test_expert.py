@@ -83,15 +83,15 @@ def test_each_update_redraws_both_networks_noise():
 def test_the_loss_against_the_textbook_algorithm():
     agent = _agent(130, gamma=0.9)
     replay, support = agent.replay, agent.online.support.numpy()
-    online, rows = copy.deepcopy(agent.online), agent.priorities.sample(copy.deepcopy(agent.rng), 8)
-    agent.learn()
+    online = copy.deepcopy(agent.online)
+    rows, losses = agent.learn()
     for ours, theirs in zip(online.buffers(), agent.online.buffers(), strict=True):
         ours.copy_(theirs)
 
     def odds(network, row):
         return network(replay.frames.inputs(replay.stacks[[row]]))[0].softmax(1).detach().numpy()
 
-    for row in rows:
+    for row, found in zip(rows, losses.tolist(), strict=True):
         later, total, weight = row, 0, 1
         for _ in range(3):
             if replay.usable[later]:
@@ -102,7 +102,16 @@ def test_the_loss_against_the_textbook_algorithm():
             place, rest = divmod((np.clip(total + weight * atom, -10, 10) + 10) / 0.4, 1)
             wanted[int(place) : int(place) + 2] += mass * np.array([1 - rest, rest])
         loss = -wanted[:51] @ np.log(odds(online, row)[replay.action[row]])
-        assert agent.priorities.blocks.ravel()[row] == pytest.approx(loss**0.5, rel=1e-4)
+        assert found == pytest.approx(loss, rel=1e-4)
+
+
+def test_a_priority_is_the_root_of_the_loss():
+    agent = _agent(131, replay=200)
+    learn, lessons = agent.learn, []
+    agent.learn = lambda: lessons.append(learn()) or lessons[0]
+    agent.step()
+    rows, losses = lessons[0]
+    assert_allclose(agent.priorities.blocks.ravel()[rows], losses.sqrt(), rtol=1e-5)
 
 
 @pytest.mark.parametrize("network", ["small", "nature"])

@@ -9,6 +9,7 @@ from torch import nn
 
 from support import ALL_PROBES, NO_PROBES, dataset, fitting, traces, trained, vectors, weights
 from tdlens.learning.learner import Learner
+from tdlens.learning.networks import Network
 from tdlens.learning.objectives import OBJECTIVES
 from tdlens.learning.settings import Learning
 from tdlens.probes.gain import Gain
@@ -17,17 +18,14 @@ from tdlens.probes.probe import jittered
 from tdlens.probes.settings import Probing
 
 
-class Linear(nn.Module):
+class Linear(Network):
     def __init__(self, inputs):
         super().__init__()
         self.head = nn.Linear(inputs, 1)
         self.head.bias.requires_grad_(False)
 
-    def features(self, x):
-        return x.flatten(1)
-
     def forward(self, x):
-        return self.head(self.features(x))
+        return self.head(x.flatten(1))
 
 
 def _linear(data, **settings):

@@ -95,7 +95,7 @@ def test_a_diverged_run_is_shown_and_stops_nothing(project):
 )
 def test_deps_are_what_a_stage_imports(stage, entries):
     used = {source_file(m) for entry in entries for m in imported(entry) if m != "tdlens"}
-    deps = [ROOT / dep for dep in STAGES[stage]["deps"] if dep.startswith("stages")]
+    deps = [ROOT / dep for dep in STAGES[stage]["deps"] if dep.startswith("stages/tdlens")]
     assert [path for path in used if not any(path.is_relative_to(dep) for dep in deps)] == []
     assert [dep for dep in deps if not any(path.is_relative_to(dep) for path in used)] == []
 

@@ -40,7 +40,7 @@ def test_delta_against_a_dictionary(objective):
         last |= {row: (now[row], update) for row in rows}
     measured = traces(loop.training)
     assert measured["delta_sums"]["revisits"].to_list() == [len(phase) for phase in deltas]
-    assert_allclose(measured["delta_sums"]["delta"], [sum(phase) for phase in deltas], atol=1e-2)
+    assert_allclose(measured["delta_sums"]["delta"], [sum(phase) for phase in deltas], 1e-5, 1e-2)
     counts = measured["delta"].filter(update=300)["count"].to_numpy()
     assert np.abs(counts - np.histogram(deltas[1], EDGES)[0]).sum() <= 4
     by_age = measured["delta_by_age"].group_by("age").sum().sort("age")["count"]

@@ -66,7 +66,10 @@ def test_claims_are_tested_or_say_why_not(tiny):
     assert claims.columns[:6] == ["id", "verdict", "effect", "low", "high", "seeds"]
     assert claims["id"].to_list() == [claim.id for claim in CLAIMS]
     assert claims.filter(verdict="inconclusive")["note"].null_count() == 0
-    assert set(claims.filter(seeds=0)["id"]) <= {"G13", "G17", "G20a", "G20b", "R3c", "X1"}
+    # After so few updates a run's own gain, by which shapes are divided, may not be positive.
+    untested = claims.filter(~pl.col("note").str.contains("Undefined for"), seeds=0)
+    assert set(untested["id"]) <= {"G13", "G17", "G20a", "G20b", "R3c", "X1"}
+    assert len(claims.filter(seeds=2)) > 50
 
 
 def test_every_link_of_the_page_stays_on_disk(tiny):
@@ -92,7 +95,7 @@ def test_stored_values_are_the_experts_on_that_stack(tiny):
     settings = Rainbow.pick(Record.read(folder / "record.json").settings)
     load_weights(network := RainbowNetwork(settings, 9), folder / "weights.safetensors")
     with h5py.File(tiny.root / "data/tiny/rollouts/MsPacman/seed1.h5") as file:
-        values = Policy(network, "small")(file["frames"][197:201])
+        values = Policy(network)(file["frames"][197:201])
         assert values == pytest.approx(file["expert_q"][200], abs=1e-6)
         assert file["episodes/length"][:].sum() == len(file["actions"]) >= 600
         assert file["rewards"][:].max() >= 10

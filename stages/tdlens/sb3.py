@@ -4,13 +4,14 @@ import math
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch.nn.functional as F
 from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import TrainFreq
 
 from tdlens.errors import UserError
 from tdlens.lens.episodes import Episodes
@@ -49,8 +50,8 @@ class LensCallback(BaseCallback):
         )
         environment = model.get_env()
         spec = environment.get_attr("spec")[0] if environment else None
-        options = {"seed": model.seed or 0, "label": "DQN", "game": spec.id if spec else "data"}
-        options |= {"gamma": model.gamma, "target": model.q_net_target}
+        options: dict[str, Any] = {"label": "DQN", "game": spec.id if spec else "data"}
+        options |= {"seed": model.seed or 0, "gamma": model.gamma, "target": model.q_net_target}
         options |= {"loss": partial(F.smooth_l1_loss, reduction="none")} | self.options
         if "updates" not in options:
             options["updates"] = self._updates_to_come()
@@ -59,7 +60,7 @@ class LensCallback(BaseCallback):
         )
 
     def _updates_to_come(self) -> int:
-        model, period = self.model, self.model.train_freq
+        model, period = self.model, cast(TrainFreq, self.model.train_freq)
         if period.unit.value != "step":
             raise UserError("With `train_freq` in episodes, pass `updates=` to LensCallback.")
         stride, start = period.frequency * model.n_envs, model.num_timesteps

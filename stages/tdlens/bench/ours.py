@@ -30,10 +30,13 @@ _STATES = 25_000
 """The paper has 50 states for each update between refreshes, which sets the cache's hit rate."""
 
 
-def rate(count: float, work: Callable[[], object]) -> Contestant:
+def rate(count: float, work: Callable[[], object], calls: int = 1) -> Contestant:
+    """`count` is what all the calls of a turn do together."""
+
     def turn() -> float:
         start = time.perf_counter()
-        work()
+        for _ in range(calls):
+            work()
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         return count / (time.perf_counter() - start)
@@ -73,7 +76,7 @@ def rainbow(device: torch.device) -> Contestant:
     agent = Agent(Atari(GAME), Rainbow.pick(RAINBOW), device)
     while agent.steps < agent.settings.warmup:
         agent.step()
-    return rate(RAINBOW_STEPS, lambda: [agent.step() for _ in range(RAINBOW_STEPS)])
+    return rate(RAINBOW_STEPS, agent.step, RAINBOW_STEPS)
 
 
 def update_flops() -> int:
@@ -91,5 +94,5 @@ def peak_flops(device: torch.device) -> Contestant:
     """A large matrix product, by whichever of PyTorch's two libraries is faster here."""
     side, times = 2048, 4
     a, b = torch.rand(2, side, side, device=device)
-    ways = [lambda: [a @ b.T for _ in range(times)], lambda: [product(a, b) for _ in range(times)]]
-    return lambda: max(rate(times * 2 * side**3, way)() for way in ways)
+    ways = (lambda: a @ b.T, lambda: product(a, b))
+    return lambda: max(rate(times * 2 * side**3, way, times)() for way in ways)

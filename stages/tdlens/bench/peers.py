@@ -105,4 +105,4 @@ def eager(device: torch.device) -> Contestant:
         (q(now / 255).gather(1, action[:, None])[:, 0] - target).square().mean().backward()
         optimizer.step()
 
-    return rate(_UPDATES, lambda: [update() for _ in range(_UPDATES)])
+    return rate(_UPDATES, update, _UPDATES)

@@ -99,7 +99,7 @@ class Live(Transitions):
         states = torch.as_tensor(self.take(self.source.states, rows % self.capacity))
         if later.any():
             following = self.take(self.source.next_states, rows[later] - self.capacity)
-            states[later] = torch.as_tensor(following).to(states)
+            states[torch.from_numpy(later)] = torch.as_tensor(following).to(states)
         return states
 
     def advance(self, written: int) -> None:
