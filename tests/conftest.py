@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 from filelock import FileLock
@@ -50,3 +52,13 @@ def finished(tmp_path_factory, worker_id):
 def project(finished, tmp_path):
     """A copy of `finished` to change."""
     return finished.copy(tmp_path / "project")
+
+
+@pytest.fixture
+def inside(project, monkeypatch):
+    """The same, as this process's working folder."""
+    monkeypatch.chdir(project.root)
+    monkeypatch.syspath_prepend(project.root / "stages")
+    yield project
+    for module in [name for name in sys.modules if name.partition(".")[0] == "plugins"]:
+        del sys.modules[module]

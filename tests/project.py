@@ -5,9 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 from ruamel.yaml import YAML
 
 from support import files
@@ -22,13 +24,15 @@ def read_params(path=ROOT / "params.yaml"):
 
 class Project:
     def __init__(self, root):
-        self.root = root
+        self.root, self.prefix = root, ()
         self.env = os.environ | {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(root / "stages"),
             "DVC_SITE_CACHE_DIR": str(root.with_name(f"{root.name}-dvc-state")),
             "DVC_GLOBAL_CONFIG_DIR": str(root.with_name("no-config")),
             "GIT_CONFIG_GLOBAL": os.devnull,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_PROXY": "127.0.0.1",
         }
         for role in ("AUTHOR", "COMMITTER"):
             self.env |= {f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@example.invalid"}
@@ -38,6 +42,7 @@ class Project:
         """At size `tiny`, with every study."""
         ignore = shutil.ignore_patterns("*.egg-info")
         shutil.copytree(ROOT / "stages", root / "stages", ignore=ignore)
+        shutil.copytree(ROOT / "tests/plugins", root / "stages/plugins", dirs_exist_ok=True)
         for name in ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore", ".dvc/config",
                      ".dvc/.gitignore", "data/.gitignore", "data/imported/.gitignore",
                      "reports/.gitignore", "Makefile"):  # fmt: skip
@@ -67,7 +72,7 @@ class Project:
 
     def start(self, *command):
         return subprocess.Popen(
-            command,
+            [*self.prefix, *command],
             cwd=self.root,
             env=self.env,
             text=True,
@@ -87,12 +92,36 @@ class Project:
         self.output = self.run("dvc", "repro", *arguments)
         return counts(self.output)
 
+    def study(self, *blocks, name="mine"):
+        """Make these blocks the only study."""
+        with self.params() as params:
+            params["sizes"]["tiny"]["studies"][name] = list(blocks)
+            params["studies"] = [name]
+
+    def runs(self, study="mine", fails=False):
+        """One study's stage, without DVC."""
+        return self.run("tdlens", "runs", "tiny", study, fails=fails)
+
+    def processes(self):
+        """Those that work in this project's folder."""
+        found = psutil.process_iter(["cwd"])
+        return [p for p in found if p.info["cwd"] == str(self.root) and p.pid != os.getpid()]
+
     def commit(self):
         self.run("git", "add", "--all")
         self.run("git", "commit", "--quiet", "--message", "Results")
 
     def files(self, folder="data"):
         return files(self.root / folder)
+
+
+def wait_until(condition, seconds=240):
+    """The limit only keeps a broken test from hanging."""
+    end = time.monotonic() + seconds
+    while not (answer := condition()):
+        assert time.monotonic() < end, "it never happened"
+        time.sleep(0.05)
+    return answer
 
 
 def counts(output):

@@ -10,7 +10,9 @@ import plain
 from support import NO_PROBES, dataset, fitting, traces, trained, vectors, weights
 from tdlens.learning.frames import state_input
 from tdlens.learning.networks import CUTS, build_network, evaluate, initialise
+from tdlens.learning.objective import chosen, masked_choice
 from tdlens.learning.penalty import singular_value_gap
+from tdlens.learning.products import dense, plain_dense
 
 NETWORKS = ["paper", "nature", "small"]
 
@@ -126,3 +128,22 @@ def test_a_diverged_run_stops_and_says_when():
     assert training.loss.diverged_at < 20
     assert training.learner.updates <= 100
     assert traces(training)["loss"]["count"].sum() == training.loss.diverged_at - 1
+
+
+@pytest.mark.parametrize(("rows", "leak"), [(32, 1), (33, 0.01), (800, 0.0), (1, 0.01)])
+def test_the_fast_dense_layer_and_its_gradients_equal_the_plain_ones(rows, leak):
+    torch.manual_seed(0)
+    leaves = [torch.randn(shape, requires_grad=True) for shape in ((rows, 576), (256, 576), (256,))]
+    outer = torch.randn(rows, 256)
+    ours, theirs = (
+        (y := layer(*leaves, leak), *torch.autograd.grad(y, leaves, outer))
+        for layer in (dense, plain_dense)
+    )
+    assert_close(ours, theirs, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (5, 3, 4)])
+def test_a_gpus_way_to_pick_actions_equals_indexing(shape):
+    outputs, columns = torch.randn(shape), torch.tensor([2, 0, 1, 1, 2])
+    for pick in (chosen, masked_choice):
+        assert torch.equal(pick(outputs, columns), outputs[range(5), columns])

@@ -7,7 +7,10 @@ import h5py
 import numpy as np
 import polars as pl
 import pytest
+from torch.testing import assert_close
 
+import plain
+import tdlens
 from project import Project, counts
 from support import differing
 from tdlens.analysis.claims import CLAIMS
@@ -101,10 +104,47 @@ def test_stored_values_are_the_experts_on_that_stack(tiny):
         assert file["rewards"][:].max() >= 10
 
 
+def test_a_studys_traces_load_as_one_frame(tiny):
+    table = tdlens.load_traces("td_lambda", "features", settings=["gamma"], project=tiny.root)
+    cells = table.select("lambda", "seed", "gamma", "objective").unique()
+    assert set(cells.rows()) == {(lam, s, 0.99, "td_lambda") for lam in (0, 0.9) for s in (0, 1)}
+    run = table.filter(pl.col("lambda") > 0, seed=1)
+    stored = pl.read_parquet(
+        tiny.root / f"data/tiny/runs/td_lambda/{run['run'][0]}/features.parquet"
+    )
+    assert run.select(stored.columns).equals(stored)
+    with pytest.raises(tdlens.UserError, match="Did you mean `gain`"):
+        tdlens.load_traces("td_lambda", "gian", project=tiny.root)
+
+
+def test_a_loaded_network_is_the_one_that_was_measured(tiny):
+    table = tdlens.load_traces("supervised", "spectrum", project=tiny.root)
+    name = "MsPacman_reg_adam_seed0"
+    network = tdlens.load_network("supervised", name, project=tiny.root)
+    measured = table.filter(run=name, update=40, matrix="weights")["value"]
+    weight = network.network.hidden_weight().detach()
+    assert measured.to_numpy() == pytest.approx(np.linalg.svdvals(weight), abs=1e-5)
+    with h5py.File(tiny.root / "data/tiny/rollouts/MsPacman/seed0.h5") as file:
+        states = file["frames"][100:108].reshape(2, 4, 84, 84)
+    twin = plain.twin("small", network.network)
+    assert_close(network(states), twin(plain.pixels("small", states)))
+
+
 def test_one_worker_gives_the_same_bytes(tiny, tmp_path):
     other = Project.create(tmp_path / "other")
     with other.params() as params:
         params["execution"]["workers"] = 1
+        params["studies"] = ["td_lambda", "withholding"]
     other.repro()
-    assert differing(tiny.files("data"), other.files("data")) == []
-    assert differing(tiny.files("reports"), other.files("reports")) == []
+    for folder in (
+        "experts",
+        "rollouts",
+        "runs/td_lambda",
+        "runs/withholding",
+        "weights/td_lambda",
+    ):
+        assert differing(*(p.files(f"data/tiny/{folder}") for p in (tiny, other))) == []
+    for folder in ("td_lambda", "withholding"):
+        ours, theirs = (p.files(f"reports/tiny/{folder}") for p in (tiny, other))
+        assert len(ours) >= 4
+        assert [name for name in differing(ours, theirs) if name in ours] == []

@@ -1,0 +1,62 @@
+"""The package away from its checkout."""
+
+import shutil
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from project import ROOT, Project, computed
+from support import differing
+
+PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
+OFFLINE = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation")
+
+
+def _contents(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def test_a_wheel_runs_the_main_job_and_notices_an_upgrade(finished, tmp_path):
+    source = Project.create(tmp_path / "source")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source.root)
+    source.commit()
+    for origin, folder in ((".", "built"), (f"git+{source.root.as_uri()}", "cloned")):
+        source.run(*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path / folder, origin)
+    (wheel,), (cloned,) = (tmp_path.glob(f"{folder}/*.whl") for folder in ("built", "cloned"))
+    assert _contents(wheel) == _contents(cloned)
+
+    # The new environment borrows this one's libraries, but not its tdlens.
+    venv.create(home := tmp_path / "venv", symlinks=True)
+    (libraries,) = home.glob("lib/*/site-packages")
+    source.run(
+        *PIP, "--python", home / "bin/python", "install", *OFFLINE, "--ignore-installed", wheel
+    )
+    (libraries / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.rmtree(source.root)
+    user = Project(tmp_path / "my project")
+    user.root.mkdir()
+    user.env |= {"PATH": f"{home / 'bin'}:{user.env['PATH']}", "PYTHONPATH": ""}
+    assert str(libraries) in user.run("python", "-c", "import tdlens; print(tdlens.__file__)")
+    user.run("tdlens", "init", ".")
+    assert "exists already" in user.run("tdlens", "init", ".", fails=True)
+    shutil.copy(finished.root / "params.yaml", user.root)
+    assert computed(user.repro()) == {"experts": 1, "rollouts": 1, "memorisation": 2}
+    assert differing(finished.files("reports"), user.files("reports")) == []
+
+    probe = libraries / "tdlens/probes/fit.py"
+    probe.write_text(probe.read_text().replace("evenly(total, 5)", "evenly(total, 4)"))
+    assert user.repro("runs") == {"memorisation": (2, 0)}
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="there is no `make`")
+def test_a_download_without_git_works_through_make(project):
+    shutil.rmtree(project.root / ".git")
+    (project.root / ".venv").symlink_to(Path(sys.prefix))
+    (page := project.root / "reports/tiny/index.html").unlink()
+    assert f"Report: {page}" in project.run("make", "--assume-old=.venv/installed", "repro")
