@@ -29,7 +29,7 @@ def verify() -> tuple[int, int, list[str]]:
                 record = Record.read(path)
             except UserError as error:
                 problems.append(str(error))
-                known.update(path.parent.iterdir())
+                known.update([*path.parent.iterdir(), shelf.path(job, layout.WEIGHTS)])
                 continue
             sound += 1
             for name in record.files:
@@ -43,7 +43,8 @@ def verify() -> tuple[int, int, list[str]]:
                     sound += 1
                 except UserError as error:
                     problems.append(str(error))
-        orphans = [p for p in shelf.root.glob("*/*") if p.is_file() and p not in known]
+        stored = [path for folder in shelf.folders() for path in folder.rglob("*")]
+        orphans = [path for path in stored if path.is_file() and path not in known]
         problems += [
             f"{path} has no record, so it cannot be checked. Run `dvc checkout` or `dvc repro`."
             for path in sorted(orphans)

@@ -84,7 +84,7 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
 
 
 def _recall(path: Path) -> Episode | None:
-    if not is_sound(path):
+    if not is_sound(path, Episode._fields[-1]):
         return None
     with np.load(path) as arrays:
         return Episode(**{name: arrays[name][()] for name in Episode._fields})

@@ -30,18 +30,19 @@ def save_checkpoint(state: object, path: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def is_sound(path: Path) -> bool:
-    """Whether an `.npz` exists and every array in it passes its CRC."""
+def is_sound(path: Path, last: str) -> bool:
+    """Whether an `.npz` exists, lists its `last` array, and every array passes its CRC."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return archive.testzip() is None
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error):
+            return f"{last}.npy" in archive.namelist() and archive.testzip() is None
+    # A damaged header can claim any compression, encryption or name.
+    except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error):
         return False
 
 
 def load_checkpoint(state: object, path: Path) -> bool:
     """Restore `state`. Without a sound checkpoint, leave it alone and return False."""
-    if not is_sound(path):
+    if not is_sound(path, "tree"):
         return False
     with np.load(path) as arrays:
         check_version(path, int(arrays["format_version"]), FORMAT_VERSION)
