@@ -5,6 +5,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 repro: env  ## Run the pipeline; it ends by printing the report's path.
 	@test -e .git || git init --quiet
+	@test -s dvc.lock || rm -f dvc.lock  # DVC leaves it empty if killed while writing it.
 	.venv/bin/dvc repro
 
 test: env

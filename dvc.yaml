@@ -5,6 +5,8 @@ stages:
     desc: Validate params.yaml, and try out plug-ins, before any work starts.
     cmd: tdlens check
     deps: [params.yaml, data/imported, stages/plugins]
+    outs:
+      - data/.checked: {cache: false, persist: true}
 
   experts:
     desc: Train a Rainbow expert for each game.

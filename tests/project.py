@@ -28,6 +28,7 @@ class Project:
         self.env = os.environ | {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(root / "stages"),
+            "PYTHONDONTWRITEBYTECODE": "",
             "DVC_SITE_CACHE_DIR": str(root.with_name(f"{root.name}-dvc-state")),
             "DVC_GLOBAL_CONFIG_DIR": str(root.with_name("no-config")),
             "GIT_CONFIG_GLOBAL": os.devnull,
@@ -45,8 +46,8 @@ class Project:
         shutil.copytree(ROOT / "tests/plugins", root / "stages/plugins", dirs_exist_ok=True)
         for name in ("dvc.yaml", "params.yaml", ".dvcignore", ".gitignore", ".dvc/config",
                      ".dvc/.gitignore", "data/.gitignore", "data/imported/.gitignore",
-                     "reports/.gitignore", "Makefile"):  # fmt: skip
-            (root / name).parent.mkdir(exist_ok=True)
+                     "data/.checked/.gitignore", "reports/.gitignore", "Makefile"):  # fmt: skip
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, root / name)
         project = cls(root)
         project.run("git", "init", "--quiet")

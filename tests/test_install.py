@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from project import ROOT, Project, computed
+from project import ROOT, Project, computed, counts
 from support import differing
 
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
@@ -55,8 +55,11 @@ def test_a_wheel_runs_the_main_job_and_notices_an_upgrade(finished, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="there is no `make`")
-def test_a_download_without_git_works_through_make(project):
+def test_make_needs_no_git_and_mends_an_emptied_lock(project):
     shutil.rmtree(project.root / ".git")
+    (project.root / "dvc.lock").write_text("")
     (project.root / ".venv").symlink_to(Path(sys.prefix))
     (page := project.root / "reports/tiny/index.html").unlink()
-    assert f"Report: {page}" in project.run("make", "--assume-old=.venv/installed", "repro")
+    output = project.run("make", "--assume-old=.venv/installed", "repro")
+    assert f"Report: {page}" in output
+    assert counts(output) == {"experts": (0, 1), "rollouts": (0, 1), "memorisation": (0, 2)}

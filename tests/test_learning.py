@@ -46,7 +46,8 @@ def test_weights_start_as_glorot_uniform(name):
 )
 def test_q_learning_follows_a_plain_loop(name, optimizer):
     data, lr = dataset(network=name), 1e-5 if optimizer in ("adam", "rmsprop") else 1e-3
-    frames = np.random.default_rng(5).integers(256, size=(53, 84, 84), dtype=np.uint8)
+    # With some frames, a unit lies within rounding of its kink, and the two slopes differ.
+    frames = np.random.default_rng(6).integers(256, size=(53, 84, 84), dtype=np.uint8)
     frames[-1] = 0
     data.frames.store[:] = torch.from_numpy(CUTS[name](frames))
     settings = {"network": name, "optimizer": optimizer, "lr": lr, "weight_decay": 0.01}

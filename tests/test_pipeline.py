@@ -41,7 +41,7 @@ def test_a_new_rate_keeps_the_data_and_the_old_one_costs_nothing(project):
     for rate, wanted in ((0.001, (2, 0)), (0.0001, (0, 2))):
         with project.params() as params:
             params["learning"]["lr"] = rate
-        assert project.repro() == {"memorisation": wanted}
+        assert project.repro("runs") == {"memorisation": wanted}
     assert differing(before, project.files()) == []
 
 

@@ -113,7 +113,7 @@ def test_dvc_repro_survives_each_signal(project, tmp_path):
         process.communicate()
         assert process.returncode
         wait_until(lambda: not project.processes())
-    (project.root / "dvc.lock").write_text("")
+    (project.root / "dvc.lock").unlink()
     stages = project.repro("runs")
     assert (stages["experts"], stages["rollouts"]) == ((0, 1), (0, 1))
     assert any("Resumed" in log.read_text() for log in project.root.glob(".work/logs/*"))

@@ -30,6 +30,7 @@ app = typer.Typer(
 )
 
 _STAGES = "Stages"
+_CHECKED = Path("data", ".checked")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -136,8 +137,11 @@ def check() -> None:
 
         rehearse(params)
     require_room(survey.absent(params), Execution.model_validate(params["execution"]))
-    # The report depends on this folder, also when no study is switched on.
-    Path("data", params["size"], "runs").mkdir(parents=True, exist_ok=True)
+    # The report depends on the runs' folder, also when no study is switched on. And under
+    # --allow-missing, DVC redraws an empty report but would skip a missing one.
+    for folder in (Path("data", params["size"], "runs"), Path("reports", params["size"]), _CHECKED):
+        folder.mkdir(parents=True, exist_ok=True)
+    (_CHECKED / "stamp").touch()
     print(f"params.yaml is valid: size {params['size']}, {len(params['studies'])} studies")
 
 

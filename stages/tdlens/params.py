@@ -179,7 +179,7 @@ def _check_size(params: Section, name: str, size: _Size) -> None:
                 read: set[str] = set()
                 for condition in studies.conditions(block, base):
                     _check_condition(condition)
-                    _check_data(params, condition, games, steps)
+                    _check_data(params, condition, games, steps, study in params["studies"])
                     read.update(condition.values)
                 for key in sorted(set(studies.axes(block)) - read):
                     raise ValueError(f"`{key}` affects none of this block's runs. Remove it.")
@@ -218,14 +218,14 @@ def _check_condition(condition: studies.Condition) -> None:
 
 
 def _check_data(
-    params: Section, condition: studies.Condition, games: list[str], rollout_steps: int
+    params: Section, condition: studies.Condition, games: list[str], rollout_steps: int, on: bool
 ) -> None:
     source, values = condition.source, condition.values
     for game in games if source in ("offline", "online") else ():
         imported = params["own_games"].get(game, {}).get("imported")
         if values["network"] == "mlp" and game in rom_ids():
             raise ValueError(f"`network: mlp` reads vectors, but {game} has pictures.")
-        if source == "online" and imported:
+        if source == "online" and imported and on:
             raise ValueError(f"{game} is imported, so it cannot be played. List other `games`.")
         if values.get("dataset_steps", 0) > rollout_steps and not imported:
             raise ValueError(f"`dataset_steps` must be at most `rollouts.steps` ({rollout_steps}).")

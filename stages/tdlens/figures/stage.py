@@ -70,7 +70,9 @@ def draw(
 ) -> tuple[list[Sheet], list[tuple[Figure, str]]]:
     """Write each figure's PNG, PDF and CSV. Returns those drawn, and why the others were not."""
     sheets, skipped, painting = [], [], []
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as painters:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tdlens.cli", render.__module__])
+    with ProcessPoolExecutor(workers, context) as painters:
         for figure in figures:
             try:
                 sheet = work_out(figure, results)

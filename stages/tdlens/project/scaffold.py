@@ -15,7 +15,7 @@ _PACKAGE = Path(__file__).parents[1]
 _STAMPS = Path("stages", "installed")
 _COPIED = (
     *(".dvc/.gitignore", ".dvc/config", ".dvcignore", "params.yaml", "reports/.gitignore"),
-    *("data/.gitignore", "data/imported/.gitignore"),
+    *("data/.gitignore", "data/.checked/.gitignore", "data/imported/.gitignore"),
     *(f"stages/plugins/{name}.py" for name in ("__init__", "hl_gauss", "n_step")),
 )
 _STAMP_STAGE = f"""stages:

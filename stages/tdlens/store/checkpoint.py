@@ -34,7 +34,9 @@ def is_sound(path: Path, last: str) -> bool:
     """Whether an `.npz` exists, lists its `last` array, and every array passes its CRC."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return f"{last}.npy" in archive.namelist() and archive.testzip() is None
+            names = archive.namelist()
+            listed = f"{last}.npy" in names and len(set(names)) == len(names)
+            return listed and archive.testzip() is None
     # A damaged header can claim any compression, encryption or name.
     except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error):
         return False
