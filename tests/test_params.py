@@ -25,7 +25,7 @@ def _grid(params, size="quick"):
 
 def test_a_file_as_people_save_it_gives_the_same_runs(tmp_path):
     clean = _grid(read_params())
-    typed = TEXT.replace("lr: 1.0e-4", "lr: 1e-4").replace("updates: 1500", "updates: 1.5e3")
+    typed = TEXT.replace("lr: 1.0e-4", "lr: 1e-4").replace("updates: 1000", "updates: 1e3")
     typed = typed.replace("steps: 3600", "steps: 3_600").replace("lambda: [0,", "lambda: [0.0,")
     assert repr(_grid(_load(tmp_path, typed.replace("\n", "\r\n"), "utf-8-sig"))) == repr(clean)
 
