@@ -78,8 +78,9 @@ class Run:
 
     def lasting(self):
         return {
-            "scored_by": ["td"],
-            "gain": 1 + self.broken * self.rmsprop + self.noise(),
+            "update": [170, 171],  # The second is scored again after the refresh at 200.
+            "scored_by": "td",
+            "gain": [1 + self.broken * self.rmsprop + self.noise(), -50.0 * self.rmsprop],
             "count": 32,
         }
 

@@ -7,6 +7,8 @@ import pytest
 import synthetic
 from tdlens.analysis.claims import CLAIMS
 from tdlens.analysis.judge import judge
+from tdlens.figures.catalogue import catalogue
+from tdlens.figures.sheet import work_out
 
 BY_ID = {claim.id: claim for claim in CLAIMS}
 
@@ -38,6 +40,18 @@ def test_errors_that_depend_on_n_contradict_g8c():
         for run in arm.runs:
             run.truth = 2
     assert judge(BY_ID["G8c"], results).verdict == "contradicted"
+
+
+def test_a_classifier_near_chance_decides_nothing():
+    results = synthetic.results(2, 3, studies=["memorisation"])
+    assert "N = 2 the error is still near chance" in judge(BY_ID["G8a"], results).note
+
+
+@pytest.mark.parametrize("name", ["fig02_evaluation_gain", "gain_factors"])
+def test_an_arm_on_one_game_does_not_narrow_a_pooled_figure(name):
+    results = synthetic.results(1, 3, studies=["evaluation"])
+    (figure,) = (figure for figure in catalogue(results) if figure.name == name)
+    assert set(work_out(figure, results).table.filter(game="all")["runs"]) == {6}
 
 
 @pytest.mark.parametrize("seeds", [3, 5, 10])

@@ -7,6 +7,7 @@ from support import NO_PROBES, trained, vectors, weights
 from tdlens.errors import UserError
 from tdlens.expert.settings import resolve_expert
 from tdlens.params import load_params
+from tdlens.runs.cautions import unlike_the_expert
 from tdlens.runs.studies import defaults, expand, read_by
 
 TEXT = (ROOT / "params.yaml").read_text()
@@ -25,7 +26,7 @@ def _grid(params, size="quick"):
 
 def test_a_file_as_people_save_it_gives_the_same_runs(tmp_path):
     clean = _grid(read_params())
-    typed = TEXT.replace("lr: 1.0e-4", "lr: 1e-4").replace("updates: 1000", "updates: 1e3")
+    typed = TEXT.replace("lr: 1.0e-4", "lr: 1e-4").replace("updates: 1000 ", "updates: 1e3 ")
     typed = typed.replace("steps: 3600", "steps: 3_600").replace("lambda: [0,", "lambda: [0.0,")
     assert repr(_grid(_load(tmp_path, typed.replace("\n", "\r\n"), "utf-8-sig"))) == repr(clean)
 
@@ -118,3 +119,12 @@ def test_settings_left_out_of_a_runs_key_cannot_change_it(objective, optimizer):
     first, second = (weights(run.learner.network) for run in runs)
     assert len(unread) >= 5
     assert first.equal(second)
+
+
+@pytest.mark.parametrize("change", [{"gamma": 0.9}, {"clip_rewards": False}])
+def test_runs_that_discount_unlike_their_expert_get_a_warning(change):
+    params = read_params()
+    assert not unlike_the_expert(params, "quick")
+    params["learning"].update(change)
+    assert "runs of `supervised`" in unlike_the_expert(params, "quick")
+    assert not unlike_the_expert(params | {"studies": ["evaluation"]}, "quick")

@@ -5,6 +5,8 @@ import pytest
 from tdlens.analysis.effects import Effect, relative
 from tdlens.analysis.intervals import bootstrap, student
 from tdlens.analysis.judge import Claim, above, below, weigh, within
+from tdlens.figures.spec import Panel, Series
+from tdlens.figures.style import Look
 
 
 def _table(**games):
@@ -79,4 +81,18 @@ def test_the_seeds_that_it_asks_for_would_mostly_settle_it():
 
 def test_too_little_data_says_so():
     assert "One seed" in _verdict(above(), _effect([5])).note
-    assert "Undefined for 1 of 3" in _verdict(above(), _effect([5, np.nan, 5.1])).note
+    partial = _verdict(above(), _effect([5, np.nan, 5.1]))
+    assert partial.verdict == "inconclusive"
+    assert "Undefined for 1 of 3" in partial.note
+
+
+def test_a_relative_difference_of_pure_noise_seldom_gets_a_verdict():
+    trials = np.random.default_rng(0).normal(size=(1500, 2, 3))
+    verdicts = [_verdict(above(), relative(_effect(a), _effect(b))) for a, b in trials]
+    assert np.mean([verdict.verdict != "inconclusive" for verdict in verdicts]) < 0.065
+
+
+def test_a_pooled_curve_keeps_the_points_that_every_game_has():
+    table = pl.DataFrame({"game": list("AABB"), "seed": 0, "x": [1, 2, 2, 3], "y": [1, 1, 5, 5]})
+    (curve,) = Panel("", "", "", [Series(Look("flat"), table)]).comparable().series
+    assert curve.table["x"].to_list() == [2, 2]

@@ -29,6 +29,12 @@ def evaluation(
     return _each(results, "evaluation", objectives, optimizers)
 
 
+def pooled_evaluation(results: Results) -> list[Arm]:
+    """Without SGD, which runs on one game, for figure 8, and would narrow a figure to that game."""
+    every = results.arms("evaluation")
+    return [arm for arm in every if arm["optimizer"] != "sgd"] or every
+
+
 def control(results: Results, optimizers: Sequence[str] = ADAPTIVE) -> list[Arm]:
     return _each(results, "control", ["q_learning"], optimizers)
 

@@ -94,18 +94,28 @@ def td_delta_over_labels(results: Results) -> Effect:
     return relative(mean(td, m.delta_spread), mean(largest, m.delta_spread))
 
 
+def _memorisers(results: Results) -> list[Arm]:
+    """Near chance, the error only tells N. For each N, some dataset must be half memorised."""
+    labels = arms.labels(results)
+    for n in sorted({arm["classes"] for arm in labels}):
+        errors = [Effect.of(arm, _error).by_seed() for arm in labels if arm["classes"] == n]
+        if not any(len(e) and e.mean() < (1 - 1 / n) / 2 for e in errors):
+            raise Untestable(f"at N = {n} the error is still near chance; it needs more `updates`")
+    return labels
+
+
 def label_error(results: Results) -> Effect:
-    return mean(arms.labels(results), _error)
+    return mean(_memorisers(results), _error)
 
 
 def label_error_by_size(results: Results) -> Effect:
-    labels = arms.labels(results)
+    labels = _memorisers(results)
     most, least = arms.extremes(labels, list(map(arms.dataset_size, labels)), "dataset_steps")
     return mean(most, _error) - mean(least, _error)
 
 
 def label_error_by_classes(results: Results) -> Effect:
-    labels = arms.labels(results)
+    labels = _memorisers(results)
     most, least = arms.extremes(labels, [arm["classes"] for arm in labels], "classes")
     return mean(most, _error) - mean(least, _error)
 
@@ -269,7 +279,8 @@ def fresh_fall(results: Results) -> Effect:
 
 
 def sarsa_fall(results: Results) -> Effect:
-    return _change(arms.rank_base(results, "sarsa"), pl.col("srank"), since=0)
+    """Any training at all lowers the srank of random weights, so that first fall is left out."""
+    return _change(arms.rank_base(results, "sarsa"), pl.col("srank"), since=1)
 
 
 def penalty_lift(results: Results) -> Effect:

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -35,13 +35,20 @@ class Effect:
     def __truediv__(self, other: "Effect") -> "Effect":
         return combine(lambda a, b: a / b if b > 0 else math.nan, self, other)
 
+    def _known(self) -> dict[tuple[str, int], float]:
+        return {key: value for key, value in sorted(self.values.items()) if math.isfinite(value)}
+
+    def by_game(self) -> dict[str, float]:
+        """Each game's mean over seeds."""
+        known = self._known()
+        return {g: float(np.mean([v for (h, _), v in known.items() if h == g])) for g, _ in known}
+
     def by_seed(self) -> np.ndarray:
         """Each seed's mean over games: seeds are the unit, and one seed's games share weights.
 
         Games are centred first, so that a seed that lacks one is not shifted by its absence.
         """
-        known = {key: value for key, value in sorted(self.values.items()) if math.isfinite(value)}
-        games = {g: np.mean([v for (h, _), v in known.items() if h == g]) for g, _ in known}
+        known, games = self._known(), self.by_game()
         return np.array(
             [
                 np.mean([v - games[g] for (g, s), v in known.items() if s == seed])
@@ -73,8 +80,14 @@ def mean(arms: Sequence[Arm], measure: Callable[[Stored], float]) -> Effect:
 
 
 def relative(first: Effect, second: Effect) -> Effect:
-    """The difference over the mean size: from −2 to 2, and comparable across games."""
-    return combine(lambda a, b: 2 * (a - b) / (abs(a) + abs(b)) if a != b else 0.0, first, second)
+    """The difference over the game's mean size, which makes games comparable.
+
+    A seed's own size would give exactly ±2 whenever the signs differ, and so hide the noise.
+    """
+    sizes = combine(lambda a, b: (abs(a) + abs(b)) / 2, first, second)
+    games = sizes.by_game()
+    scale = replace(sizes, values={key: games.get(key[0]) or 1.0 for key in sizes.values})
+    return (first - second) / scale
 
 
 def slope(arms: Sequence[Arm], xs: Sequence[float], measure: Callable[[Stored], float]) -> Effect:

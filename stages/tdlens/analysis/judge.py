@@ -14,6 +14,8 @@ from tdlens.analysis.intervals import half_width, student
 from tdlens.analysis.results import Results, Untestable
 
 _MANY_SEEDS = 1000
+_MOST_UNDEFINED = 0.05
+"""The share of games and seeds that may lack an effect. Which ones do depends on the outcome."""
 _POWER = 0.84
 """Standard errors of room that give an 80% chance of a verdict."""
 
@@ -90,6 +92,8 @@ def weigh(claim: Claim, effect: Effect) -> Verdict:
     verdict = "inconclusive"
     if len(values) < 2:
         notes.append("One seed gives no interval; use at least 3.")
+    elif undefined > _MOST_UNDEFINED * len(effect.values):
+        notes.append("The rest are a biased sample, so this needs longer runs.")
     elif region.low < low and high < region.high:
         verdict = "supported"
     elif high < region.low or region.high < low:
@@ -105,4 +109,4 @@ def _seeds_needed(room: float, deviation: float, have: int) -> str:
     for seeds in range(have + 1, _MANY_SEEDS + 1):
         if half_width(deviation, seeds) + _POWER * deviation / math.sqrt(seeds) < room:
             return f"About {float(f'{seeds:.2g}'):.0f} seeds would settle it, if the effect holds."
-    return f"The effect is so near the claim's edge that {_MANY_SEEDS} seeds would not settle it."
+    return f"Seeds vary too much, this near the claim's edge, for {_MANY_SEEDS} to settle it."

@@ -87,9 +87,12 @@ def reach(run: Stored) -> float:
 
 
 def lasting_gain(run: Stored) -> float:
-    return mean_of(
-        pooled(run.trace("lasting"), ["scored_by"], "gain").filter(scored_by="td"), "gain"
-    )
+    """Leaves out a minibatch whose targets or weights were replaced before it was scored again."""
+    probes, settings = run.trace("lasting").filter(scored_by="td"), run.record.settings
+    first = pl.col("update") - 1
+    for period in filter(None, map(settings.get, ("target_period", "reset_period"))):
+        probes = probes.filter(first // period == (first + settings["lasting_lag"]) // period)
+    return mean_of(pooled(probes, ["scored_by"], "gain"), "gain")
 
 
 def delta_spread(run: Stored) -> float:
@@ -106,10 +109,13 @@ def delta_lean(run: Stored) -> float:
     return ratio(math.fsum(sums["delta"]), math.fsum(sums["delta_abs"]))
 
 
-def delta_shares(run: Stored) -> pl.DataFrame:
-    """Each phase's histogram of Δ, as shares."""
-    count = pl.col("count")
-    return run.trace("delta").with_columns(share=count / count.sum().over("update"))
+def delta_shares(run: Stored, merged: float = 0) -> pl.DataFrame:
+    """Each phase's histogram of Δ, as shares. The bins within ±`merged` become one."""
+    count, low, high = pl.col("count"), pl.col("low"), pl.col("high")
+    place = pl.when((low < -merged) | (high > merged)).then(low).alias("bin")
+    bins = run.trace("delta").group_by("update", place, maintain_order=True)
+    summed = bins.agg(low.min(), high.max(), count.sum()).drop("bin")
+    return summed.with_columns(share=count / count.sum().over("update"))
 
 
 def distance_contrast(run: Stored, metric: str) -> float:

@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from tdlens.analysis import measures as m
+from tdlens.analysis.arms import pooled_evaluation
 from tdlens.analysis.intervals import bootstrap
 from tdlens.analysis.judge import Verdict
 from tdlens.analysis.results import Results, Stored
@@ -35,7 +36,7 @@ def write_summary(folder: Path, results: Results, verdicts: Sequence[Verdict]) -
         return run.trace("features").select(x="update", y=pl.col("srank").cast(pl.Float64))
 
     # DVC gives each commit one line, so each plot pools one study: policy evaluation if it is on.
-    arms = results.arms("evaluation") or next(iter(results.studies.values()), [])
+    arms = pooled_evaluation(results) or next(iter(results.studies.values()), [])
     for name, x, measure in (("gain", "offset", gain), ("srank", "update", srank)):
         tables = [table for arm in arms if len(table := arm.table(measure))]
         curve = pl.DataFrame(schema=[x, name])

@@ -1,9 +1,10 @@
 """The cases. Two contestants take turns, so that a machine's drifting speed affects both."""
 
+import multiprocessing
 import statistics
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ class Case(NamedTuple):
     device: str = "cpu"
 
 
-_DQN = cache(peers.stable_baselines), "Stable-Baselines3", "stable_baselines3"
+_DQN = peers.stable_baselines, "Stable-Baselines3", "stable_baselines3"
 _GPU = peers.eager, "a plain eager loop", "torch", "cuda"
 CASES = {
     "update": Case("updates/s", lambda device: ours.fixed_targets("nature", device), *_DQN),
@@ -68,8 +69,14 @@ def compare(names: Sequence[str], rounds: int) -> Iterator[Outcome]:
                 "its `bench` extra."
             )
     for name in names:
-        case = CASES[name]
-        device = claim_device(case.device)
-        first, second = case.ours(device), case.other(device)
-        # The first round only warms up.
-        yield Outcome(name, [(first(), second()) for _ in range(1 + rounds)][1:])
+        # Only a new process takes on the workers' allocator settings. Both sides get them.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            yield process.submit(_take_turns, name, rounds).result()
+
+
+def _take_turns(name: str, rounds: int) -> Outcome:
+    case = CASES[name]
+    device = claim_device(case.device)
+    first, second = case.ours(device), case.other(device)
+    # The first round only warms up.
+    return Outcome(name, [(first(), second()) for _ in range(1 + rounds)][1:])

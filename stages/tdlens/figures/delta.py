@@ -20,10 +20,13 @@ from tdlens.figures.spec import (
 )
 from tdlens.figures.style import Look, describe, looks
 
+_MERGED = 0.0033
+"""The bins within this of zero are drawn as one; each would be thinner than a line."""
+
 
 def _cells(run: Stored) -> pl.DataFrame:
     phases = run.trace("delta_sums").select("update", x=pl.col("update").shift(fill_value=0))
-    shares = m.delta_shares(run).join(phases, on="update", maintain_order="left")
+    shares = m.delta_shares(run, _MERGED).join(phases, on="update", maintain_order="left")
     width = pl.col("high") - pl.col("low")
     return (
         shares.filter(width.is_finite())

@@ -3,6 +3,7 @@
 import polars as pl
 
 from tdlens.analysis import measures as m
+from tdlens.analysis.arms import pooled_evaluation
 from tdlens.analysis.results import Results, Stored
 from tdlens.figures.gain import NEAR, OFFSET
 from tdlens.figures.spec import Figure, Layout, Panel, curves, number, xy
@@ -20,7 +21,8 @@ def _factors(results: Results) -> Layout:
             return xy(m.factors(run).filter(factor=factor), "offset", "value")
 
         for study in studies:
-            words, series = _STUDIES[study], curves(results.arms(study), measure)
+            arms = pooled_evaluation(results) if study == "evaluation" else results.arms(study)
+            words, series = _STUDIES[study], curves(arms, measure)
             summary = (f"In {study}, near {name.lower()}", NEAR)
             unit = f"{name.lower()} (1 at k = 0)"
             panels.append(Panel(f"{name}: {words}", OFFSET, unit, series, summary=summary))
@@ -28,7 +30,7 @@ def _factors(results: Results) -> Layout:
 
 
 def _lasting(results: Results) -> Layout:
-    arms = results.arms("evaluation") or results.arms("supervised")
+    arms = pooled_evaluation(results) or results.arms("supervised")
 
     def step_norm(run: Stored) -> float:
         return m.mean_of(run.trace("step_size"), "norm")
@@ -53,8 +55,8 @@ FIGURES = [
         ("evaluation", "supervised", "td_lambda"),
         "The two factors of gain",
         "Reach is how far a step on one transition moves the prediction k steps away. Error "
-        "correlation is how alike their errors are. To first order, gain is their product, so a "
-        "narrow peak can come from either.",
+        "correlation is how alike their errors are. To first order, a step's gain in the run's "
+        "own loss is their product, so a narrow peak can come from either.",
         "The gain paper reads a narrow peak as short reach, and measures neither factor.",
         _factors,
     ),
@@ -63,7 +65,8 @@ FIGURES = [
         ("evaluation", "supervised"),
         "Gain at once, and later",
         "A minibatch's gain across its own update, the same loss some updates later with the "
-        "targets held, and the size of the step.",
+        "targets held, and the size of the step. The later score leaves out minibatches that a "
+        "target refresh or a reset overtook.",
         "The gain paper looks at one update only, and there RMSProp gains more than Adam.",
         _lasting,
     ),

@@ -8,6 +8,7 @@ from functools import partial
 import polars as pl
 
 from tdlens.analysis import measures as m
+from tdlens.analysis.arms import pooled_evaluation
 from tdlens.analysis.results import Arm, Results, Stored, Untestable
 from tdlens.figures.spec import Figure, Layout, Panel, curves, number, xy
 from tdlens.figures.style import Look, describe, looks
@@ -68,8 +69,12 @@ def _supervised(results: Results, estimator: str) -> Layout:
     )
 
 
-def _study(results: Results, estimator: str, study: str) -> Layout:
-    return three_views(results.arms(study), estimator)
+def _evaluation(results: Results, estimator: str) -> Layout:
+    return three_views(pooled_evaluation(results), estimator)
+
+
+def _lambdas(results: Results, estimator: str) -> Layout:
+    return three_views(results.arms("td_lambda"), estimator)
 
 
 def control_beside_evaluation(results: Results) -> tuple[list[Arm], list[Look]]:
@@ -193,7 +198,7 @@ FIGURES = [
         VIEWS,
         "A spike at 0 with next to nothing beside it. RMSProp's spike is taller than Adam's, and "
         "its neighbours lose.",
-        partial(_study, study="evaluation"),
+        _evaluation,
     ),
     *both_estimators(
         "fig04_control_gain",
@@ -219,7 +224,7 @@ FIGURES = [
         "Figure 5. Gain under TD(λ)",
         VIEWS,
         "Neighbours gain more as λ nears 1, and future ones more than past ones.",
-        partial(_study, study="td_lambda"),
+        _lambdas,
     ),
     *both_estimators(
         "fig11_gain_over_training",

@@ -7,6 +7,7 @@ from functools import partial
 import polars as pl
 
 from tdlens.analysis import measures as m
+from tdlens.analysis.arms import pooled_evaluation
 from tdlens.analysis.results import Arm, Results, Stored
 from tdlens.atari.ram import ANNOTATED
 from tdlens.figures.gain import NEAR, OFFSET, control_beside_evaluation
@@ -46,7 +47,7 @@ def _by_distance(
 
 def _ram_and_value(results: Results) -> Layout:
     groups = {
-        "policy evaluation": [a for a in results.arms("evaluation") if a["optimizer"] != "sgd"],
+        "policy evaluation": pooled_evaluation(results),
         "Monte-Carlo": results.arms("supervised", objective="mc"),
     }
     panels, quoted = [], []

@@ -14,12 +14,8 @@ from tdlens.analysis.provenance import against_paper, made_with
 from tdlens.analysis.results import Results
 from tdlens.figures.sheet import Sheet
 from tdlens.figures.spec import Figure
-
-
-def _figure(value: float | None) -> str:
-    if value is None or value != value:
-        return "–"
-    return (f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}").replace("-", "−")
+from tdlens.figures.style import spelt
+from tdlens.runs.cautions import unlike_the_expert
 
 
 def _settings(params: Mapping[str, Any], size: str) -> str:
@@ -44,7 +40,7 @@ def page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["figure"] = _figure
+    environment.filters["figure"] = spelt
     return environment.get_template("page.html").render(
         size=results.size,
         sized=params["sizes"][results.size],
@@ -58,6 +54,7 @@ def page(
         scores=tables.expert_scores(results).to_dicts(),
         label_errors=tables.label_errors(results).to_dicts(),
         diverged=tables.diverged_csv(results).to_dicts(),
+        caution=unlike_the_expert(params, results.size),
         against_paper=against_paper(params, results),
         made_with=made_with(results),
         settings=_settings(params, results.size),

@@ -63,9 +63,9 @@ def _control_arms(results: Results) -> tuple[list[Arm], list[Look]]:
     wanted: dict[Look, Callable[[Results], Arm]] = {
         Look("q_learning", PALETTE[0]): named.rank_base,
         Look("mc: no bootstrapping", PALETTE[1]): partial(named.rank_base, objective="mc"),
-        Look("sarsa: a fixed policy", PALETTE[5]): partial(named.rank_base, objective="sarsa"),
+        Look("sarsa: a fixed policy", PALETTE[4]): partial(named.rank_base, objective="sarsa"),
         Look("q_learning, fresh weights at each iteration", PALETTE[6]): named.rank_fresh,
-        Look("q_learning with the penalty", PALETTE[4]): named.rank_penalised,
+        Look("q_learning with the penalty", PALETTE[5]): named.rank_penalised,
     }
     found = {}
     for look, find in wanted.items():
@@ -164,7 +164,7 @@ def _remedies(results: Results) -> Layout:
         *(a for k in REMEDIES for a in named.rank_variants(results, k)),
     ]
     arms = [arm for arm in arms if arm["reset_period"] != arm["target_period"]]
-    colours = (PALETTE[0], PALETTE[4], PALETTE[2], PALETTE[3], PALETTE[6], PALETTE[1])
+    colours = (PALETTE[0], PALETTE[5], PALETTE[2], PALETTE[3], PALETTE[6], PALETTE[1])
     styles = [
         Look(describe(arm, REMEDIES) or "no remedy", colours[place % len(colours)])
         for place, arm in enumerate(arms)
@@ -231,7 +231,8 @@ FIGURES = [
         _RANK,
         "The two models of rank collapse",
         "Kernel regression's M_k = Σ Sⁱ, whose singular values must draw apart if S is positive "
-        "semi-definite and need not otherwise; and the features of a deep linear network.",
+        "semi-definite and need not otherwise; and the features of a deep linear network, whose "
+        "srank can barely move, since directions that never learn keep their first size.",
         "Both models lose rank when they bootstrap.",
         _theory,
     ),

@@ -51,9 +51,11 @@ def _compose(picture: Picture) -> Figure:
     width = max(6.0, _PANEL_INCHES[0] * columns)
     longest = max((len(look.label) for look in keys), default=1)
     across = max(1, min(len(keys), int(width / (0.75 + 0.065 * longest))))
+    lines = math.ceil(len(keys) / across)
+    across = math.ceil(len(keys) / max(1, lines))
     footer = textwrap.fill(_literal(picture.footer), int(width * 17))
     below = 0.14 * footer.count("\n") + 0.22
-    legend = 0.19 * math.ceil(len(keys) / across) + 0.1 * bool(keys)
+    legend = 0.19 * lines + 0.1 * bool(keys)
     height = _PANEL_INCHES[1] * rows + 0.35 + below + legend
     figure = Figure((width, height))
     top = (below + legend) / height
@@ -71,7 +73,8 @@ def _compose(picture: Picture) -> Figure:
             else:
                 _plot(axes, panel)
     if maps:
-        figure.colorbar(maps[0][0], ax=[m[1] for m in maps], label=maps[0][2], aspect=18 * rows)
+        (mesh, _, label), beyond = maps[0], "min" if isinstance(norm, LogNorm) else "both"
+        figure.colorbar(mesh, ax=[m[1] for m in maps], label=label, aspect=18 * rows, extend=beyond)
     if keys:
         handles = [_handle(look, kind) for look, kind in keys.items()]
         anchor = (0.5, (below - 0.04) / height)
@@ -174,7 +177,7 @@ def _norm(panels: list[Panel]) -> Normalize:
     if panels[0].y_scale == "symlog":
         top = values.max() or 1.0
         return LogNorm(top * 1e-4, top, clip=True)
-    top = float(np.quantile(np.abs(values), 0.99)) or 1.0
+    top = float(np.quantile(np.abs(values), 0.95)) or 1.0
     return Normalize(-top, top)
 
 

@@ -11,6 +11,7 @@ from tdlens.analysis.reduce import cell_means, overall
 from tdlens.analysis.results import Results, Untestable
 from tdlens.figures.render import Picture
 from tdlens.figures.spec import Figure, Panel, Series
+from tdlens.figures.style import spelt
 
 POOLED = "all"
 """The CSV's `game` for a curve that pools games."""
@@ -33,11 +34,12 @@ def work_out(figure: Figure, results: Results) -> Sheet:
         raise Untestable(f"the study `{figure.studies[0]}` is switched off")
     study = homes[0] if homes else ""
     layout = figure.layout(results)
-    whole = [finite for panel in layout.panels if (finite := _finite(panel)).series]
-    if not whole:
+    drawn = [panel for panel in layout.panels if _finite(panel).series]
+    if not (whole := [_finite(panel) for panel in drawn]):
         raise Untestable("no finished run recorded what it shows")
     if len(whole) > 1:
         whole = [replace(p, title=f"({_letter(i)}) {p.title}") for i, p in enumerate(whole)]
+    remark = " ".join(filter(None, [layout.remark, _undefined(drawn, whole)]))
     panels = [panel.comparable() for panel in whole]
     path, games = Path(study, figure.name), _games(whole)
     pooled = [_reduced(panel) for panel in panels]
@@ -47,7 +49,7 @@ def work_out(figure: Figure, results: Results) -> Sheet:
             replace(p, title=f"{p.title} ({_listed(_games([q]))})")
             for p, q in zip(pooled, panels, strict=True)
         ]
-    footer = _footer(panels, results, layout.remark)
+    footer = _footer(panels, results, remark)
     pictures = [Picture(path, figure.title, footer, [*pooled], layout.columns)]
     if len(games) > 1:
         grid: list[Panel | None] = []
@@ -60,7 +62,7 @@ def work_out(figure: Figure, results: Results) -> Sheet:
                 if alone.series and _games([together]) != (game,):
                     rows.append(_rows(alone, game))
         by_game = path.with_name(f"{figure.name}_by_game")
-        footer = _footer(whole, results, layout.remark)
+        footer = _footer(whole, results, remark)
         pictures.append(Picture(by_game, figure.title, footer, grid, len(whole)))
     quoted = [*panels, *(_finite(panel).comparable() for panel in layout.quoted)]
     findings = [sentence for panel in quoted if (sentence := _finding(panel))]
@@ -75,6 +77,21 @@ def _finite(panel: Panel) -> Panel:
     known = pl.col("value" if panel.kind == "heat" else "y").is_finite() & pl.col("x").is_not_nan()
     series = [replace(one, table=one.table.filter(known)) for one in panel.series]
     return replace(panel, series=[one for one in series if len(one.table)])
+
+
+def _undefined(asked: list[Panel], drawn: list[Panel]) -> str:
+    """Names the panels that lost whole runs, so that none goes missing in silence."""
+
+    def runs(panel: Panel) -> int:
+        return sum(one.table.n_unique(["game", "seed"]) for one in panel.series)
+
+    losses = [
+        f"{lost} of {runs(before)} in ({_letter(place)})"
+        for place, (before, after) in enumerate(zip(asked, drawn, strict=True))
+        if (lost := runs(before) - runs(after))
+    ]
+    reason = "Runs left out as undefined, as when a divisor is not positive"
+    return f"{reason}: {', '.join(losses)}." if losses else ""
 
 
 def _games(panels: list[Panel]) -> tuple[str, ...]:
@@ -118,7 +135,8 @@ def _rows(panel: Panel, game: str) -> pl.DataFrame:
 
 def _footer(panels: list[Panel], results: Results, remark: str) -> str:
     seeds = sorted({seed for p in panels for one in p.series for seed in one.table["seed"]})
-    listed = f"seeds {', '.join(map(str, seeds))}" if len(seeds) <= 10 else f"{len(seeds)} seeds"
+    listed = f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+    listed = listed if len(seeds) <= 10 else f"{len(seeds)} seeds"
     size = f"Size {results.size}; " if results.size else ""
     words = [f"{size}{_listed(_games(panels))}; {listed}."]
     if len(seeds) > 1 and any(panel.kind not in ("heat", "scatter") for panel in panels):
@@ -136,7 +154,7 @@ def _finding(panel: Panel) -> str:
     means = [(mean, s.look.label) for s in panel.series if (mean := overall(s.table, rows))]
     means.sort(key=lambda entry: -entry[0][0])
     quotes = [
-        f"{mean:.3g}{'' if low is None else f' [{low:.3g}, {high:.3g}]'} for {label}"
+        f"{spelt(mean)}{'' if low is None else f' [{spelt(low)}, {spelt(high)}]'} for {label}"
         for (mean, low, high), label in means
     ]
     if len(quotes) > 3:

@@ -47,10 +47,14 @@ class Panel:
         return replace(self, series=series)
 
     def comparable(self) -> Self:
-        """Curves pooled over different games cannot be compared, so keep the games all have."""
+        """Points pooled over different games cannot be compared. So keep the games that all
+        curves have, and the points that all those games have."""
         if self.kind == "scatter" or not self.series:
             return self
-        return self.on(common) if (common := shared_games(self.series)) else self
+        panel = self.on(common) if (common := shared_games(self.series)) else self
+        everywhere = pl.col("game").n_unique().over("x") == pl.col("game").n_unique()
+        cut = [replace(one, table=one.table.filter(everywhere)) for one in panel.series]
+        return replace(panel, series=[one for one in cut if len(one.table)] or panel.series)
 
 
 def shared_games(series: Sequence[Series]) -> set[str]:

@@ -28,10 +28,10 @@ RC: dict[Any, Any] = {
 }
 
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-_SPARE = ("#e69f00", "#000000", "#882255", "#999999")
+_SPARE = ("#56b4e9", "#000000", "#882255", "#999999")
 _OBJECTIVES = {
     "q_learning": "#0072b2",
-    "sarsa": "#56b4e9",
+    "sarsa": "#e69f00",
     "mc": "#d55e00",
     "reg": "#009e73",
     "td_star": "#cc79a7",
@@ -49,7 +49,7 @@ _WORDS = {
     "classes": "N = {}",
     "dataset_steps": "{:,} states",
     "target_period": "{:,} steps an iteration",
-    "updates_per_step": "{} updates a step",
+    "updates_per_step": "updates a step: {}",
     "withhold": "p = {}",
     "withhold_by": "by {}",
     "reset_period": "reset every {:,}",
@@ -69,6 +69,13 @@ class Look:
 
     def lighter(self, share: float = 0.55) -> "Look":
         return replace(self, colour=to_hex([c + (1 - c) * share for c in to_rgb(self.colour)]))  # type: ignore[arg-type]
+
+
+def spelt(value: float | None) -> str:
+    """A number as the page and the captions write it."""
+    if value is None or value != value:
+        return "–"
+    return (f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}").replace("-", "−")
 
 
 def ramp(share: float) -> str:
