@@ -21,6 +21,10 @@ from tdlens.store.layout import SHARED
 
 Outcomes = Iterator[tuple[Task, str | None]]
 """Each task as it ends, with why it failed or None."""
+_PRELOADED = (
+    *("multiprocessing.popen_forkserver", "multiprocessing.sharedctypes", "pkgutil"),
+    *("tdlens.cli", "tdlens.fanout.worker"),
+)
 
 
 class _Worker(NamedTuple):
@@ -38,7 +42,7 @@ def run_locally(
     # Workers fork from a server that has imported torch, so each starts in milliseconds.
     context = multiprocessing.get_context("forkserver")
     entries = sorted({task.job.entry for task in tasks})
-    context.set_forkserver_preload(["tdlens.cli", "tdlens.fanout.worker", *entries])
+    context.set_forkserver_preload([*_PRELOADED, *entries])
     workers, memory = execution.workers or machine.cores(), machine.free_memory()
     gpus = _gpus(context) if execution.device == "cuda" else []
     waiting = deque(tasks)
