@@ -66,7 +66,11 @@ class Dense(nn.Linear):
 
 
 class Sliding(Convolution):
-    """Overlapping windows over [B, positions, channels], the positions forming a square."""
+    """Overlapping windows over [B, positions, channels], the positions forming a square.
+
+    Where the stride is 2, each pair of neighbours in a row is read as one position with twice the
+    channels. That is the same memory and the same sum, with a faster gradient.
+    """
 
     def __init__(
         self, inputs: int, outputs: int, window: tuple[int, int, int], leak: float, cell: int = 1
@@ -76,9 +80,11 @@ class Sliding(Convolution):
         super().__init__(shape, (size * cell) ** 2, leak, 1 / 255 if cell > 1 else 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        side = math.isqrt(x.shape[1])
-        image = x.view(len(x), side, side, -1).permute(0, 3, 1, 2)
-        y = F.conv2d(image, self.kernel().permute(0, 3, 1, 2), self.bias, self.stride, self.padding)
+        side, lanes = math.isqrt(x.shape[1]), x.shape[2] * self.stride
+        image = x.view(len(x), side, -1, lanes).permute(0, 3, 1, 2)
+        kernel = self.kernel().view(*self.weight.shape[:2], -1, lanes).permute(0, 3, 1, 2)
+        stride, padding = ((n, n // self.stride) for n in (self.stride, self.padding))
+        y = F.conv2d(image, kernel, self.bias, stride, padding)
         return F.leaky_relu_(y, self.leak).permute(0, 2, 3, 1).flatten(1, 2)
 
 
