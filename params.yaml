@@ -285,20 +285,23 @@ sizes:
       control:
         - {source: online, optimizer: [adam, rmsprop, sgd, momentum], games: [MsPacman]}
       withholding:
-        - {source: online, withhold: [0, 0.5], withhold_by: [ram, random], games: [MsPacman]}
+        - {source: online, withhold: 0, games: [MsPacman]}
+        - {source: online, withhold: 0.5, withhold_by: [ram, random], gain_period: 0, delta: false,
+           games: [MsPacman]}
       rank:
-        - {weight_decay: 0, target_period: 50, updates: 1000, gain_period: 0, games: [MsPacman]}
-        - {weight_decay: 0, objective: [q_learning, mc, sarsa], games: [MsPacman]}
-        - {weight_decay: 0, reset_period: 200, gain_period: 0, games: [MsPacman]}
-        - {weight_decay: 0, penalty: 0.001, games: [MsPacman]}
-        - {weight_decay: 0, layer_norm: true, games: [MsPacman]}
-        - {weight_decay: 0, reset_period: 2000, games: [MsPacman]}
-        - {source: online, weight_decay: 0, updates_per_step: [0.25, 1, 2], gain_period: 0,
+        - {weight_decay: 0, delta: false, target_period: 50, updates: 1000, gain_period: 0, games: [MsPacman]}
+        - {weight_decay: 0, delta: false, objective: q_learning, games: [MsPacman]}
+        - {weight_decay: 0, delta: false, objective: [mc, sarsa], gain_period: 0, games: [MsPacman]}
+        - {weight_decay: 0, delta: false, reset_period: 200, gain_period: 0, games: [MsPacman]}
+        - {weight_decay: 0, delta: false, penalty: 0.001, games: [MsPacman]}
+        - {weight_decay: 0, delta: false, layer_norm: true, games: [MsPacman]}
+        - {weight_decay: 0, delta: false, reset_period: 2000, games: [MsPacman]}
+        - {source: online, weight_decay: 0, delta: false, updates_per_step: [0.25, 1, 2], gain_period: 0,
            games: [MsPacman]}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
-           feature_probes: 20, target_period: 10, updates: 2000}
+           delta: false, feature_probes: 20, target_period: 10, updates: 2000}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
-           feature_probes: 20, target_period: 200, updates: 40000, objective: [q_learning, reg]}
+           delta: false, feature_probes: 20, target_period: 200, updates: 40000, objective: [q_learning, reg]}
         - {source: theory}
 
   workstation: # the paper's network and run length on three games, with shorter control; for a GPU

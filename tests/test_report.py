@@ -71,9 +71,8 @@ def test_claims_are_tested_or_say_why_not(tiny):
     assert claims.filter(verdict="inconclusive")["note"].null_count() == 0
     # After so few updates a run's own gain, by which shapes are divided, may not be positive.
     untested = claims.filter(~pl.col("note").str.contains("Undefined for"), seeds=0)
-    assert set(untested["id"]) <= {
-        *["G8a", "G8b", "G8c", "G13", "G17", "G20a", "G20b", "R3c", "X1"]
-    }
+    too_short = {"G8a", "G8b", "G8c", "G13", "G17", "G20a", "G20b", "R3c", "X1"}
+    assert set(untested["id"]) <= too_short
     assert len(claims.filter(seeds=2)) > 50
 
 
