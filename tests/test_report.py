@@ -70,10 +70,12 @@ def test_claims_are_tested_or_say_why_not(tiny):
     assert claims["id"].to_list() == [claim.id for claim in CLAIMS]
     assert claims.filter(verdict="inconclusive")["note"].null_count() == 0
     # After so few updates a run's own gain, by which shapes are divided, may not be positive.
-    untested = claims.filter(~pl.col("note").str.contains("Undefined for"), seeds=0)
+    short = claims.filter(pl.col("seeds") < 2)
+    untested = short.filter(~pl.col("note").str.contains("Undefined for"))
     too_short = {"G8a", "G8b", "G8c", "G13", "G17", "G20a", "G20b", "R3c", "X1"}
     assert set(untested["id"]) <= too_short
-    assert len(claims.filter(seeds=2)) > 50
+    # Claims about Δ, spectra and rank divide by no gain, so both seeds always count.
+    assert set(short.filter(pl.col("id").str.contains("^(G10|G12|G15|R)"))["id"]) <= too_short
 
 
 def test_every_link_of_the_page_stays_on_disk(tiny):

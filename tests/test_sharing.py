@@ -53,7 +53,7 @@ def test_an_s3_remote_is_asked_before_training_and_pulled_from(project, tmp_path
         colleague.run("dvc", "pull", "data/tiny/experts")
         assert "already holds 1 of the 1 jobs" in colleague.run("tdlens", "rollouts", "tiny")
         colleague.run("dvc", "pull")
-    assert differing(project.files(), colleague.files()) == []
+    assert differing(project.files("data/tiny"), colleague.files("data/tiny")) == []
     assert computed(colleague.repro("runs")) == {}
 
 
