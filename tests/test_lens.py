@@ -4,6 +4,7 @@ import contextlib
 import copy
 import runpy
 import sys
+import warnings
 
 import gymnasium
 import numpy as np
@@ -85,12 +86,35 @@ def test_training_stays_bit_identical_with_dropout_and_batch_norm(tmp_path):
     assert set(lens.traces()["gain"]["estimator"]) == {"step", "single"}
 
 
-def test_neighbours_stop_at_a_rings_write_head(tmp_path):
+def _linear(folder, episodes, updates=1, **options):
     model = nn.Linear(5, 2)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    lens = tdlens.Lens(model, optimizer, _episodes(), updates=1, folder=tmp_path)
-    with lens.update([27], written=85):
+    return tdlens.Lens(
+        model, optimizer, episodes, updates=updates, folder=folder, **options
+    ), optimizer
+
+
+def test_a_step_outside_the_block_gets_a_warning(tmp_path):
+    lens, optimizer = _linear(tmp_path, _episodes(), updates=2)
+    with warnings.catch_warnings(action="error"), lens.update([0]):
+        optimizer.step()
+    with pytest.warns(UserWarning, match="no step inside"), lens.update([0]):
         pass
+
+
+def test_a_buffer_that_fills_needs_written(tmp_path):
+    lens, optimizer = _linear(tmp_path, episodes := _episodes(), updates=2)
+    with lens.update([0]):
+        optimizer.step()
+    episodes.rewards[59] = 1
+    with pytest.raises(tdlens.UserError, match="written=n"), lens.update([0]):
+        optimizer.step()
+
+
+def test_neighbours_stop_at_a_rings_write_head(tmp_path):
+    lens, optimizer = _linear(tmp_path, _episodes())
+    with lens.update([27], written=85):
+        optimizer.step()
     offsets = lens.traces()["gain"].filter(estimator="step", scored_by="td")["offset"]
     assert offsets.drop_nulls().to_list() == list(range(-2, 13))
 
@@ -107,11 +131,9 @@ def test_neighbours_stop_at_a_rings_write_head(tmp_path):
     ],
 )
 def test_a_mistake_gets_one_message(options, indices, words, tmp_path):
-    model = nn.Linear(5, 2)
-    arguments = model, torch.optim.SGD(model.parameters(), 0.1), _episodes()
     with (
         pytest.raises(tdlens.UserError, match=words),
-        tdlens.Lens(*arguments, updates=1, folder=tmp_path, **options).update(indices),
+        _linear(tmp_path, _episodes(), **options)[0].update(indices),
     ):
         pass
 

@@ -94,6 +94,6 @@ def test_a_malformed_dataset_gets_one_message(write, spoil, words):
 
 def test_continuous_actions_and_a_missing_dataset_are_refused(write):
     write(moves=spaces.Box(0, 3, (1,)))
-    for dataset, words in (("demos-v0", "needs `Discrete`"), ("other-v0", "cannot be read")):
+    for dataset, words in (("demos-v0", "needs `Discrete`"), ("other-v0", "neither a folder")):
         with pytest.raises(tdlens.UserError, match=words):
             import_minari(dataset, "Demos")

@@ -36,6 +36,8 @@ def test_a_file_as_people_save_it_gives_the_same_runs(tmp_path):
     [
         ("  weight_decay:", "  weight_deacy:", ["learning", "Did you mean `weight_decay`"]),
         ("games: [MsPacman]", "games: [Mspacman]", ["sizes.quick.games[0]", "`MsPacman`"]),
+        ("own_games: {}", "own_games: {Mspacman: {}}", ["own_games.Mspacman", "`MsPacman`"]),
+        ("own_games: {}", "own_games:", ["own_games", "`key: value` lines"]),
         ("sticky: 0.25", "sticky: 25", ["atari.sticky", "less than or equal to 1"]),
         ("seeds: [0, 1, 2]", "seeds: 3", ["sizes.quick.seeds", "list"]),
         ("seeds: [0, 1, 2]", "seeds: [0, 1, 1]", ["sizes.quick.seeds", "twice"]),

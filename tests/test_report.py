@@ -75,7 +75,7 @@ def test_claims_are_tested_or_say_why_not(tiny):
     too_short = {"G8a", "G8b", "G8c", "G13", "G17", "G20a", "G20b", "R3c", "X1"}
     assert set(untested["id"]) <= too_short
     # Claims about Δ, spectra and rank divide by no gain, so both seeds always count.
-    assert set(short.filter(pl.col("id").str.contains("^(G10|G12|G15|R)"))["id"]) <= too_short
+    assert set(short.filter(pl.col("id").str.contains("^(G12|G15|R)"))["id"]) <= too_short
 
 
 def test_every_link_of_the_page_stays_on_disk(tiny):

@@ -5,7 +5,9 @@ import pytest
 from tdlens.analysis.effects import Effect, relative
 from tdlens.analysis.intervals import bootstrap, student
 from tdlens.analysis.judge import Claim, above, below, weigh, within
-from tdlens.figures.spec import Panel, Series
+from tdlens.analysis.results import Results
+from tdlens.figures.sheet import work_out
+from tdlens.figures.spec import Figure, Layout, Panel, Series
 from tdlens.figures.style import Look
 
 
@@ -96,3 +98,14 @@ def test_a_pooled_curve_keeps_the_points_that_every_game_has():
     table = pl.DataFrame({"game": list("AABB"), "seed": 0, "x": [1, 2, 2, 3], "y": [1, 1, 5, 5]})
     (curve,) = Panel("", "", "", [Series(Look("flat"), table)]).comparable().series
     assert curve.table["x"].to_list() == [2, 2]
+
+
+def test_curves_with_no_game_in_common_are_not_pooled():
+    tables = {"both": _table(A=[1], B=[5]), "first": _table(A=[2]), "second": _table(B=[3])}
+    series = [Series(Look(label), table) for label, table in tables.items()]
+    layout = Layout([Panel("", "", "", series, summary=("Gain", pl.lit(True)))])
+    sheet = work_out(Figure("f", (), "", "", "", lambda _: layout), Results("", {}, {}, {}))
+    assert sheet.table.select("game", "series", "y").rows() == [
+        ("A", "both", 1), ("A", "first", 2), ("B", "both", 5), ("B", "second", 3)
+    ]  # fmt: skip
+    assert sheet.findings[0] == "Gain on A is 2 for first; 1 for both."

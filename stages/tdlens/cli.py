@@ -64,7 +64,7 @@ def verify() -> None:
     sound, absent, problems = upkeep.verify()
     summary = f"{sound:,} files are sound" + f", and {absent:,} were not pulled" * bool(absent)
     if problems:
-        raise UserError("\n".join([f"{len(problems):,} files are not; {summary}.", *problems]))
+        raise UserError("\n".join([f"{summary}, but not these:", *problems]))
     print(f"{summary}.")
 
 
@@ -145,7 +145,7 @@ def check() -> None:
     for folder in (Path("data", params["size"], "runs"), Path("reports", params["size"]), _CHECKED):
         folder.mkdir(parents=True, exist_ok=True)
     (_CHECKED / "stamp").touch()
-    print(f"params.yaml is valid: size {params['size']}, {len(params['studies'])} studies")
+    print(f"params.yaml is valid: size {params['size']}")
 
 
 @app.command(rich_help_panel=_STAGES)

@@ -1,5 +1,6 @@
 """Reading `params.yaml` as DVC does, and checking all of it before any work starts."""
 
+import difflib
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -106,7 +107,9 @@ def check_params(params: Any) -> None:
             if name == studies.MAZE or (name in rom_ids() and (own.environment or own.imported)):
                 raise ValueError("a built-in game has this name. Choose another.")
             if name not in rom_ids() and not (own.environment or own.imported):
-                raise ValueError("give it an `environment`, or `imported: true`.")
+                near = difflib.get_close_matches(name, rom_ids(), n=1)
+                hint = f" Or did you mean `{near[0]}`?" if near else ""
+                raise ValueError(f"give it an `environment`, or `imported: true`.{hint}")
     for name, size in file.sizes.items():
         _check_size(params, name, size)
     for study in file.studies:

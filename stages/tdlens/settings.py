@@ -71,6 +71,8 @@ def explained(origin: str, where: str = "") -> Iterator[None]:
             problem = str(error["ctx"]["error"])
         elif error["type"] == "missing":
             problem = "this key is missing. Add it."
+        elif error["type"] in ("model_type", "dict_type"):
+            problem = f"it must hold `key: value` lines, not {error['input']!r}."
         else:
             wanted = error["msg"].replace("Input should", "it must", 1)
             problem = f"{wanted}, not {error['input']!r}."

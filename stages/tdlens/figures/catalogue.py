@@ -1,11 +1,13 @@
 """Every figure of a report, in the order of the page."""
 
+from dataclasses import replace
 from functools import partial
 
-from tdlens.analysis.results import Results
+from tdlens.analysis.results import Arm, Results
 from tdlens.figures import delta, factors, gain, geometry, rank, returns
-from tdlens.figures.spec import Figure, Layout
+from tdlens.figures.spec import Figure, Layout, Panel
 from tdlens.figures.style import looks
+from tdlens.learning.settings import OBJECTIVES
 
 _BUILT_IN = [
     figure
@@ -27,7 +29,9 @@ def of_any_study(study: str) -> list[Figure]:
     """Gain, Δ and rank, for whatever arms a study has."""
 
     def gains(results: Results, estimator: str) -> Layout:
-        return gain.three_views(results.arms(study), estimator)
+        arms = results.arms(study)
+        layout = gain.three_views(arms, estimator)
+        return replace(layout, remark=_gain_remarks(arms, layout.panels[0]))
 
     def deltas(results: Results) -> Layout:
         return delta.delta_maps(results.arms(study), looks(results.arms(study)))
@@ -50,3 +54,16 @@ def of_any_study(study: str) -> list[Figure]:
         ),
         figure(f"{study}_scores", title=f"{study}: scores", drawn=returns.DRAWN, layout=scores),
     ]
+
+
+def _gain_remarks(arms: list[Arm], panel: Panel) -> str:
+    """What is missing from a user's gain figure, and whether its curves may differ in unit."""
+    remarks, drawn = [], {one.look for one in panel.series}
+    losses = {
+        a["loss"] if a["objective"] in OBJECTIVES else a["objective"] or a["label"] for a in arms
+    }
+    if len(losses) > 1:
+        remarks.append("Gain is a drop in each run's own loss; where those differ, compare shapes.")
+    if missing := [look.label for look in looks(arms) if look not in drawn]:
+        remarks.append(f"No TD gain by this estimator was recorded for: {'; '.join(missing)}.")
+    return " ".join(remarks)

@@ -47,7 +47,8 @@ def _arms(runs: list[Stored]) -> list[Arm]:
         if twin.record.files != run.record.files:
             raise UserError(
                 f"{twin.shelf.root / twin.name} and {run.shelf.root / run.name} have the same "
-                "label, game and seed, so they cannot be told apart. Leave one out."
+                "label, game and seed, so they cannot be told apart. Give `Lens` another `label` "
+                "or `seed`, or leave one out."
             )
     every = [values(run) for run in runs]
     keys = dict.fromkeys(key for one in every for key in one)

@@ -10,11 +10,12 @@ from tdlens.analysis.intervals import bootstrap
 from tdlens.analysis.reduce import cell_means, overall
 from tdlens.analysis.results import Results, Untestable
 from tdlens.figures.render import Picture
-from tdlens.figures.spec import Figure, Panel, Series
+from tdlens.figures.spec import Figure, Panel, Series, shared_games
 from tdlens.figures.style import spelt
 
 POOLED = "all"
 """The CSV's `game` for a curve that pools games."""
+_ENOUGH_SEEDS = 10
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Sheet:
     figure: Figure
     study: str
     pictures: list[Picture]
-    """The pooled one, then one with a row for each game if there are several."""
+    """The pooled one, then one with a row for each game if a panel has several."""
     table: pl.DataFrame
     findings: list[str]
 
@@ -34,7 +35,7 @@ def work_out(figure: Figure, results: Results) -> Sheet:
         raise Untestable(f"the study `{figure.studies[0]}` is switched off")
     study = homes[0] if homes else ""
     layout = figure.layout(results)
-    drawn = [panel for panel in layout.panels if _finite(panel).series]
+    drawn = [panel for panel in _apart(layout.panels) if _finite(panel).series]
     if not (whole := [_finite(panel) for panel in drawn]):
         raise Untestable("no finished run recorded what it shows")
     if len(whole) > 1:
@@ -51,7 +52,7 @@ def work_out(figure: Figure, results: Results) -> Sheet:
         ]
     footer = _footer(panels, results, remark)
     pictures = [Picture(path, figure.title, footer, [*pooled], layout.columns)]
-    if len(games) > 1:
+    if any(len(_games([panel])) > 1 for panel in whole):
         grid: list[Panel | None] = []
         for game in games:
             for panel, together in zip(whole, panels, strict=True):
@@ -67,6 +68,21 @@ def work_out(figure: Figure, results: Results) -> Sheet:
     quoted = [*panels, *(_finite(panel).comparable() for panel in layout.quoted)]
     findings = [sentence for panel in quoted if (sentence := _finding(panel))]
     return Sheet(figure, study, pictures, pl.concat(rows, how="diagonal_relaxed"), findings)
+
+
+def _apart(panels: list[Panel]) -> list[Panel]:
+    """A panel whose curves have no game in common becomes one for each game."""
+    pooled: list[Panel] = []
+    mixed: list[Panel] = []
+    for panel in panels:
+        (
+            pooled if panel.kind == "scatter" or shared_games(_finite(panel).series) else mixed
+        ).append(panel)
+    for game in _games(mixed):
+        for panel in mixed:
+            summary = panel.summary and (f"{panel.summary[0]} on {game}", panel.summary[1])
+            pooled.append(replace(panel.on({game}), summary=summary))
+    return pooled
 
 
 def _letter(place: int) -> str:
@@ -140,7 +156,8 @@ def _footer(panels: list[Panel], results: Results, remark: str) -> str:
     size = f"Size {results.size}; " if results.size else ""
     words = [f"{size}{_listed(_games(panels))}; {listed}."]
     if len(seeds) > 1 and any(panel.kind not in ("heat", "scatter") for panel in panels):
-        words.append("Shaded: 95% bootstrap interval over seeds.")
+        caveat = ", too narrow with so few" * (len(seeds) < _ENOUGH_SEEDS)
+        words.append(f"Shaded: 95% bootstrap interval over seeds{caveat}.")
     if lost := sum(run.diverged_at is not None for _, run in results.every_run()):
         words.append(f"{lost} runs of this report diverged, and no figure includes them.")
     return " ".join([*words, remark]).strip()

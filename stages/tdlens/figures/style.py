@@ -28,7 +28,7 @@ RC: dict[Any, Any] = {
 }
 
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-_SPARE = ("#56b4e9", "#000000", "#882255", "#999999")
+_SPARE = ("#882255", "#000000", "#999933", "#999999")
 _OBJECTIVES = {
     "q_learning": "#0072b2",
     "sarsa": "#e69f00",
@@ -57,7 +57,7 @@ _WORDS = {
     "penalty": "penalty {}",
     "updates": "{:,} updates",
 }
-_OFF_AT_ZERO = ("reset_period", "layer_norm", "penalty", "dataset_steps")
+_OFF_AT_ZERO = ("reset_period", "layer_norm", "penalty", "dataset_steps", "probe")
 
 
 @dataclass(frozen=True)
@@ -134,18 +134,22 @@ def looks(arms: Sequence[Arm], *leave_out: str, by_objective: bool = False) -> l
         named = ["objective", "optimizer"]
     keys = [key for key in varying_keys(arms) if key not in leave_out]
     mixed = len({arm.condition.source for arm in arms}) > 1
-    drawn = []
-    for arm in arms:
+    alike = [[a for a in arms if all(a[key] == arm[key] for key in named)] for arm in arms]
+    # Two shades of one colour can be told apart, but three cannot.
+    crowded = max(map(len, alike), default=0) > 2 and len(arms) <= len(PALETTE)
+    drawn: list[Look] = []
+    for arm, twins in zip(arms, alike, strict=True):
         _, dash, marker, own_colour = _optimizer(arm, arms)
         label = describe(arm, [*named, *keys]) or describe(arm, ["label", "objective", "optimizer"])
         if mixed and arm.condition.source != "offline":
             label += f", {arm.condition.source}"
-        twins = [a for a in arms if all(a[key] == arm[key] for key in named)]
         place = twins.index(arm)
         if arm["lambda"] is not None and keys == ["lambda"]:
             look = Look(label, ramp(arm["lambda"]), dash, marker)
         elif not named and len(twins) > 1:
             look = Look(label, ramp(place / (len(twins) - 1)), dash, marker)
+        elif crowded:
+            look = Look(label, PALETTE[len(drawn)], dash, marker)
         else:
             colour = _colour(arm, arms)
             look = Look(label, own_colour if named == ["optimizer"] else colour, dash, marker)

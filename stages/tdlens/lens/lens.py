@@ -102,6 +102,7 @@ class Lens:
             self._probing = probing = Probing.model_validate(often | _plain(probes))
         self._folder.mkdir(parents=True, exist_ok=True)
 
+        self._optimizer, self._contents = optimizer, b""
         weight = next(model.parameters())
         self._data = data = Live(episodes, prepare or (lambda x: x.to(weight.dtype)), weight.device)
         network, frozen = Values(model, features), Values(model if target is None else target)
@@ -137,6 +138,8 @@ class Lens:
             )
             yield
             return
+        if written is None:
+            self._require_unchanged(update)
         data.advance(data.slots if written is None else int(written))
         rows = self._rows(indices, environments)
         with self._unseen():
@@ -154,12 +157,33 @@ class Lens:
             for probe in self._probes:
                 probe.before(update, batch)
             before = self._predictions(batch)
-        yield
+        steps: list[None] = []
+        with self._optimizer.register_step_pre_hook(lambda *_: steps.append(None)):
+            yield
+        if not steps:
+            warnings.warn(
+                "The optimiser made no step inside `lens.update`, so that update's gain is 0 and "
+                "its Δ may be wrong. Put `optimizer.step()` inside the block.",
+                stacklevel=3,
+            )
         learner.updates = update
         with self._unseen():
             result = Update(before[:0], before, self._predictions(batch))
             for probe in self._probes:
                 probe.after(update, batch, result)
+
+    def _require_unchanged(self, update: int) -> None:
+        """Without `written`, every row counts as filled. Looks at updates 1, 2, 4, 8, …"""
+        if update.bit_count() > 1:
+            return
+        source = self._data.source
+        contents = on_host(source.actions).tobytes() + on_host(source.rewards).tobytes()
+        self._contents = self._contents or contents
+        if contents != self._contents:
+            raise UserError(
+                "The arrays have changed since the first update. For a buffer that you go on "
+                "filling, call `lens.update(indices, written=n)`, where n counts the steps stored."
+            )
 
     def _rows(self, indices: Any, environments: Any) -> np.ndarray:
         data = self._data

@@ -76,7 +76,10 @@ def _open(dataset: str) -> Any:
     path = Path(dataset).expanduser()
     if path.is_dir():
         return minari.MinariDataset(path / "data" if (path / "data").is_dir() else path)
-    return minari.load_dataset(dataset)
+    try:
+        return minari.load_dataset(dataset)
+    except FileNotFoundError:
+        raise UserError(f"{dataset} is neither a folder nor the id of a local dataset.") from None
 
 
 def _at(observations: Any, step: int) -> Any:
