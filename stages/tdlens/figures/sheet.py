@@ -75,9 +75,8 @@ def _apart(panels: list[Panel]) -> list[Panel]:
     pooled: list[Panel] = []
     mixed: list[Panel] = []
     for panel in panels:
-        (
-            pooled if panel.kind == "scatter" or shared_games(_finite(panel).series) else mixed
-        ).append(panel)
+        comparable = panel.kind == "scatter" or shared_games(_finite(panel).series)
+        (pooled if comparable else mixed).append(panel)
     for game in _games(mixed):
         for panel in mixed:
             summary = panel.summary and (f"{panel.summary[0]} on {game}", panel.summary[1])
