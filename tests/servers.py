@@ -12,12 +12,13 @@ from pathlib import Path
 from project import wait_until
 
 SLURM_PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip")
+# A requeued job is held back for `cred_expire` seconds. Started sooner, it may be refused.
 _SLURM_CONF = """
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
 SlurmUser=root
 AuthType=auth/munge
-AuthInfo=socket={home}/munge.socket,cred_expire=1
+AuthInfo=socket={home}/munge.socket,cred_expire=15
 StateSaveLocation={home}/state
 SlurmdSpoolDir={home}/spool
 SlurmctldPidFile={home}/slurmctld.pid

@@ -25,15 +25,16 @@ def _predictions(network, data, columns):
 @pytest.mark.parametrize("objective", ["q_learning", "random_labels"])
 def test_delta_against_a_dictionary(objective):
     data = vectors()
-    loop = fitting(data, 300, objective=objective, lr=0.01, phases=2, **NO_PROBES | {"delta": True})
+    loop = fitting(data, 300, objective=objective, lr=1e-3, phases=2, **NO_PROBES | {"delta": True})
     learner, last, deltas, ages = loop.training.learner, {}, [[], []], []
-    columns = learner.objective.columns(np.arange(data.capacity))
+    columns, rounding = learner.objective.columns(np.arange(data.capacity)), [[], []]
     for update, rows in enumerate(loop.draw(300)):
         if update == 200:
             data.serial[:10] += 1000
             last = {row: visit for row, visit in last.items() if row >= 10}
         now = _predictions(learner.network, data, columns)
         deltas[update // 150] += [now[row] - last[row][0] for row in rows if row in last]
+        rounding[update // 150] += [1e-6 * np.abs(now).max() for row in rows if row in last]
         ages += [update - last[row][1] for row in rows if row in last]
         loop.training.step(*learner.batches(rows[None]))
         now = _predictions(learner.network, data, columns)
@@ -42,7 +43,13 @@ def test_delta_against_a_dictionary(objective):
     assert measured["delta_sums"]["revisits"].to_list() == [len(phase) for phase in deltas]
     assert_allclose(measured["delta_sums"]["delta"], [sum(phase) for phase in deltas], 1e-5, 1e-2)
     counts = measured["delta"].filter(update=300)["count"].to_numpy()
-    assert np.abs(counts - np.histogram(deltas[1], EDGES)[0]).sum() <= 4
+    # A value within float32's rounding of an edge may fall on either side of it.
+    fewest, most = (
+        np.histogram(np.add(deltas[1], sign * np.array(rounding[1])), EDGES)[0].cumsum()
+        for sign in (1, -1)
+    )
+    assert np.all((fewest <= counts.cumsum()) & (counts.cumsum() <= most))
+    assert (most - fewest).sum() < 0.05 * counts.sum()
     by_age = measured["delta_by_age"].group_by("age").sum().sort("age")["count"]
     assert by_age.to_list() == [n for n in np.bincount(np.log2(ages).astype(int)) if n]
 

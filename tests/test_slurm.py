@@ -59,9 +59,8 @@ def test_jobs_outlive_the_driver_requeue_and_equal_the_local_pool(project, clust
     project.run("scancel", "--signal=USR2", paused)
     wait_until(lambda: "PENDING" in project.run("squeue", f"--jobs={paused}", "--format=%T"))
     (project.root / "meddle").unlink()
-    # Slurm would hold a requeued job back for a while.
-    project.run("scontrol", "update", f"JobId={paused}", "StartTime=now")
-    assert counts(driver.communicate()[0]) == {"mine": (1, 2)}
+    output, _ = driver.communicate()
+    assert counts(output) == {"mine": (1, 2)}, output
     assert sorted(project.root.glob(".work/slurm/*")) == submissions
     assert any("Resumed" in log.read_text() for log in project.root.glob(".work/logs/*"))
     assert differing(project.files(), local.files()) == []
