@@ -148,27 +148,27 @@ sizes:
     rollouts: {steps: 4000} # at least; episodes are whole
     runs:
       network: small # paper, nature or small
-      updates: 1000 # of an offline run
+      updates: 600 # of an offline run
       dataset_steps: 0 # train on only the first so many steps of D*; 0 is all
       target_period: 100 # updates between refreshes of θ⁻
-      gain_period: 80 # updates between gain probes, on average; 0 is off
-      phases: 10 # parts of training in which Δ and the loss are summed
+      gain_period: 60 # updates between gain probes, on average; 0 is off
+      phases: 6 # parts of training in which Δ and the loss are summed
       gradient_centres: 32 # transitions whose neighbours' gradient cosines are measured
-      feature_probes: 5 # rank measurements after the one at the start; 0 is off
+      feature_probes: 6 # rank measurements after the one at the start; 0 is off
       snapshot_update: 200 # when figure 9's spectra are taken
-      steps: 3100 # of an online run, warm-up included
+      steps: 2700 # of an online run, warm-up included
       warmup: 2100 # random steps before the first update
       buffer: 4000 # states
-      epsilon_steps: 400 # steps over which ε falls from 1, after the warm-up
+      epsilon_steps: 240 # steps over which ε falls from 1, after the warm-up
       evaluations: 1 # times that an online agent is scored
       evaluation_episodes: 3 # episodes each time
     studies:
       supervised:
-        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 250}
+        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 200}
         - {objective: [reg, td_star], optimizer: [adam, rmsprop]}
       evaluation:
-        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 250}
-        - {objective: q_learning, optimizer: sgd, distance_period: 250}
+        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 200}
+        - {objective: q_learning, optimizer: sgd, distance_period: 200}
       td_lambda:
         - {objective: td_lambda, lambda: [0, 0.5, 0.9], gradient_pairs: 2000}
       memorisation:
@@ -179,15 +179,15 @@ sizes:
         - {source: online, withhold: 0}
         - {source: online, withhold: 0.5, withhold_by: [ram, random], gain_period: 0, delta: false}
       rank: # without L2, which lowers srank by itself
-        - {weight_decay: 0, delta: false, target_period: 25, updates: 250, gain_period: 0}
+        - {weight_decay: 0, delta: false, target_period: 25, updates: 150, gain_period: 0}
         - {weight_decay: 0, delta: false, objective: q_learning}
         - {weight_decay: 0, delta: false, objective: [mc, sarsa], gain_period: 0}
         - {weight_decay: 0, delta: false, reset_period: 100, gain_period: 0} # fresh weights each iteration
         - {weight_decay: 0, delta: false, penalty: 0.001}
         - {weight_decay: 0, delta: false, layer_norm: true}
-        - {weight_decay: 0, delta: false, reset_period: 500}
+        - {weight_decay: 0, delta: false, reset_period: 300}
         - {source: online, weight_decay: 0, delta: false, gain_period: 0, updates_per_step: [0.25, 1, 2],
-           steps: 2700}
+           steps: 2460}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
            delta: false, feature_probes: 20, target_period: 10, updates: 1000}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,

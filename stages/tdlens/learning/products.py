@@ -1,7 +1,8 @@
 """Dense layers through oneDNN.
 
 PyTorch sends matrix products to MKL, which leaves AMD's widest vector units idle. oneDNN, which
-already runs its convolutions, is twice as fast there, and it fuses the activation.
+already runs its convolutions, is twice as fast there, and it fuses the activation. On
+Intel's processors MKL makes the faster update.
 """
 
 from typing import Any
@@ -12,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _AVAILABLE = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_INTEL = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 _LEAST = 2_000_000
 """Multiplications below which oneDNN's overhead outweighs its speed."""
 
@@ -40,7 +42,7 @@ def plain_dense(x: Tensor, weight: Tensor, bias: Tensor | None, leak: float) -> 
 
 def _pays(x: Tensor, weight: Tensor) -> bool:
     large = len(x) > 1 and len(x) * weight.numel() >= _LEAST
-    return large and _AVAILABLE and x.is_cpu and x.dtype == torch.float32
+    return large and _AVAILABLE and not _INTEL and x.is_cpu and x.dtype == torch.float32
 
 
 class _Dense(torch.autograd.Function):
