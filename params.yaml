@@ -155,6 +155,7 @@ sizes:
       phases: 6 # parts of training in which Δ and the loss are summed
       gradient_centres: 32 # transitions whose neighbours' gradient cosines are measured
       feature_probes: 6 # rank measurements after the one at the start; 0 is off
+      feature_states: 1024
       snapshot_update: 200 # when figure 9's spectra are taken
       steps: 2700 # of an online run, warm-up included
       warmup: 2100 # random steps before the first update
@@ -170,7 +171,7 @@ sizes:
         - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 200}
         - {objective: q_learning, optimizer: sgd, distance_period: 200}
       td_lambda:
-        - {objective: td_lambda, lambda: [0, 0.5, 0.9], gradient_pairs: 2000}
+        - {objective: td_lambda, lambda: [0, 0.5, 0.9], gradient_pairs: 1000}
       memorisation:
         - {objective: random_labels, classes: [2, 50], dataset_steps: [1000, 4000], gain_period: 0}
       control:
@@ -191,7 +192,7 @@ sizes:
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
            delta: false, feature_probes: 20, target_period: 10, updates: 1000}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
-           delta: false, feature_probes: 20, target_period: 200, updates: 20000, objective: [q_learning, reg]}
+           delta: false, feature_probes: 20, target_period: 100, updates: 10000, objective: [q_learning, reg]}
         - {source: theory}
 
   tiny: # for tests: every stage on real Atari, for seconds
