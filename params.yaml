@@ -250,39 +250,40 @@ sizes:
            target_period: 50, updates: 200, gain_period: 100, objective: [q_learning, reg]}
         - {source: theory, theory_iterations: 10, linear_steps: 20}
 
-  laptop: # 2 hours on 2 cores
+  laptop: # the published result: within 2 hours on 2 cores
     games: [MsPacman, Asterix, Seaquest]
     seeds: [0, 1, 2, 3, 4]
-    expert: {recipe: data_efficient, update_period: 4, lr: 4.0e-4} # a quarter of the recipe's updates
-    rollouts: {steps: 10000}
+    # A quarter of the recipe's updates over half of its steps needs a higher rate.
+    expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4}
+    rollouts: {steps: 6000}
     runs:
       network: small
-      updates: 4000
+      updates: 2000
       dataset_steps: 0
-      target_period: 200
-      gain_period: 100
-      phases: 20
-      gradient_centres: 128
-      feature_probes: 10
-      snapshot_update: 800
-      steps: 7000
-      warmup: 3000
-      buffer: 10000
-      epsilon_steps: 1000
-      evaluations: 2
-      evaluation_episodes: 4
+      target_period: 125
+      gain_period: 80
+      phases: 10
+      gradient_centres: 32
+      feature_probes: 8
+      snapshot_update: 400
+      steps: 4100
+      warmup: 2100
+      buffer: 6000
+      epsilon_steps: 400
+      evaluations: 1
+      evaluation_episodes: 8
     studies:
       supervised:
-        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 400}
-        - {objective: [reg, td_star], optimizer: [adam, rmsprop]}
+        - {objective: mc, optimizer: adam, distance_period: 1000}
+        - {objective: mc, optimizer: rmsprop, distance_period: 1000, delta: false}
+        - {objective: [reg, td_star], optimizer: [adam, rmsprop], delta: false}
       evaluation:
-        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 400}
-        - {objective: q_learning, optimizer: sgd, distance_period: 400, games: [MsPacman]}
+        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 500}
+        - {objective: q_learning, optimizer: sgd, distance_period: 500, games: [MsPacman]}
       td_lambda:
-        - {objective: td_lambda, lambda: [0, 0.5, 0.9, 0.99], gradient_pairs: 10000, games: [MsPacman]}
-      memorisation:
-        - {objective: random_labels, classes: [2, 50], dataset_steps: [2000, 10000], gain_period: 0,
-           games: [MsPacman]}
+        - {objective: td_lambda, lambda: [0, 0.5, 0.9], gradient_pairs: 2000, games: [MsPacman]}
+      memorisation: # so few updates cannot memorise 50 classes, even on 200 states
+        - {objective: random_labels, classes: 2, dataset_steps: [200, 6000], gain_period: 0, games: [MsPacman]}
       control:
         - {source: online, optimizer: [adam, rmsprop, sgd, momentum], games: [MsPacman]}
       withholding:
@@ -290,20 +291,47 @@ sizes:
         - {source: online, withhold: 0.5, withhold_by: [ram, random], gain_period: 0, delta: false,
            games: [MsPacman]}
       rank:
-        - {weight_decay: 0, delta: false, target_period: 50, updates: 1000, gain_period: 0, games: [MsPacman]}
-        - {weight_decay: 0, delta: false, objective: q_learning, games: [MsPacman]}
+        - {weight_decay: 0, delta: false, target_period: 25, updates: 400, gain_period: 0, games: [MsPacman]}
+        - {weight_decay: 0, delta: false, penalty: [0, 0.001], gain_period: 250, games: [MsPacman]}
         - {weight_decay: 0, delta: false, objective: [mc, sarsa], gain_period: 0, games: [MsPacman]}
-        - {weight_decay: 0, delta: false, reset_period: 200, gain_period: 0, games: [MsPacman]}
-        - {weight_decay: 0, delta: false, penalty: 0.001, games: [MsPacman]}
-        - {weight_decay: 0, delta: false, layer_norm: true, games: [MsPacman]}
-        - {weight_decay: 0, delta: false, reset_period: 2000, games: [MsPacman]}
+        - {weight_decay: 0, delta: false, reset_period: 125, gain_period: 0, games: [MsPacman]}
         - {source: online, weight_decay: 0, delta: false, updates_per_step: [0.25, 1, 2], gain_period: 0,
-           games: [MsPacman]}
+           steps: 3600, games: [MsPacman]}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
-           delta: false, feature_probes: 20, target_period: 10, updates: 2000}
+           delta: false, feature_probes: 20, target_period: 10, updates: 1000}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
-           delta: false, feature_probes: 20, target_period: 200, updates: 40000, objective: [q_learning, reg]}
+           delta: false, feature_probes: 20, target_period: 200, updates: 20000, objective: [q_learning, reg]}
         - {source: theory}
+
+  paper_check: # X1 and X2 on the paper's network and laptop's D*; needs `studies: [supervised, evaluation]`
+    games: [Asterix, Seaquest]
+    seeds: [0, 1, 2, 3, 4]
+    expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4}
+    rollouts: {steps: 6000}
+    runs:
+      network: paper
+      updates: 1000
+      dataset_steps: 0
+      target_period: 125
+      gain_period: 80
+      window: 10 # near offsets are all that X1 needs
+      baseline_samples: 1
+      delta: false
+      phases: 10
+      gradient_centres: 32
+      feature_probes: 0
+      snapshot_update: 400
+      steps: 4100
+      warmup: 2100
+      buffer: 6000
+      epsilon_steps: 400
+      evaluations: 1
+      evaluation_episodes: 8
+    studies:
+      supervised:
+        - {objective: reg, optimizer: [adam, rmsprop]}
+      evaluation:
+        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop]}
 
   workstation: # the paper's network and run length on three games, with shorter control; for a GPU
     games: [MsPacman, Asterix, Seaquest]

@@ -17,7 +17,7 @@ _MUST_AGREE = ("network", "lr", "weight_decay", "gamma", "batch_size", "loss", "
 @dataclass(frozen=True)
 class Effect:
     values: dict[tuple[str, int], float]
-    diverged: frozenset[str] = frozenset()
+    diverged: frozenset[Stored] = frozenset()
     """The runs that would have counted, had they not diverged."""
     settings: dict[str, Any] = field(default_factory=dict)
 
@@ -25,7 +25,7 @@ class Effect:
     def of(cls, arm: Arm, measure: Callable[[Stored], float]) -> Self:
         return cls(
             {(run.game, run.seed): measure(run) for run in arm.runs},
-            frozenset(run.name for run in arm.diverged),
+            frozenset(arm.diverged),
             {key: arm[key] for key in _MUST_AGREE},
         )
 
@@ -34,6 +34,13 @@ class Effect:
 
     def __truediv__(self, other: "Effect") -> "Effect":
         return combine(lambda a, b: a / b if b > 0 else math.nan, self, other)
+
+    def on(self, game: str) -> "Effect":
+        return replace(
+            self,
+            values={key: value for key, value in self.values.items() if key[0] == game},
+            diverged=frozenset(run for run in self.diverged if run.game == game),
+        )
 
     def _known(self) -> dict[tuple[str, int], float]:
         return {key: value for key, value in sorted(self.values.items()) if math.isfinite(value)}

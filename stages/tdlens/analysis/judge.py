@@ -77,6 +77,16 @@ def judge(claim: Claim, results: Results) -> Verdict:
         return Verdict(claim, note=f"Not tested: {reason}.")
 
 
+def judge_by_game(claim: Claim, results: Results) -> dict[str, Verdict]:
+    """The same rule on each game alone; nothing for a claim that does not pool games."""
+    try:
+        effect = claim.effect(results)
+    except Untestable:
+        return {}
+    games = sorted({game for game, _ in effect.values} | {run.game for run in effect.diverged})
+    return {game: weigh(claim, effect.on(game)) for game in games} if len(games) > 1 else {}
+
+
 def weigh(claim: Claim, effect: Effect) -> Verdict:
     values, region, notes = effect.by_seed(), claim.region, []
     games = {game for (game, _), value in effect.values.items() if math.isfinite(value)}

@@ -1,6 +1,6 @@
 """The CSV files of a report that are not a figure's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
@@ -56,6 +56,15 @@ def claims_csv(verdicts: Sequence[Verdict]) -> pl.DataFrame:
         for v in verdicts
     ]
     return pl.DataFrame(rows, infer_schema_length=None).fill_nan(None)
+
+
+def claims_by_game_csv(judged: Iterable[Mapping[str, Verdict]]) -> pl.DataFrame:
+    pairs = [pair for claim in judged for pair in claim.items()]
+    if not pairs:
+        return pl.DataFrame()
+    games, verdicts = zip(*pairs, strict=True)
+    table = claims_csv(verdicts).drop("games", "claim", "measure")
+    return table.insert_column(1, pl.Series("game", games))
 
 
 def label_errors(results: Results) -> pl.DataFrame:

@@ -12,7 +12,7 @@ import polars as pl
 
 from tdlens.analysis import tables
 from tdlens.analysis.claims import CLAIMS
-from tdlens.analysis.judge import judge
+from tdlens.analysis.judge import judge, judge_by_game
 from tdlens.analysis.results import Results, Untestable
 from tdlens.analysis.summary import write_summary
 from tdlens.errors import UserError
@@ -40,6 +40,7 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
     verdicts = [judge(claim, results) for claim in CLAIMS]
     files = {
         "claims.csv": tables.claims_csv(verdicts),
+        "claims_by_game.csv": tables.claims_by_game_csv(judge_by_game(c, results) for c in CLAIMS),
         "expert_scores.csv": tables.expert_scores(results),
         "diverged.csv": tables.diverged_csv(results),
         "memorisation/final_errors.csv": tables.label_errors(results),
