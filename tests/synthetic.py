@@ -34,7 +34,7 @@ class Run:
         self.lam, self.rmsprop = s.get("lambda", 0), s.get("optimizer") == "rmsprop"
         self.online = self.source == "online"
         self.supervised = s.get("objective") in ("mc", "reg", "td_star")
-        self.effort = math.log2(s.get("updates_per_step") or s.get("target_period", 200) / 200)
+        self.effort = math.log2(s.get("updates_per_step") or s.get("target_period", 125) / 125)
 
     def noise(self, size=None):
         return self.rng.normal(0, 0.001, size)
@@ -78,7 +78,7 @@ class Run:
 
     def lasting(self):
         return {
-            "update": [170, 171],  # The second is scored again after the refresh at 200.
+            "update": [95, 96],  # The second is scored again after the refresh at 125.
             "scored_by": "td",
             "gain": [1 + self.broken * self.rmsprop + self.noise(), -50.0 * self.rmsprop],
             "count": 32,
@@ -127,7 +127,7 @@ class Run:
         share = np.array([0, 0.2, 1])
         srank = 150 - self.truth * fall * share + 1000 * self.noise(3)
         ratio = np.exp(self.truth * share + self.noise(3))
-        return {"update": [0, 200, 1000], "srank": srank.round(), "ratio": ratio}
+        return {"update": [0, 250, 1000], "srank": srank.round(), "ratio": ratio}
 
     def loss(self):
         return {"update": 1000, "loss": np.exp(self.truth * self.effort + self.noise()), "count": 1}
@@ -142,7 +142,8 @@ def results(truth, seeds, trial=0, studies=None, random_score=100.0):
     params, rng = read_params(), np.random.default_rng(trial)
     sized = params["sizes"]["laptop"]
     sized.update(seeds=list(range(seeds)), games=["MsPacman", "Asterix"])
-    sized["runs"].update(network="paper", snapshot_update=200, target_period=200)
+    sized["runs"].update(network="paper", snapshot_update=200)
+    sized["studies"]["memorisation"][0]["classes"] = [2, 50]
     arms = {}
     for study in studies or params["studies"]:
         grouped = {}

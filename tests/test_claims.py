@@ -6,7 +6,8 @@ import pytest
 
 import synthetic
 from tdlens.analysis.claims import CLAIMS
-from tdlens.analysis.judge import judge
+from tdlens.analysis.judge import judge, judge_by_game
+from tdlens.analysis.tables import claims_by_game_csv
 from tdlens.figures.catalogue import catalogue
 from tdlens.figures.sheet import work_out
 
@@ -88,3 +89,19 @@ def test_a_diverged_run_is_counted_in_the_note():
     verdict = judge(BY_ID["G12c"], results)
     assert (verdict.verdict, verdict.seeds) == ("supported", 3)
     assert "1 diverged" in verdict.note
+
+
+def test_games_that_disagree_get_their_own_verdicts():
+    results = synthetic.results(1, 4, studies=["evaluation"])
+    for _, run in results.every_run():
+        run.truth = 1 if run.game == "MsPacman" else -1
+    first = results.studies["evaluation"][0]
+    results.studies["evaluation"][0] = replace(first, runs=first.runs[1:], diverged=first.runs[:1])
+    table = claims_by_game_csv(judge_by_game(BY_ID[id], results) for id in ("G21", "G22a", "G4"))
+    # G22a has runs on one game only, and G4 has none.
+    assert table.select("id", "game", "verdict", "seeds").rows() == [
+        ("G21", "Asterix", "contradicted", 4),
+        ("G21", "MsPacman", "supported", 3),
+    ]
+    assert table["effect"].to_list() == pytest.approx([-0.2, 0.2], abs=0.01)
+    assert table["note"].to_list() == [None, "Leaves out 1 diverged runs and their pairs."]
