@@ -30,6 +30,7 @@ def page(
     params: Mapping[str, Any],
     results: Results,
     verdicts: Sequence[Verdict],
+    by_game: bool,
     sheets: Sequence[Sheet],
     skipped: Sequence[tuple[Figure, str]],
 ) -> str:
@@ -46,6 +47,7 @@ def page(
         sized=params["sizes"][results.size],
         runs=len({run.record.key for _, run in results.every_run()}),
         verdicts=verdicts,
+        by_game=by_game,
         tally=Counter(verdict.verdict for verdict in verdicts),
         sheets=sheets,
         drawn={sheet.figure.name for sheet in sheets},

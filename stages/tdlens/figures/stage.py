@@ -38,9 +38,10 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
     workers = min(Execution.model_validate(params["execution"]).workers or cores(), _MOST_PAINTERS)
     sheets, skipped = draw(catalogue(results), results, draft / "report", workers)
     verdicts = [judge(claim, results) for claim in CLAIMS]
+    by_game = tables.claims_by_game_csv(judge_by_game(claim, results) for claim in CLAIMS)
     files = {
         "claims.csv": tables.claims_csv(verdicts),
-        "claims_by_game.csv": tables.claims_by_game_csv(judge_by_game(c, results) for c in CLAIMS),
+        "claims_by_game.csv": by_game,
         "expert_scores.csv": tables.expert_scores(results),
         "diverged.csv": tables.diverged_csv(results),
         "memorisation/final_errors.csv": tables.label_errors(results),
@@ -52,7 +53,7 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
         if "clip.gif" in expert.record.files:
             clip = expert.record.verified("clip.gif", expert.shelf.path(game, "clip.gif"))
             shutil.copyfile(clip, clips / f"{game}.gif")
-    html = page(params, results, verdicts, sheets, skipped)
+    html = page(params, results, verdicts, not by_game.is_empty(), sheets, skipped)
     (draft / "report" / "index.html").write_text(html, encoding="utf-8")
     write_summary(draft / "summary", results, verdicts)
     unread = {"execution": None}
