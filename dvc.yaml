@@ -1,5 +1,6 @@
 # Experts, rollouts and each study are one stage each, which fans out into jobs. Their outputs
 # persist: a stale stage keeps every job whose settings, code and inputs are unchanged.
+# `${item}` becomes `--size … --study …`, the one form in which DVC quotes names for the shell.
 stages:
   check:
     desc: Validate params.yaml, and try out plug-ins, before any work starts.
@@ -12,7 +13,7 @@ stages:
     desc: Train a Rainbow expert for each game.
     matrix:
       size: ["${size}"]
-    cmd: tdlens experts ${item.size}
+    cmd: tdlens stage experts ${item}
     params:
       - atari
       - own_games
@@ -24,7 +25,10 @@ stages:
       - stages/tdlens/atari
       - stages/tdlens/errors.py
       - stages/tdlens/expert
+      - stages/tdlens/fanout/environment.py
+      - stages/tdlens/fanout/worker.py
       - stages/tdlens/games
+      - stages/tdlens/keys/vouched.json
       - stages/tdlens/learning
       - stages/tdlens/plugins.py
       - stages/tdlens/seeding.py
@@ -37,7 +41,7 @@ stages:
     desc: Record D*, the expert's play, for each game and seed.
     matrix:
       size: ["${size}"]
-    cmd: tdlens rollouts ${item.size}
+    cmd: tdlens stage rollouts ${item}
     params:
       - atari
       - own_games
@@ -51,7 +55,10 @@ stages:
       - stages/tdlens/atari
       - stages/tdlens/errors.py
       - stages/tdlens/expert
+      - stages/tdlens/fanout/environment.py
+      - stages/tdlens/fanout/worker.py
       - stages/tdlens/games
+      - stages/tdlens/keys/vouched.json
       - stages/tdlens/learning
       - stages/tdlens/plugins.py
       - stages/tdlens/rollouts
@@ -66,7 +73,7 @@ stages:
     matrix:
       size: ["${size}"]
       study: ${studies}
-    cmd: tdlens runs ${item.size} ${item.study}
+    cmd: tdlens stage runs ${item}
     params:
       - atari
       - own_games
@@ -85,8 +92,11 @@ stages:
       - stages/plugins
       - stages/tdlens/atari
       - stages/tdlens/errors.py
+      - stages/tdlens/fanout/environment.py
+      - stages/tdlens/fanout/worker.py
       - stages/tdlens/games
       - stages/tdlens/gridworld
+      - stages/tdlens/keys/vouched.json
       - stages/tdlens/learning
       - stages/tdlens/plugins.py
       - stages/tdlens/probes
@@ -102,7 +112,7 @@ stages:
     desc: Judge the claims, and draw the figures and the page.
     matrix:
       size: ["${size}"]
-    cmd: tdlens report ${item.size}
+    cmd: tdlens stage report ${item}
     params:
       - studies
       - atari

@@ -32,7 +32,7 @@ def load_traces(
         params = load_params(size=size, study=[study])
         arms = study_arms(params, size or params["size"], study)
         runs = [(arm, run) for arm in arms for run in arm.runs + arm.diverged]
-        known = {key for _, run in runs for key in run.record.settings}
+        known = {key for arm, run in runs for key in arm.condition.values | run.record.settings}
         for key in set(settings) - known:
             raise UserError(f"No run of `{study}` has the setting `{key}`. {suggest(key, known)}")
         tables = [(arm, run, run.trace(trace)) for arm, run in runs if run.has(trace)]
@@ -45,7 +45,7 @@ def load_traces(
     for arm, run, table in tables:
         labels = {"run": run.name, "game": run.game, "seed": run.seed}
         labels |= {"source": arm.condition.source, "diverged": run.diverged_at is not None}
-        labels |= {key: run.record.settings.get(key) for key in keys}
+        labels |= {key: run.record.settings.get(key, arm[key]) for key in keys}
         columns = [pl.lit(v).alias(f"{k}_setting" if k in table else k) for k, v in labels.items()]
         labelled.append(table.select(*columns, pl.all()))
     return pl.concat(labelled, how="diagonal_relaxed")

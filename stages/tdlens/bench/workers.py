@@ -41,7 +41,7 @@ def pool(workers: int) -> Contestant:
         Input(layout.imported(), "noise", layout.ROLLOUT),
     )
     jobs = [
-        Job(f"seed{seed}", "tdlens.runs.offline", _SETTINGS | {"seed": seed}, {"rollout": source})
+        Job(f"seed{seed}", "offline", _SETTINGS | {"seed": seed}, {"rollout": source})
         for seed in range(_RUNS)
     ]
     with contextlib.chdir(project.name):

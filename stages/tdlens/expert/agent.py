@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from tdlens.atari.play import Environment, Player, Step
+from tdlens.errors import UserError
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.priorities import Priorities
 from tdlens.expert.projection import project
-from tdlens.expert.settings import Rainbow
+from tdlens.expert.settings import DIVERGED, Rainbow
 from tdlens.learning.device import captured, upload
 from tdlens.learning.objective import chosen
 from tdlens.learning.optimizers import Adam
@@ -64,6 +65,8 @@ class Agent:
         if lesson:
             rows, losses = lesson
             surprise = losses.cpu().numpy().clip(min=_LEAST_LOSS)
+            if not np.isfinite(surprise).all():
+                raise UserError(DIVERGED)
             self.priorities.set(rows, surprise**settings.priority_exponent)
         self._remember(step)
         if self.steps % settings.target_period == 0:

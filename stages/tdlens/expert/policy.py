@@ -8,6 +8,7 @@ import torch
 from tdlens import plugins
 from tdlens.errors import UserError
 from tdlens.expert.network import RainbowNetwork
+from tdlens.expert.settings import DIVERGED
 from tdlens.learning.frames import state_input
 
 
@@ -32,7 +33,10 @@ class Policy:
 
     def _compute(self, stack: np.ndarray) -> np.ndarray:
         state = state_input(self.network.cut, stack, self.network.support.device)
-        return self.network.q_values(state)[0].cpu().numpy()
+        values = self.network.q_values(state)[0].cpu().numpy()
+        if not np.isfinite(values).all():
+            raise UserError(DIVERGED)
+        return values
 
 
 class OwnPolicy(Policy):

@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 
 from tdlens.settings import Count, NonNegative, Positive, Probability, Settings, Whole, suggest
 
+DIVERGED = "The expert diverged: its numbers are no longer finite. Lower its `lr`."
+
 
 class Rainbow(Settings):
     network: Literal["paper", "nature", "small"]

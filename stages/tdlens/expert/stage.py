@@ -2,11 +2,16 @@
 
 from typing import Any
 
-from tdlens.atari.settings import SIDE
-from tdlens.expert.settings import resolve_expert
+import numpy as np
+from safetensors.numpy import load_file
+
+from tdlens.atari.settings import SIDE, Emulator
+from tdlens.errors import UserError
+from tdlens.expert.settings import DIVERGED, Rainbow, resolve_expert
 from tdlens.fanout.effort import EPISODE_STEPS
 from tdlens.fanout.job import Job, Plan
 from tdlens.games.settings import environment_settings, own_game
+from tdlens.keys.version1 import keyed
 from tdlens.store import layout
 
 _BYTES = {"small": 3_900_000, "nature": 28_500_000, "paper": 78_000_000}
@@ -35,11 +40,20 @@ def plan(params: dict[str, Any], size: str) -> Plan:
         jobs.append(
             Job(
                 game,
-                "tdlens.expert.job",
-                settings | environment_settings(params, game),
+                "expert",
+                keyed(settings | environment_settings(params, game), Rainbow, Emulator),
                 memory=min(rainbow.replay, steps) * (SIDE**2 + 256),
                 disk=_BYTES[network],
                 effort=effort,
             )
         )
     return Plan("experts", layout.experts(size), jobs)
+
+
+def require_finite(size: str) -> None:
+    """Training stops when it diverges, but an expert that is reused may be older than that."""
+    shelf = layout.experts(size)
+    for game in shelf.jobs():
+        path = shelf.path(game, layout.WEIGHTS)
+        if path.exists() and not all(np.isfinite(w).all() for w in load_file(path).values()):
+            raise UserError(f"{game}: {DIVERGED}")

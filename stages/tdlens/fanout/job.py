@@ -6,9 +6,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from tdlens import plugins
-from tdlens.fanout.code import Code, read_code
 from tdlens.fanout.effort import Effort, seconds
+from tdlens.keys.identity import ENTRIES, Code, Identities
 from tdlens.store.layout import FINISHED, RECORD, RUNNING, WORK, Shelf
 from tdlens.store.records import Record, fingerprint
 
@@ -32,8 +31,7 @@ class Input:
 @dataclass(frozen=True)
 class Job:
     name: str
-    entry: str
-    """A module with `run(settings, workspace)`, which returns the record's `results`."""
+    kind: str
     settings: dict[str, Any]
     inputs: dict[str, Input] = field(default_factory=dict)
     memory: int = 0
@@ -50,8 +48,8 @@ class Job:
         return seconds(self.effort)
 
     @property
-    def modules(self) -> tuple[str, ...]:
-        return self.entry, *(plugins.parse(path)[0] for path in plugins.named_in(self.settings))
+    def entry(self) -> str:
+        return ENTRIES[self.kind]
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ class Task:
 
 
 def finished_folder(key: str) -> Path:
-    """Where a complete job waits while no output wants it."""
+    """Where a complete job waits until an output and DVC's cache both have it."""
     return FINISHED / key
 
 
@@ -94,11 +92,11 @@ def stored_digest(source: Input) -> str:
 
 
 def pin(plan: Plan, digest: Callable[[Input], str] = stored_digest) -> list[Task]:
-    """Each job's key: a hash of its settings, the code that it imports and its inputs' arrays."""
-    code_of, digest_of = cache(read_code), cache(digest)
+    """Each job's key: a hash of its settings, its code's identity and its inputs' arrays."""
+    identities, digest_of = Identities(), cache(digest)
     tasks = []
     for job in plan.jobs:
-        code = code_of(*job.modules)
+        code = identities.of(job.kind, job.settings)
         inputs = {name: digest_of(source) for name, source in job.inputs.items()}
         tasks.append(Task(job, code, inputs, fingerprint([job.settings, code.digest, inputs])))
     return tasks

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from tdlens.errors import UserError
 from tdlens.fanout import machine
+from tdlens.fanout.environment import WORKER_ENVIRONMENT
 from tdlens.fanout.job import Job, Task
 from tdlens.fanout.settings import Execution
 from tdlens.store.layout import SHARED
@@ -23,7 +24,7 @@ Outcomes = Iterator[tuple[Task, str | None]]
 """Each task as it ends, with why it failed or None."""
 _PRELOADED = (
     *("multiprocessing.popen_forkserver", "multiprocessing.sharedctypes", "pkgutil"),
-    *("tdlens.cli", "tdlens.fanout.worker"),
+    *("tdlens.commands", "tdlens.fanout.worker"),
 )
 
 
@@ -38,7 +39,7 @@ def run_locally(
     tasks: list[Task], execution: Execution, show: Callable[[float], None], shared: Path = SHARED
 ) -> Outcomes:
     """`show` is told the work done by tasks that are under way."""
-    os.environ.update(machine.WORKER_ENVIRONMENT)
+    os.environ.update(WORKER_ENVIRONMENT)
     # Workers fork from a server that has imported torch, so each starts in milliseconds.
     context = multiprocessing.get_context("forkserver")
     entries = sorted({task.job.entry for task in tasks})

@@ -1,28 +1,68 @@
-"""Moving finished jobs between a stage's output and the work folder.
+"""Moving finished jobs between a stage's output, the work folder and DVC's cache.
 
-A job is linked or copied to its new place, record last, before it leaves the old one. So at any
-moment at least one whole copy exists.
+A job is linked or copied to its new place, record last, before it leaves the old one. DVC deletes
+files that it has not recorded whenever it checks an output out by force, as every experiment does.
+So a job also stays in the work folder until DVC's cache has it.
 """
 
 import contextlib
 import os
 import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from tdlens.errors import UserError
+from tdlens.fanout.cache import Cache
 from tdlens.fanout.job import Task, finished_folder
 from tdlens.store import layout
 from tdlens.store.layout import FINISHED, RECORD, WORK, Shelf
-from tdlens.store.records import Record
+from tdlens.store.records import DamagedError, Record
+
+_FINISHED = Shelf(FINISHED)
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """One whole copy of a job."""
+
+    record: Record
+    paths: dict[str, Path]
+    """The record comes last."""
+
+    @classmethod
+    def at(cls, shelf: Shelf, name: str) -> Self | None:
+        if not shelf.path(name, RECORD).exists():
+            return None
+        record = Record.read(shelf.path(name, RECORD))
+        paths = {file: shelf.path(name, file) for file in [*record.files, RECORD]}
+        return cls(record, paths) if all(path.exists() for path in paths.values()) else None
+
+    def verify(self) -> None:
+        for file in self.record.files:
+            self.record.verified(file, self.paths[file])
+
+    def put(self, shelf: Shelf, name: str, link: bool) -> None:
+        partial = WORK / "partial"
+        for file, source in self.paths.items():
+            (target := shelf.path(name, file)).parent.mkdir(parents=True, exist_ok=True)
+            partial.unlink(missing_ok=True)
+            if not (link and _linked(source, partial)):
+                shutil.copyfile(source, partial)
+            shutil.move(partial, target)
+        partial.unlink(missing_ok=True)
 
 
 class Output:
     """One stage's output."""
 
     def __init__(self, shelf: Shelf) -> None:
-        self.shelf = shelf
-        self._finished = Shelf(FINISHED)
+        self.shelf, self._cache = shelf, Cache()
+        self.replaced: dict[str, Record] = {}
+        """The records that `gather` took out of the output."""
 
     def gather(self, tasks: list[Task]) -> list[Task]:
         """Make the output hold those of `tasks` that exist anywhere, and nothing else.
@@ -32,52 +72,51 @@ class Output:
         wanted = {task.job.name: task.key for task in tasks}
         kept: set[Path] = set()
         for name in self.shelf.jobs():
-            record = _whole(self.shelf, name)
-            if record and wanted.get(name) == record.key:
-                _verify(self.shelf, name, record)
-                kept.update(self.shelf.path(name, file) for file in [*record.files, RECORD])
-            else:
-                if record:
-                    _transfer(record, self.shelf, name, self._finished, record.key, link=True)
-                self.shelf.path(name, RECORD).unlink()
+            copy = _Copy.at(self.shelf, name)
+            if copy and wanted.get(name) == copy.record.key:
+                copy.verify()
+                kept.update(copy.paths.values())
+                continue
+            if copy:
+                copy.put(_FINISHED, copy.record.key, link=True)
+                self.replaced[name] = copy.record
+            self.shelf.path(name, RECORD).unlink()
         self._sweep(kept)
         absent = [task for task in tasks if self.shelf.path(task.job.name, RECORD) not in kept]
         return [task for task in absent if not (self.collect(task) or self._borrow(task))]
 
     def collect(self, task: Task) -> bool:
-        """Move a task in from the work folder, if it is finished."""
-        if (record := _whole(self._finished, task.key)) is None:
-            finished_folder(task.key).joinpath(RECORD).unlink(missing_ok=True)
-            return False
-        _verify(self._finished, task.key, record)
-        _transfer(record, self._finished, task.key, self.shelf, task.job.name, link=True)
-        shutil.rmtree(finished_folder(task.key))
-        return True
+        """Link a task in from the work folder, if it is finished and sound."""
+        try:
+            if copy := _Copy.at(_FINISHED, task.key):
+                copy.verify()
+                copy.put(self.shelf, task.job.name, link=True)
+                return True
+        except DamagedError:
+            print(f"warning: {finished_folder(task.key)} is damaged, and not used.", file=sys.stderr)
+        finished_folder(task.key).joinpath(RECORD).unlink(missing_ok=True)
+        return False
 
     def find(self, task: Task) -> Record | None:
         """The record that `gather` would reuse for a task. Nothing is moved."""
-        places = [*self._elsewhere.get(task.key, ()), (self._finished, task.key)]
-        return next(filter(None, (_whole(*place) for place in places)), None)
+        copy = _Copy.at(_FINISHED, task.key) or next(self._other_copies(task), None)
+        return copy.record if copy else None
 
     def _borrow(self, task: Task) -> bool:
-        """Copy a task from another study or size."""
-        for shelf, name in self._elsewhere.get(task.key, ()):
-            if record := _whole(shelf, name):
-                _verify(shelf, name, record)
-                _transfer(record, shelf, name, self.shelf, task.job.name, link=False)
-                return True
-        return False
+        if copy := next(self._other_copies(task), None):
+            copy.verify()
+            copy.put(self.shelf, task.job.name, link=False)
+        return copy is not None
+
+    def _other_copies(self, task: Task) -> Iterator[_Copy]:
+        """In any study or size, and then in DVC's cache."""
+        yield from filter(None, (_Copy.at(*place) for place in self._places.get(task.key, ())))
+        if cached := self._cache.find(self.shelf, task.job.name, task.key):
+            yield _Copy(*cached)
 
     @cached_property
-    def _elsewhere(self) -> dict[str, list[tuple[Shelf, str]]]:
-        places: dict[str, list[tuple[Shelf, str]]] = {}
-        for shelf in layout.shelves():
-            for name in shelf.jobs() if type(shelf) is type(self.shelf) else ():
-                # A damaged record is for its own stage to report.
-                with contextlib.suppress(UserError):
-                    key = Record.read(shelf.path(name, RECORD)).key
-                    places.setdefault(key, []).append((shelf, name))
-        return places
+    def _places(self) -> dict[str, list[tuple[Shelf, str]]]:
+        return _places([shelf for shelf in layout.shelves() if type(shelf) is type(self.shelf)])
 
     def _sweep(self, kept: set[Path]) -> None:
         for folder in self.shelf.folders():
@@ -90,29 +129,27 @@ class Output:
                     path.rmdir()
 
 
-def _whole(shelf: Shelf, name: str) -> Record | None:
-    """A job's record, if it and all its files are there."""
-    if not shelf.path(name, RECORD).exists():
-        return None
-    record = Record.read(shelf.path(name, RECORD))
-    return record if all(shelf.path(name, file).exists() for file in record.files) else None
+def drop_spares() -> None:
+    """Free the work folder of the jobs that both an output and DVC's cache hold."""
+    if not (finished := _FINISHED.jobs()):
+        return
+    cache = Cache()
+    for key in _places(layout.shelves()).keys() & set(finished):
+        files = sorted(finished_folder(key).iterdir(), key=lambda path: path.name != RECORD)
+        if all(map(cache.holds, files)):
+            shutil.rmtree(finished_folder(key))
 
 
-def _verify(shelf: Shelf, name: str, record: Record) -> None:
-    for file in record.files:
-        record.verified(file, shelf.path(name, file))
-
-
-def _transfer(record: Record, old: Shelf, was: str, new: Shelf, name: str, link: bool) -> None:
-    partial = WORK / "partial"
-    for file in [*record.files, RECORD]:
-        source, target = old.path(was, file), new.path(name, file)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial.unlink(missing_ok=True)
-        if not (link and _linked(source, partial)):
-            shutil.copyfile(source, partial)
-        shutil.move(partial, target)
-    partial.unlink(missing_ok=True)
+def _places(shelves: list[Shelf]) -> dict[str, list[tuple[Shelf, str]]]:
+    """Where each key has a record."""
+    places: dict[str, list[tuple[Shelf, str]]] = {}
+    for shelf in shelves:
+        for name in shelf.jobs():
+            # A damaged record is for its own stage to report.
+            with contextlib.suppress(UserError):
+                key = Record.read(shelf.path(name, RECORD)).key
+                places.setdefault(key, []).append((shelf, name))
+    return places
 
 
 def _linked(source: Path, target: Path) -> bool:

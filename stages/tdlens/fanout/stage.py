@@ -1,8 +1,11 @@
 """A stage that fans out: reuse what exists, compute the rest, and leave exactly the plan."""
 
+import os
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -12,26 +15,47 @@ from tdlens.fanout.machine import require_room
 from tdlens.fanout.pool import run_locally
 from tdlens.fanout.progress import Progress
 from tdlens.fanout.remote import warn_if_pushed
-from tdlens.fanout.reuse import Output
+from tdlens.fanout.reuse import Output, drop_spares
 from tdlens.fanout.settings import Execution
 from tdlens.fanout.slurm import run_on_slurm
-from tdlens.store.layout import SHARED, WORK
+from tdlens.store.layout import FINISHED, RUNNING, SHARED, WORK
+from tdlens.store.records import Record
 
 _FAILURES_SHOWN = 5
+
+
+def _make_work_folder(folder: Path) -> None:
+    (folder / "logs").mkdir(parents=True, exist_ok=True)
+    if not (ignore := folder / ".gitignore").exists():
+        ignore.write_text("*\n")
+
+
+def _share_with_workspace() -> None:
+    """DVC runs a queued experiment in a copy, and deletes that even if the experiment breaks off.
+
+    So such a copy keeps its finished jobs and checkpoints in the workspace's work folder.
+    """
+    workspace = Path(os.environ.get("DVC_ROOT", ".")).resolve()
+    if Path.cwd().is_relative_to(workspace / ".dvc"):
+        _make_work_folder(workspace / WORK)
+        for folder in (FINISHED, RUNNING):
+            (workspace / folder).mkdir(exist_ok=True)
+            if not folder.exists():
+                folder.symlink_to(workspace / folder)
 
 
 @contextmanager
 def work_lock() -> Iterator[None]:
     """Held by whatever changes the work folder or the outputs."""
-    (WORK / "logs").mkdir(parents=True, exist_ok=True)
+    _make_work_folder(WORK)
+    _share_with_workspace()
     lock = FileLock(WORK / "lock")
     try:
         lock.acquire(timeout=5)
     except Timeout:
         raise UserError("Another stage is running in this folder. Wait for it to end.") from None
     try:
-        if not (ignore := WORK / ".gitignore").exists():
-            ignore.write_text("*\n")
+        drop_spares()
         yield
     finally:
         shutil.rmtree(SHARED, ignore_errors=True)
@@ -45,6 +69,7 @@ def run_stage(make_plan: Callable[[], Plan], execution: Execution) -> None:
         tasks, output = pin(plan), Output(plan.shelf)
         missing = output.gather(tasks)
         if missing:
+            _say_why(plan.title, missing, output.replaced)
             require_room([task.job for task in missing], execution)
             warn_if_pushed(plan, missing)
             shutil.rmtree(SHARED, ignore_errors=True)
@@ -56,6 +81,19 @@ def run_stage(make_plan: Callable[[], Plan], execution: Execution) -> None:
                 "run `dvc repro` again."
             )
         print(f"{plan.title}: {len(missing)} computed, {len(tasks) - len(missing)} reused")
+
+
+def _say_why(title: str, missing: list[Task], replaced: dict[str, Record]) -> None:
+    """Explain the jobs that are computed again although their settings are the same."""
+    reasons = Counter(
+        task.code.why_not(old.code)
+        for task in missing
+        if (old := replaced.get(task.job.name))
+        and old.settings == task.job.settings
+        and old.code != task.code.digest
+    )
+    for reason, count in reasons.items():
+        print(f"{title}: computing {count} again, because {reason.rstrip('.')}.", flush=True)
 
 
 def _identity(tasks: list[Task]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from tdlens import plugins
 from tdlens.errors import UserError
 from tdlens.fanout.job import Task, finished_folder
 from tdlens.fanout.settings import Execution
+from tdlens.keys.identity import is_current
 from tdlens.store.layout import RECORD
 from tdlens.store.records import Record, checksum
 from tdlens.store.versions import library_versions
@@ -57,7 +58,7 @@ def execute(
     entry = importlib.import_module(job.entry)
     for path in plugins.named_in(job.settings):
         plugins.load(path)
-    if not task.code.is_current():
+    if not is_current(task.code, job.kind, job.settings):
         raise UserError("The code was edited during this stage. Run `dvc repro` again.")
     device = claim_device(execution.device, gpu)
     inputs = {name: s.record().verified(s.file, s.path) for name, s in job.inputs.items()}

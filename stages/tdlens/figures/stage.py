@@ -16,7 +16,6 @@ from tdlens.analysis.judge import judge, judge_by_game
 from tdlens.analysis.results import Results, Untestable
 from tdlens.analysis.summary import write_summary
 from tdlens.errors import UserError
-from tdlens.fanout.code import read_code
 from tdlens.fanout.machine import cores
 from tdlens.fanout.settings import Execution
 from tdlens.figures.catalogue import catalogue
@@ -24,6 +23,7 @@ from tdlens.figures.page import page
 from tdlens.figures.render import render
 from tdlens.figures.sheet import Sheet, work_out
 from tdlens.figures.spec import Figure
+from tdlens.keys.code import Source, digest
 from tdlens.store.layout import WORK
 
 _MOST_PAINTERS = 8
@@ -31,7 +31,7 @@ _MOST_PAINTERS = 8
 
 def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
     """Replace `reports/<size>` and the summary for DVC; returns the page's path."""
-    params, code = load_params(), read_code(__name__)
+    params, code = load_params(), digest(Source().imported(__name__))
     results = Results.load(params, size)
     draft = WORK / "report"
     shutil.rmtree(draft, ignore_errors=True)
@@ -57,7 +57,7 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
     (draft / "report" / "index.html").write_text(html, encoding="utf-8")
     write_summary(draft / "summary", results, verdicts)
     unread = {"execution": None}
-    if load_params() | unread != params | unread or not code.is_current():
+    if load_params() | unread != params | unread or digest(Source().imported(__name__)) != code:
         raise UserError("Parameters or code were edited during this stage. Run `dvc repro` again.")
     report = Path("reports", size)
     for name, home in (("summary", Path("data", size, "summary")), ("report", report)):
@@ -73,7 +73,7 @@ def draw(
     """Write each figure's PNG, PDF and CSV. Returns those drawn, and why the others were not."""
     sheets, skipped, painting = [], [], []
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tdlens.cli", render.__module__])
+    context.set_forkserver_preload(["tdlens.commands", render.__module__])
     with ProcessPoolExecutor(workers, context) as painters:
         for figure in figures:
             try:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from tdlens.errors import UserError
+from tdlens.keys.version1 import keyed
 from tdlens.learning.learner import Batch, Update
 from tdlens.learning.settings import Learning
 from tdlens.lens.adapters import Loss, OwnObjective, Targets, Values, Watched, unseen
@@ -214,7 +215,8 @@ class Lens:
 
     def save(self) -> Path:
         """Write the traces so far, for `tdlens plot`; a later call replaces them."""
-        settings, device = self._run.plain() | self._probing.plain(), self._learner.device
+        settings = self._run.plain() | keyed(self._probing.plain(), Probing)
+        device = self._learner.device
         weights = self._learner.network.parameters()
         diverged = not all(weight.isfinite().all() for weight in weights)
         updates = self._learner.updates

@@ -6,6 +6,7 @@ from tdlens.atari.settings import SIDE, Emulator
 from tdlens.fanout.effort import EPISODE_STEPS
 from tdlens.fanout.job import Input, Job, Plan
 from tdlens.games.settings import environment_settings, own_game
+from tdlens.keys.version1 import keyed
 from tdlens.rollouts.settings import Recording
 from tdlens.store import layout
 
@@ -23,9 +24,8 @@ def plan(params: dict[str, Any], size: str, network: str = "small") -> Plan:
     jobs = [
         Job(
             layout.rollout_name(game, seed),
-            "tdlens.rollouts.job",
-            recording.plain()
-            | environment_settings(params, game)
+            "rollout",
+            keyed(recording.plain() | environment_settings(params, game), Recording, Emulator)
             | {"seed": seed}
             | ({"expert": own.expert} if own.expert else {}),
             {} if own.expert else {"expert": Input(layout.experts(size), game, layout.WEIGHTS)},

@@ -10,12 +10,6 @@ from tdlens.runs import cost
 from tdlens.runs.studies import Run, expand
 from tdlens.store import layout
 
-ENTRIES = {
-    "offline": "tdlens.runs.offline",
-    "online": "tdlens.runs.online",
-    "gridworld": "tdlens.runs.maze",
-    "theory": "tdlens.runs.theory",
-}
 _ROW_BYTES = 400
 """The bookkeeping of one state: its stack, RAM, cached values and last visit."""
 
@@ -36,7 +30,7 @@ def plan(params: dict[str, Any], size: str, study: str, expected_steps: int = 0)
         return source, results["steps"], results["frame_bytes"]
 
     def job(run: Run) -> Job:
-        source, values = run.condition.source, run.settings
+        source, values = run.condition.source, run.condition.values
         inputs, states, own, shared = {}, values.get("maze_steps", 0), 0, 0
         if source == "offline":
             inputs["rollout"], states, frame = dataset(run.game, run.seed)
@@ -45,6 +39,6 @@ def plan(params: dict[str, Any], size: str, study: str, expected_steps: int = 0)
             states = min(values["buffer"], values["steps"])
             own = states * (_ROW_BYTES + (0 if values["network"] == "mlp" else SIDE**2))
         disk, effort = cost.disk(source, values), cost.effort(source, values, states)
-        return Job(run.name, ENTRIES[source], values, inputs, own, shared, disk, effort)
+        return Job(run.name, source, run.settings, inputs, own, shared, disk, effort)
 
     return Plan(study, layout.runs(size, study), [job(run) for run in expand(params, size, study)])

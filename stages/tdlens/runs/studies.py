@@ -11,6 +11,7 @@ from tdlens import plugins
 from tdlens.atari.settings import Emulator
 from tdlens.games.settings import environment_settings
 from tdlens.gridworld.settings import Maze, Theory
+from tdlens.keys.version1 import keyed
 from tdlens.learning.settings import BOOTSTRAPPED, Learning
 from tdlens.probes.settings import Probing
 from tdlens.runs.settings import Offline, Online
@@ -79,7 +80,9 @@ class Run:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.condition.values | self.environment | {"game": self.game, "seed": self.seed}
+        """As its key and its record hold them."""
+        values = keyed(self.condition.values | self.environment, *GROUPS, Emulator)
+        return values | {"game": self.game, "seed": self.seed}
 
 
 def defaults(params: Mapping[str, Any], size: str) -> dict[str, Any]:
@@ -137,16 +140,20 @@ def conditions(block: Mapping[str, Any], base: Mapping[str, Any]) -> Iterator[Co
 def expand(params: Mapping[str, Any], size: str, study: str) -> list[Run]:
     """A study's runs, each once."""
     sized, base = params["sizes"][size], defaults(params, size)
-    known: dict[str, Condition] = {}
+    known: dict[tuple[str, str], Condition] = {}
     runs: dict[str, Run] = {}
     for block in sized["studies"][study]:
         scope = Scope.pick(block)
         games = [game for game in sized["games"] if scope.games is None or game in scope.games]
         if scope.source in ("gridworld", "theory"):
             games = [MAZE]
-        for condition in conditions(block, base):
+        for asked in conditions(block, base):
+            condition = known.setdefault((asked.source, asked.name), asked)
             for game, seed in itertools.product(games, sized["seeds"][: scope.max_seeds]):
                 opened = environment_settings(params, game) if scope.source == "online" else {}
-                run = Run(known.setdefault(condition.name, condition), game, int(seed), opened)
-                runs.setdefault(run.name, run)
+                run = Run(condition, game, int(seed), opened)
+                if runs.setdefault(run.name, run).settings != run.settings:
+                    raise ValueError(
+                        f"two different runs would both be called `{run.name}`. Rename a game."
+                    )
     return list(runs.values())

@@ -1,0 +1,245 @@
+"""The subcommands of `tdlens`. Each imports only what it needs, so most start without torch."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import psutil
+import typer
+
+from tdlens.errors import UserError
+from tdlens.fanout.environment import WORKER_ENVIRONMENT
+from tdlens.fanout.job import Plan
+from tdlens.fanout.machine import amount, require_room
+from tdlens.fanout.settings import Execution
+from tdlens.fanout.stage import run_stage, work_lock
+from tdlens.params import load_params
+from tdlens.project import survey, upkeep
+from tdlens.runs.cautions import unlike_the_expert
+
+app = typer.Typer(
+    help="What a TD update does to a deep network. `dvc repro` runs the stages for you.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+_STAGES = "Stages"
+_CHECKED = Path("data", ".checked")
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def init(folder: Path) -> None:
+    """Start a project in a new folder."""
+    from tdlens.project.scaffold import create_project
+
+    create_project(folder)
+    print(f"Created {folder}. Run `dvc repro` there.")
+
+
+@app.command()
+def plan(as_json: AsJson = False) -> None:
+    """Say what `dvc repro` would compute and reuse, with its time, memory and disk."""
+    from tdlens.project import forecast
+
+    params = load_params()
+    lines = forecast.forecast(params)
+    if as_json:
+        print(json.dumps([asdict(line) for line in [*lines, forecast.total(lines)]], indent=1))
+    else:
+        print(f"Size {params['size']}, on this machine:\n{forecast.table(lines)}")
+
+
+@app.command()
+def verify() -> None:
+    """Check every stored file against its checksum."""
+    load_params()
+    sound, absent, problems = upkeep.verify()
+    summary = f"{sound:,} files are sound" + f", and {absent:,} were not pulled" * bool(absent)
+    if problems:
+        raise UserError("\n".join([f"{summary}, but not these:", *problems]))
+    print(f"{summary}.")
+
+
+@app.command()
+def clean(yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False) -> None:
+    """Empty the work folder, after saying what it holds. Stages' outputs stay."""
+    load_params()
+    with work_lock():
+        if not (parts := upkeep.leftovers()):
+            print("The work folder is empty.")
+            return
+        for path, size, what in parts:
+            print(f"{amount(size):>9}  {path}: {what}")
+        if yes or typer.confirm("Remove these?", abort=True):
+            upkeep.remove([path for path, _, _ in parts])
+            print(f"Freed {amount(sum(size for _, size, _ in parts))}.")
+
+
+@app.command()
+def vouch(
+    corrects: Annotated[
+        str, typer.Option(metavar="WHY", help="The edit does change results, for this reason.")
+    ] = "",
+    kind: Annotated[
+        list[str] | None,
+        typer.Option(help="A kind of job that it corrects, beyond those that the check finds."),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY[=VALUE]", help="It corrects only the jobs with this setting."),
+    ] = None,
+) -> None:
+    """Say that your edit to tdlens's code changes no result, so that nothing is recomputed."""
+    from tdlens.project.vouch import vouch
+
+    print(*vouch(corrects, kind or (), only or ()), sep="\n")
+
+
+@app.command()
+def import_minari(
+    dataset: Annotated[str, typer.Argument(help="A dataset's folder, or its local Minari id.")],
+    game: Annotated[str, typer.Argument(help="The name that params.yaml will give it.")],
+) -> None:
+    """Import a Minari dataset as D*."""
+    from tdlens.rollouts import minari
+
+    load_params()
+    with work_lock():
+        found = minari.import_minari(dataset, game).results
+    print(
+        f"Imported {found['steps']:,} steps in {found['episodes']:,} episodes, of which "
+        f"{found['terminated']:,} terminate.\nIn params.yaml, add `{game}: {{imported: true}}` "
+        f"to `own_games`, and {game} to a size's `games`."
+    )
+
+
+@app.command()
+def plot(
+    runs: Annotated[list[Path], typer.Argument(help="Runs' folders, or folders that hold them.")],
+    out: Annotated[Path, typer.Option(help="Where the figures go.")] = Path("plots"),
+) -> None:
+    """Draw gain, Δ and rank from traces, such as those of a `tdlens.Lens`."""
+    from tdlens.figures.plot import plot_runs
+
+    print(*plot_runs(runs, out), sep="\n")
+
+
+@app.command()
+def bench(
+    cases: Annotated[list[str] | None, typer.Argument(help="Only these cases.")] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="Turns that each side takes.")] = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Time tdlens and its peers by turns, and print the ratios."""
+    from tdlens.bench.suite import compare
+
+    ratios = {}
+    for outcome in compare(cases or [], rounds):
+        print(outcome, file=sys.stderr if as_json else sys.stdout, flush=True)
+        ratios[outcome.name] = round(outcome.ratio, 3)
+    if as_json:
+        print(json.dumps(ratios))
+
+
+@app.command(rich_help_panel=_STAGES)
+def check() -> None:
+    """Validate params.yaml, try out plug-ins, and see that the work fits this machine."""
+    params = load_params()
+    if survey.uses_own_code(params):
+        from tdlens.project.rehearsal import rehearse
+
+        rehearse(params)
+    if caution := unlike_the_expert(params, params["size"]):
+        print(f"warning: {caution}", file=sys.stderr)
+    require_room(survey.absent(params), Execution.model_validate(params["execution"]))
+    # The report depends on the runs' folder, also when no study is switched on. And under
+    # --allow-missing, DVC redraws an empty report but would skip a missing one.
+    for folder in (Path("data", params["size"], "runs"), Path("reports", params["size"]), _CHECKED):
+        folder.mkdir(parents=True, exist_ok=True)
+    (_CHECKED / "stamp").touch()
+    print(f"params.yaml is valid: size {params['size']}")
+
+
+@app.command(rich_help_panel=_STAGES)
+def stamp() -> None:
+    """Write the installed code's checksums, so that DVC sees an upgrade."""
+    from tdlens.project.scaffold import write_stamps
+
+    load_params()
+    write_stamps()
+
+
+def _fan_out(planner: Callable[..., Plan], size: str, *study: Any) -> None:
+    execution = Execution.model_validate(load_params(size=size, study=study)["execution"])
+    run_stage(lambda: planner(load_params(size=size, study=study), size, *study), execution)
+
+
+@app.command(rich_help_panel=_STAGES)
+def experts(size: str) -> None:
+    """Train a Rainbow expert for each game."""
+    _fan_out(survey.experts.plan, size)
+    survey.experts.require_finite(size)
+
+
+@app.command(rich_help_panel=_STAGES)
+def rollouts(size: str) -> None:
+    """Record D* for each game and seed."""
+    _fan_out(survey.rollouts.plan, size)
+
+
+@app.command(rich_help_panel=_STAGES)
+def runs(size: str, study: str) -> None:
+    """Train and probe the runs of a study."""
+    _fan_out(survey.runs.plan, size, study)
+
+
+@app.command(rich_help_panel=_STAGES)
+def report(size: str) -> None:
+    """Judge the claims, and draw the figures and the page."""
+    from tdlens.figures.stage import write_report
+
+    with work_lock():
+        print(f"Report: {write_report(lambda: load_params(size=size), size).resolve()}")
+
+
+@app.command(hidden=True)
+def stage(name: str, size: Annotated[str, typer.Option()], study: str = "") -> None:
+    """A stage, as `dvc.yaml` calls it. DVC quotes names for the shell only as options."""
+    stages = {"experts": experts, "rollouts": rollouts, "report": report}
+    (stages | {"runs": lambda size: runs(size, study)})[name](size)
+
+
+def _end_with_dvc() -> None:
+    """DVC does not pass SIGTERM on to its stage, so watch for its end."""
+    # DVC is the parent, or the parent of a shell.
+    ancestors = psutil.Process().parents()[:2]
+    dvc = next((p for p in ancestors if any(Path(w).name == "dvc" for w in p.cmdline())), None)
+    while dvc:
+        try:
+            if not dvc.is_running() or dvc.status() == psutil.STATUS_ZOMBIE:
+                break
+        except psutil.NoSuchProcess:
+            break
+        time.sleep(0.5)
+    if dvc:
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def run() -> None:
+    os.environ.update(WORKER_ENVIRONMENT)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if "DVC_STAGE" in os.environ:
+        threading.Thread(target=_end_with_dvc, daemon=True).start()
+    try:
+        app(prog_name="tdlens")
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,1 @@
+"""What identifies a job: its key changes when its result would, and only then."""

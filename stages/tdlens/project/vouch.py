@@ -1,0 +1,76 @@
+"""`tdlens vouch`: say that the present code gives the results that are stored, or corrects them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from tdlens.errors import UserError
+from tdlens.fanout.worker import claim_device
+from tdlens.keys.code import digest
+from tdlens.keys.identity import ENTRIES, Identities
+from tdlens.keys.vouched import PATH, Correction, Vouched
+from tdlens.project import golden
+from tdlens.runs.studies import GROUPS
+from tdlens.settings import suggest
+
+_OF_GAMES = ("game", "seed", "environment", "max_steps", "expert")
+
+
+def present_modules(identities: Identities) -> dict[str, str]:
+    modules = {name: m.digest for kind in ENTRIES for name, m in identities.modules(kind).items()}
+    return dict(sorted(modules.items()))
+
+
+def vouch(why: str = "", kinds: Sequence[str] = (), only: Sequence[str] = ()) -> Iterator[str]:
+    """Yields what there is to say. With `why`, the code corrects the results of some jobs."""
+    if (kinds or only) and not why:
+        raise UserError("`--kind` and `--only` go with `--corrects`.")
+    for kind in set(kinds) - set(ENTRIES):
+        raise UserError(f"There is no kind of job `{kind}`. {suggest(kind, ENTRIES)}")
+    identities, condition = Identities(), _condition(only)
+    modules, corrections = present_modules(identities), identities.vouched.corrections
+    claim_device("cpu")
+    before, found = golden.stored(), {case: golden.measure(case) for case in golden.CASES}
+    moved = {c: golden.differences(found[c], before[c]) for c in found if c in before}
+    moved = {case: names for case, names in moved.items() if names}
+    unexplained = list(moved)
+    if why:
+        if not (touched := sorted({*kinds, *(golden.CASES[case][0] for case in moved)})):
+            raise UserError("No golden number moved, so name the jobs to correct with `--kind`.")
+        code = {kind: digest(identities.modules(kind)) for kind in touched}
+        corrections = [*corrections, correction := Correction(why=why, code=code, only=condition)]
+        unexplained = [case for case in moved if not correction.touches(*_job(case))]
+    if unexplained:
+        listed = "\n".join(f"  {case}: {', '.join(moved[case][:3])}" for case in unexplained)
+        advice = (
+            "Widen `--only` to cover them."
+            if why
+            else "Run `dvc repro` to compute the jobs again. To keep these results through later "
+            'edits, run `tdlens vouch --corrects "what changed"`.'
+        )
+        raise UserError(f"This code changes results, in these short jobs:\n{listed}\n{advice}")
+    golden.store({c: found[c] | ({} if c in moved else before.get(c, {})) for c in found})
+    Vouched(corrections=corrections, modules=modules).write()
+    yield f"{len(found) - len(moved)} of {len(found)} short jobs give their golden numbers."
+    if why:
+        yield f"Raised the results version of these kinds of job: {', '.join(touched)}."
+    yield f"Vouched for this code in {PATH}. Commit it with your edit."
+
+
+def _job(case: str) -> tuple[str, dict[str, Any]]:
+    """A golden case's kind, and its settings with the defaults that a real job would have."""
+    kind, settings = golden.CASES[case]
+    defaults = {key: value for group in GROUPS for key, value in group.pick({}).plain().items()}
+    return kind, settings if kind in ("expert", "rollout") else defaults | settings
+
+
+def _condition(only: Sequence[str]) -> dict[str, list[Any]]:
+    known = [*_OF_GAMES, *(key for case in golden.CASES for key in _job(case)[1])]
+    condition: dict[str, list[Any]] = {}
+    for entry in only:
+        key, given, value = entry.partition("=")
+        if key not in known:
+            raise UserError(f"No job has the setting `{key}`. {suggest(key, known)}")
+        condition.setdefault(key, []).extend([YAML(typ="safe").load(value)] if given else [])
+    return condition

@@ -1,0 +1,133 @@
+"""Write an archive of a small project, as a release leaves it.
+
+    PYTHONPATH=<a checkout of the release>/stages python tests/released/make.py <archive>
+
+It has a finished job of every kind, with and without plug-ins, and three interrupted ones. The file
+`expected.json` in it holds what that release gave for their networks and traces.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from ruamel.yaml import YAML
+
+import tdlens
+
+OWN = """
+from pathlib import Path
+
+import tdlens
+from tdlens.learning.targets import one_step
+
+
+class Scaled(tdlens.Bootstrapped):
+    def targets(self, rows):
+        scale = float(Path("stages/plugins/data/scale.txt").read_text())
+        rewards = scale * self.data.reward[rows]
+        return one_step(rewards, self.data.discount[rows], self.next_values(rows))
+
+
+class Pause(tdlens.Probe):
+    def after(self, update, batch, result):
+        while update == 25 and Path("pause").exists():
+            Path(f"paused-{self.learner.settings.objective}").touch()
+
+
+def corner(shape, outputs):
+    from torch import nn
+
+    layers = nn.AvgPool2d(21), nn.Flatten(), nn.Linear(64, 8), nn.ReLU(), nn.Linear(8, outputs)
+    return nn.Sequential(*layers)
+
+
+def fire(game, actions):
+    return lambda state: [float(action == 1) for action in range(actions)]
+"""
+POLE = {"games": ["Pole"]}
+PAUSED = POLE | {"probe": "plugins.own:Pause", "batch_size": 4}
+STUDIES = {
+    "done": [
+        POLE | {"objective": ["q_learning", "plugins.own:Scaled", "plugins.n_step:NStep(n=2)"]},
+        POLE | {"source": "online", "optimizer": "rmsprop"},
+        {"network": "plugins.own:corner", "optimizer": "torch.optim:AdamW", "games": ["Breakout"]},
+        {"source": "gridworld", "maze_side": 4, "maze_steps": 100},
+        {"source": "theory", "maze_side": 4, "theory_iterations": 4, "linear_steps": 5},
+    ],
+    "paused": [
+        PAUSED | {"objective": "td_lambda", "lambda": 0.5, "optimizer": "rmsprop"},
+        PAUSED | {"source": "online"},
+        PAUSED | {"objective": "reg", "optimizer": "momentum"},
+    ],
+}
+
+
+def write_params():
+    yaml = YAML(typ="safe")
+    params = yaml.load(Path("params.yaml"))
+    params["own_games"] = {
+        "Pole": {"environment": "CartPole-v1", "max_steps": 30},
+        "Breakout": {"expert": "plugins.own:fire"},
+    }
+    params["atari"]["max_frames"] = 120
+    params["execution"].update(checkpoint_seconds=0, workers=3)
+    params.update(size="tiny", studies=["done"], sizes={"tiny": params["sizes"]["tiny"]})
+    tiny = params["sizes"]["tiny"]
+    tiny.update(games=["Pole", "Breakout"], seeds=[0], studies=STUDIES, rollouts={"steps": 60})
+    tiny["runs"].update(network="mlp", window=3, feature_states=32, gain_period=10)
+    Path("params.yaml").write_text(json.dumps(params, indent=1))
+
+
+def main(archive):
+    subprocess.run(["tdlens", "init", "."], check=True)
+    Path("stages/plugins/own.py").write_text(OWN)
+    Path("stages/plugins/data").mkdir()
+    Path("stages/plugins/data/scale.txt").write_text("2")
+    write_params()
+    subprocess.run(["dvc", "repro"], check=True)
+
+    Path("pause").touch()
+    stage = subprocess.Popen(["tdlens", "runs", "tiny", "paused"])
+    while len(list(Path().glob("paused-*"))) < 3:
+        time.sleep(0.2)
+    stage.terminate()
+    stage.wait()
+    Path("pause").unlink()
+    shutil.copytree(".work/running", "interrupted")
+    subprocess.run(["tdlens", "runs", "tiny", "paused"], check=True)
+
+    state = np.array([[0.1, -0.2, 0.3, -0.4]], np.float32)
+    expected = {}
+    for study in STUDIES:
+        gain = tdlens.load_traces(study).filter(game="Pole")
+        for (run,), rows in gain.partition_by("run", as_dict=True).items():
+            outputs = tdlens.load_network(study, run)(state)[0].tolist()
+            expected[f"{study}/{run}"] = {"gain": rows["gain"].to_list(), "outputs": outputs}
+    Path("expected.json").write_text(json.dumps({"state": state.tolist(), "runs": expected}))
+
+    for folder in (".work", "data/tiny/runs/paused", "data/tiny/weights/paused"):
+        shutil.rmtree(folder)
+    os.renames("interrupted", ".work/running")
+    left_out = {".git", "cache", "tmp", "installed", "__pycache__", "summary"}
+
+    def keep(entry):
+        name = Path(entry.name)
+        unwanted = name.name in left_out or name.name.startswith("paused-")
+        return None if unwanted or name == Path("reports/tiny") else entry
+
+    with tarfile.open(archive, "w:xz") as file:
+        file.add(".", filter=keep)
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1]).resolve()
+    with tempfile.TemporaryDirectory() as home:
+        os.chdir(home)
+        main(target)
