@@ -39,11 +39,13 @@ class Frozen:
         self.network.load_state_dict(network.state_dict())
         self.cached[:] = -1
 
-    def fill(self, rows: np.ndarray) -> None:
+    def fill(self, rows: np.ndarray) -> int:
+        """Cache the values of these states. Returns how many had to be computed."""
         missing = np.unique(rows[self._missing(rows)])
         if len(missing):
             self.cache[upload(missing, self.device)] = self._compute(missing)
             self.cached[missing] = self.data.serial[missing]
+        return len(missing)
 
     def values(self, rows: np.ndarray) -> np.ndarray:
         """Q_θ⁻ [n, actions] of the states in `rows` [n], leaving the cache as it is."""

@@ -1,6 +1,7 @@
 """What an objective is: which output predicts a transition, its target, and the loss between."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -67,6 +68,10 @@ class Objective(ABC):
 
     def refresh(self, network: nn.Module) -> None:  # noqa: B027
         """Called after every `target_period` updates."""
+
+    def catch_up(self) -> Iterator[None]:
+        """Long work that `refresh` left for later. A checkpoint may be saved at each yield."""
+        return iter(())
 
     def prepare(self, rows: np.ndarray) -> None:  # noqa: B027
         """Called with rows that are about to be trained on; never by a probe."""

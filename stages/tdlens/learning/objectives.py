@@ -1,6 +1,7 @@
 """The gain paper's objectives, with the numbers of its equations."""
 
 import hashlib
+from collections.abc import Iterator
 
 import numpy as np
 import torch.nn.functional as F
@@ -89,21 +90,31 @@ class TDLambda(Sarsa):
     def attach(self, network: nn.Module) -> None:
         super().attach(network)
         self.returns = np.zeros(self.data.capacity, np.float32)
-        self.refresh(network)
+        self._behind = True
 
     def refresh(self, network: nn.Module) -> None:
         super().refresh(network)
+        self._behind = True
+
+    def catch_up(self) -> Iterator[None]:
+        """Compute the returns, an episode at a time. θ⁻'s cache tells which episodes are done."""
         data, gamma, lam = self.data, self.settings.gamma, self.settings.lam
-        for steps in data.episodes():
-            self.prepare(steps)
-            terminated = data.discount[steps[-1]] == 0
-            values = self.next_values(steps)
-            self.returns[steps] = lambda_returns(data.reward[steps], values, terminated, gamma, lam)
+        for steps in data.episodes() if self._behind else ():
+            if self.frozen.fill(data.after(steps)):
+                values, ended = self.next_values(steps), data.discount[steps[-1]] == 0
+                self.returns[steps] = lambda_returns(data.reward[steps], values, ended, gamma, lam)
+                yield
+        self._behind = False
+
+    def prepare(self, rows: np.ndarray) -> None:
+        for _ in self.catch_up():
+            pass
 
     def columns(self, rows: np.ndarray) -> np.ndarray:
         return super().columns(rows) if self.outputs > 1 else np.zeros_like(rows)
 
     def targets(self, rows: np.ndarray) -> np.ndarray:
+        self.prepare(rows)
         return self.returns[rows]
 
 

@@ -47,7 +47,7 @@ _RUN |= {"lasting_lag": 2, "phases": 2, "delta": False, "feature_probes": 0, "fe
 _PROBED = {"delta": True, "dataset_steps": 24, "feature_probes": 2, "snapshot_update": 3}
 _PROBED |= {"distance_period": 6, "distance_samples": 12}
 _PROBED |= {"gradient_pairs": 8, "gradient_centres": 2}
-_LARGE = {"updates": 4, "optimizer": "momentum", "lr": 1e-3}
+_LARGE = {"updates": 4, "optimizer": "momentum", "lr": 0.02}
 _ONLINE = _RUN | {"steps": 112, "warmup": 100, "buffer": 64, "epsilon_steps": 8}
 _ONLINE |= {"evaluations": 1, "evaluation_episodes": 1}
 _MAZE = {"game": "Gridworld", "maze_side": 4, "maze_steps": 100, "network": "mlp", "gamma": 0.9}
@@ -60,7 +60,7 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "mc": ("offline", _RUN | {"objective": "mc", "optimizer": "rmsprop", "clip_rewards": False}),
     "reg": ("offline", _RUN | {"objective": "reg", "optimizer": "sgd", "lr": 0.003}),
     "td_star": ("offline", _RUN | {"objective": "td_star", "loss": "squared_or_absolute"}),
-    "sarsa": ("offline", _RUN | {"objective": "sarsa", "optimizer": "momentum", "lr": 0.003}),
+    "sarsa": ("offline", _RUN | {"objective": "sarsa", "optimizer": "momentum", "lr": 0.01}),
     "td_lambda": ("offline", _RUN | {"objective": "td_lambda", "lambda": 0.5}),
     "td_lambda of Q": (
         "offline",

@@ -1,18 +1,22 @@
 """A project outside the checkout, where DVC cannot see the code that it runs.
 
-Such a project's first stage mirrors the installed package as a tree of checksums, and the other
-stages depend on that tree as they do on the source in the checkout.
+Such a project's first stage writes a checksum of the installed package, on which the other stages
+depend. After an upgrade they all run, and the jobs' keys decide what is reused.
 """
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
+from ruamel.yaml import YAML
+
 from tdlens.errors import UserError
-from tdlens.store.records import checksum
+from tdlens.store.records import checksum, fingerprint
 
 _PACKAGE = Path(__file__).parents[1]
 _STAMPS = Path("stages", "installed")
+_ON_STAMPS = rf"\1{_STAMPS.as_posix()}"
 _COPIED = (
     *(".dvc/.gitignore", ".dvc/config", ".dvcignore", "params.yaml", "reports/.gitignore"),
     *("data/.gitignore", "data/.checked/.gitignore", "data/imported/.gitignore"),
@@ -33,7 +37,7 @@ def create_project(folder: Path) -> None:
     # A wheel carries the template; an editable install finds it in the checkout.
     template = next(p for p in (_PACKAGE / "template", _PACKAGE.parents[1]) if p.is_dir())
     texts = {name: (template / name).read_text("utf-8") for name in (*_COPIED, "dvc.yaml")}
-    pipeline = texts["dvc.yaml"].replace("stages/tdlens", f"{_STAMPS.as_posix()}/tdlens")
+    pipeline = re.sub(r"( +- )stages/tdlens.*(\n\1stages/tdlens.*)*", _ON_STAMPS, texts["dvc.yaml"])
     texts["dvc.yaml"] = pipeline.replace("stages:\n", _STAMP_STAGE, 1)
     texts["stages/.gitignore"] = f"/{_STAMPS.name}/\n__pycache__/\n"
     if taken := [name for name in texts if (folder / name).exists()]:
@@ -45,9 +49,16 @@ def create_project(folder: Path) -> None:
 
 
 def write_stamps() -> None:
+    """Write the package's checksum at each path under `stages/installed` that `dvc.yaml` names.
+
+    That is one path, unless the project began with a release that mirrored its own folders there.
+    """
+    code = sorted(p for p in _PACKAGE.rglob("*.*") if p.suffix in (".py", ".html", ".json"))
+    whole = fingerprint({p.relative_to(_PACKAGE).as_posix(): checksum(p) for p in code})
     shutil.rmtree(_STAMPS, ignore_errors=True)
-    for path in [*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.html")]:
-        if not path.is_relative_to(_PACKAGE / "template"):
-            stamp = _STAMPS / path.relative_to(_PACKAGE.parent)
-            stamp.parent.mkdir(parents=True, exist_ok=True)
-            stamp.write_text(f"# {checksum(path)}\n")
+    stages = YAML(typ="safe").load(Path("dvc.yaml"))["stages"].values()
+    deps = {Path(dep) for stage in stages for dep in stage.get("do", stage).get("deps", ())}
+    for dep in sorted(dep for dep in deps if dep.is_relative_to(_STAMPS)):
+        stamp = dep if dep.suffix else dep / "checksum"
+        stamp.parent.mkdir(parents=True, exist_ok=True)
+        stamp.write_text(f"# {whole}\n")

@@ -11,7 +11,7 @@ from tdlens.keys.code import digest
 from tdlens.keys.identity import ENTRIES, Identities
 from tdlens.keys.vouched import PATH, Correction, Vouched
 from tdlens.project import golden
-from tdlens.runs.studies import GROUPS
+from tdlens.runs.studies import GROUPS, read_by
 from tdlens.settings import suggest
 
 _OF_GAMES = ("game", "seed", "environment", "max_steps", "expert")
@@ -62,7 +62,10 @@ def _job(case: str) -> tuple[str, dict[str, Any]]:
     """A golden case's kind, and its settings with the defaults that a real job would have."""
     kind, settings = golden.CASES[case]
     defaults = {key: value for group in GROUPS for key, value in group.pick({}).plain().items()}
-    return kind, settings if kind in ("expert", "rollout") else defaults | settings
+    if kind in ("expert", "rollout"):
+        return kind, settings
+    values = defaults | settings
+    return kind, {key: values[key] for key in (*read_by(kind, values), *_OF_GAMES) if key in values}
 
 
 def _condition(only: Sequence[str]) -> dict[str, list[Any]]:

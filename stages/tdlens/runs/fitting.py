@@ -39,6 +39,9 @@ class Fitting:
 
     def run(self, space: Workspace) -> None:
         space.resume(self)
+        learner, total = self.training.learner, self.training.total
         while not self.training.over:
+            for _ in learner.objective.catch_up():
+                space.tick(self, learner.updates / total)
             self.advance()
-            space.tick(self, self.training.learner.updates / self.training.total)
+            space.tick(self, learner.updates / total)

@@ -16,6 +16,7 @@ import torch
 from tdlens.store.records import check_version
 
 FORMAT_VERSION = 1
+_CHUNK_BYTES = 2**24
 
 
 def save_checkpoint(state: object, path: Path) -> None:
@@ -112,12 +113,28 @@ def _restore(value: Any, tree: Any, arrays: Any) -> Any:
     elif isinstance(value, torch.Generator):
         value.set_state(torch.from_numpy(arrays[tree]))
     elif isinstance(value, torch.Tensor):
-        stored = torch.from_numpy(arrays[tree])
-        if stored.shape != value.shape:
-            return stored.to(value.device)
-        value.detach().copy_(stored)
+        if not _refill(value.detach(), arrays.zip, f"{tree}.npy"):
+            stored = torch.from_numpy(arrays[tree])
+            if stored.shape != value.shape:
+                return stored.to(value.device)
+            value.detach().copy_(stored)
     elif isinstance(value, np.ndarray):
         return arrays[tree]
     else:
         return tree
     return value
+
+
+def _refill(tensor: torch.Tensor, archive: zipfile.ZipFile, name: str) -> bool:
+    """Read a large array into a tensor of its shape piece by piece, so that it is never held twice."""
+    if tensor.nbytes <= _CHUNK_BYTES or not tensor.is_contiguous():
+        return False
+    with archive.open(name) as file:
+        np.lib.format.read_magic(file)
+        shape, by_columns, dtype = np.lib.format.read_array_header_1_0(file)
+        if shape != tensor.shape or by_columns:
+            return False
+        for part in tensor.view(-1).split(_CHUNK_BYTES // dtype.itemsize):
+            content = bytearray(file.read(len(part) * dtype.itemsize))
+            part.copy_(torch.from_numpy(np.frombuffer(content, dtype)))
+    return True
