@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from project import counts
 from support import ALL_PROBES, NO_PROBES, dataset, differing, fitting, traces, trained, weights
-from tdlens.fanout.machine import WORKER_ENVIRONMENT
+from tdlens.fanout.environment import WORKER_ENVIRONMENT
 from tdlens.fanout.worker import claim_device
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

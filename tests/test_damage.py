@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import tdlens
 from project import counts
-from tdlens.cli import app
+from tdlens.commands import app
 from tdlens.errors import UserError
 from tdlens.project.upkeep import verify
 from tdlens.store.checkpoint import load_checkpoint
@@ -113,6 +113,10 @@ def test_a_damaged_trace_is_never_read_and_the_way_back_works(inside):
     inside.run("dvc", "checkout", "--force")
     assert path.read_bytes() == content
     path.unlink()
+    assert counts(inside.runs("memorisation")) == {"memorisation": (0, 2)}
+    assert path.read_bytes() == content
+    path.unlink()
+    shutil.rmtree(".dvc/cache")
     assert counts(inside.runs("memorisation")) == {"memorisation": (1, 1)}
     assert path.read_bytes() == content
 

@@ -6,27 +6,11 @@ import pytest
 
 from project import counts
 from tdlens.fanout import machine
-from tdlens.fanout.code import read_code
 from tdlens.fanout.job import Input, Job
 from tdlens.project.forecast import span
 from tdlens.store import layout
 
 GB = 2**30
-
-
-def test_a_codes_digest_follows_imports_and_data_but_not_prose(inside):
-    plugins = inside.root / "stages/plugins"
-    (plugins / "data").mkdir()
-    (plugins / "outer.py").write_text("from . import inner\n")
-
-    def digest(name, text):
-        (plugins / name).write_text(text)
-        return read_code("plugins.outer").digest
-
-    first = digest("inner.py", "x = 1\n")
-    assert digest("inner.py", '"""Words."""\r\nx = (\r\n  1  # one\r\n)\r\n') == first
-    assert digest("other.py", "y = 1\n") == first
-    assert len({first, digest("inner.py", "x = 2\n"), digest("data/table.txt", "3")}) == 3
 
 
 def test_workers_on_one_dataset_count_it_once():

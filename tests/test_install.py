@@ -51,7 +51,7 @@ def test_a_wheel_runs_the_main_job_and_notices_an_upgrade(finished, tmp_path):
 
     probe = libraries / "tdlens/probes/fit.py"
     probe.write_text(probe.read_text().replace("evenly(total, 5)", "evenly(total, 4)"))
-    assert user.repro("runs") == {"memorisation": (2, 0)}
+    assert user.repro("runs") == {"experts": (0, 1), "rollouts": (0, 1), "memorisation": (2, 0)}
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="there is no `make`")

@@ -2,10 +2,13 @@
 
 import re
 
+import numpy as np
 import psutil
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from project import counts, wait_until
+from tdlens.store.records import Record, checksum
 
 BLOCK = {"objective": ["random_labels", "q_learning"], "gain_period": 0}
 
@@ -85,3 +88,24 @@ def test_no_worker_outlives_a_killed_stage(meddled):
 def test_a_run_that_cannot_fit_is_refused(project, block, words):
     project.study(block)
     assert words in project.run("tdlens", "check", fails=True)
+
+
+def test_an_expert_that_diverges_fails_its_stage(project):
+    with project.params() as params:
+        params["sizes"]["tiny"]["expert"]["lr"] = 1e10
+    output = project.run("tdlens", "experts", "tiny", fails=True)
+    assert "MsPacman: The expert diverged" in output
+    assert "Traceback" not in output
+
+
+def test_a_diverged_expert_that_was_stored_gives_no_rollouts(project):
+    home = project.root / "data/tiny/experts/MsPacman"
+    weights, record = load_file(home / "weights.safetensors"), Record.read(home / "record.json")
+    lost = {name: weight * np.nan for name, weight in weights.items()}
+    save_file(lost, home / "weights.safetensors", {"format_version": "1"})
+    record.files["weights.safetensors"] = record.results["digest"] = checksum(
+        home / "weights.safetensors"
+    )
+    record.write(home / "record.json")
+    for stage in ("experts", "rollouts"):
+        assert "The expert diverged" in project.run("tdlens", stage, "tiny", fails=True)

@@ -10,7 +10,9 @@ from ruamel.yaml import YAML
 from project import ROOT, computed, read_params
 from support import differing
 from tdlens.expert import stage as experts
-from tdlens.fanout.code import imported, source_file
+from tdlens.keys import vouched
+from tdlens.keys.code import source_file
+from tdlens.keys.identity import Identities
 from tdlens.rollouts import stage as rollouts
 from tdlens.runs import stage as runs
 
@@ -85,16 +87,21 @@ def test_a_diverged_run_is_shown_and_stops_nothing(project):
 
 
 @pytest.mark.parametrize(
-    ("stage", "entries"),
+    ("stage", "kinds"),
     [
-        ("experts", ["tdlens.expert.job"]),
-        ("rollouts", ["tdlens.rollouts.job"]),
-        ("runs", runs.ENTRIES.values()),
-        ("report", ["tdlens.figures.stage"]),
+        ("experts", ["expert"]),
+        ("rollouts", ["rollout"]),
+        ("runs", ["offline", "online", "gridworld", "theory"]),
+        ("report", []),
     ],
 )
-def test_deps_are_what_a_stage_imports(stage, entries):
-    used = {source_file(m) for entry in entries for m in imported(entry) if m != "tdlens"}
+def test_deps_are_what_a_stage_imports(stage, kinds):
+    code = Identities()
+    modules = [name for kind in kinds for name in code.modules(kind)]
+    used = {
+        vouched.PATH,
+        *map(source_file, modules or code.source.imported("tdlens.figures.stage")),
+    }
     deps = [ROOT / dep for dep in STAGES[stage]["deps"] if dep.startswith("stages/tdlens")]
     assert [path for path in used if not any(path.is_relative_to(dep) for dep in deps)] == []
     assert [dep for dep in deps if not any(path.is_relative_to(dep) for path in used)] == []
@@ -121,6 +128,6 @@ def test_a_stage_reads_only_its_params(stage, plan, finished, monkeypatch):
 
 
 def test_planning_and_reporting_do_not_load_torch():
-    modules = "tdlens.cli, tdlens.figures.stage, tdlens.runs.stage, tdlens.expert.stage"
+    modules = "tdlens.commands, tdlens.figures.stage, tdlens.runs.stage, tdlens.expert.stage"
     script = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

@@ -1,19 +1,24 @@
 """An interrupted job ends with the bytes of an unbroken one."""
 
 import contextlib
+import itertools
 import os
 import signal
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 
 from project import wait_until
-from support import ALL_PROBES, differing, files
+from support import ALL_PROBES, NO_PROBES, differing, files, fitting, vectors, weights
 from tdlens.expert import job as expert
+from tdlens.learning.frames import Frames
+from tdlens.learning.frozen import Frozen
 from tdlens.rollouts import job as rollouts
 from tdlens.runs import maze, offline, online
-from tdlens.store.checkpoint import save_checkpoint
+from tdlens.store.checkpoint import load_checkpoint, save_checkpoint
 from tdlens.store.workspace import Workspace
 
 RUN = ALL_PROBES | {"game": "MsPacman", "seed": 0, "network": "small", "batch_size": 4}
@@ -118,3 +123,42 @@ def test_dvc_repro_survives_each_signal(project, tmp_path):
     assert (stages["experts"], stages["rollouts"]) == ((0, 1), (0, 1))
     assert any("Resumed" in log.read_text() for log in project.root.glob(".work/logs/*"))
     assert differing(project.files(), unbroken.files()) == []
+
+
+def test_a_large_buffer_is_restored_without_a_second_copy(tmp_path):
+    state = Frames(torch.randint(256, (20_000, 49, 100), dtype=torch.uint8))
+    save_checkpoint(state, tmp_path / "checkpoint.npz")
+    restored = Frames(torch.zeros_like(state.store))
+    tracemalloc.start()
+    assert load_checkpoint(restored, tmp_path / "checkpoint.npz")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert restored.store.equal(state.store)
+    assert peak < 0.2 * state.store.nbytes
+
+
+@pytest.mark.parametrize("ticks", [1, 2, 3, 4, 5])
+def test_a_resume_repeats_no_part_of_a_refresh(ticks, tmp_path, monkeypatch):
+    computed, compute = [], Frozen._compute
+    monkeypatch.setattr(Frozen, "_compute", lambda f, r: computed.extend(r) or compute(f, r))
+
+    def attempt(folder, stop=-1):
+        class Stopping(Workspace):
+            def tick(self, state, done):
+                if next(countdown) == 1:
+                    save_checkpoint(state, self.folder / "checkpoint.npz")
+                    raise Interrupted
+
+        countdown = itertools.count(stop, -1)
+        loop = fitting(
+            vectors((9, 8, 7)), 10, objective="td_lambda", **{"lambda": 0.5}, **NO_PROBES
+        )
+        loop.run(Stopping(tmp_path / folder, tmp_path))
+        return weights(loop.training.learner.network)
+
+    whole = attempt("whole")
+    assert len(computed) == 2 * 24
+    with pytest.raises(Interrupted):
+        attempt("broken", ticks)
+    assert attempt("broken").equal(whole)
+    assert len(computed) == 4 * 24

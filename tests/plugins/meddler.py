@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tdlens
 
-ORDER = Path("meddle")
+ORDER = Path(os.environ.get("MEDDLE", "meddle"))
 
 
 class Meddler(tdlens.Probe):
@@ -15,7 +15,7 @@ class Meddler(tdlens.Probe):
         if update != 25 or not self.objective.regression or not ORDER.exists():
             return
         order = ORDER.read_text()
-        Path("meddling").write_text(str(os.getpid()))
+        ORDER.with_name("meddling").write_text(str(os.getpid()))
         if order == "fail":
             raise RuntimeError("a slip")
         if order == "die":

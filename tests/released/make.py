@@ -2,10 +2,11 @@
 
     PYTHONPATH=<a checkout of the release>/stages python tests/released/make.py <archive>
 
-It has a finished job of every kind, with and without plug-ins, and three interrupted ones. The file
+It has a finished job of every kind, with and without plug-ins, and four interrupted ones. The file
 `expected.json` in it holds what that release gave for their networks and traces.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -18,8 +19,14 @@ from pathlib import Path
 
 import numpy as np
 from ruamel.yaml import YAML
+from safetensors.numpy import load_file
 
 import tdlens
+from tdlens.expert import job, stage
+from tdlens.fanout.job import pin
+from tdlens.params import load_params
+from tdlens.store.checkpoint import save_checkpoint
+from tdlens.store.workspace import Workspace
 
 OWN = """
 from pathlib import Path
@@ -64,7 +71,7 @@ STUDIES = {
     "paused": [
         PAUSED | {"objective": "td_lambda", "lambda": 0.5, "optimizer": "rmsprop"},
         PAUSED | {"source": "online"},
-        PAUSED | {"objective": "reg", "optimizer": "momentum"},
+        PAUSED | {"objective": "sarsa", "optimizer": "momentum"},
     ],
 }
 
@@ -82,7 +89,20 @@ def write_params():
     tiny = params["sizes"]["tiny"]
     tiny.update(games=["Pole", "Breakout"], seeds=[0], studies=STUDIES, rollouts={"steps": 60})
     tiny["runs"].update(network="mlp", window=3, feature_states=32, gain_period=10)
+    params["sizes"]["more"] = tiny | {"games": ["Pole"], "expert": tiny["expert"] | {"steps": 500}}
     Path("params.yaml").write_text(json.dumps(params, indent=1))
+
+
+def interrupt_expert():
+    class Stopping(Workspace):
+        def tick(self, state, done):
+            if done > 0.7:
+                save_checkpoint(state, self.folder / "checkpoint.npz")
+                raise KeyboardInterrupt
+
+    (task,) = pin(stage.plan(load_params(), "more"))
+    with contextlib.suppress(KeyboardInterrupt):
+        job.run(task.job.settings, Stopping(task.folder, Path()))
 
 
 def main(archive):
@@ -100,8 +120,11 @@ def main(archive):
     stage.terminate()
     stage.wait()
     Path("pause").unlink()
+    interrupt_expert()
     shutil.copytree(".work/running", "interrupted")
     subprocess.run(["tdlens", "runs", "tiny", "paused"], check=True)
+    subprocess.run(["tdlens", "experts", "more"], check=True)
+    weights = load_file("data/more/experts/Pole/weights.safetensors")
 
     state = np.array([[0.1, -0.2, 0.3, -0.4]], np.float32)
     expected = {}
@@ -110,9 +133,11 @@ def main(archive):
         for (run,), rows in gain.partition_by("run", as_dict=True).items():
             outputs = tdlens.load_network(study, run)(state)[0].tolist()
             expected[f"{study}/{run}"] = {"gain": rows["gain"].to_list(), "outputs": outputs}
-    Path("expected.json").write_text(json.dumps({"state": state.tolist(), "runs": expected}))
+    expert = weights["value.2.bias"].tolist()
+    facts = {"state": state.tolist(), "runs": expected, "expert": expert}
+    Path("expected.json").write_text(json.dumps(facts))
 
-    for folder in (".work", "data/tiny/runs/paused", "data/tiny/weights/paused"):
+    for folder in (".work", "data/more", "data/tiny/runs/paused", "data/tiny/weights/paused"):
         shutil.rmtree(folder)
     os.renames("interrupted", ".work/running")
     left_out = {".git", "cache", "tmp", "installed", "__pycache__", "summary"}

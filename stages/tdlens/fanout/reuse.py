@@ -93,7 +93,9 @@ class Output:
                 copy.put(self.shelf, task.job.name, link=True)
                 return True
         except DamagedError:
-            print(f"warning: {finished_folder(task.key)} is damaged, and not used.", file=sys.stderr)
+            print(
+                f"warning: {finished_folder(task.key)} is damaged, and not used.", file=sys.stderr
+            )
         finished_folder(task.key).joinpath(RECORD).unlink(missing_ok=True)
         return False
 

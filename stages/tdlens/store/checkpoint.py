@@ -16,7 +16,7 @@ import torch
 from tdlens.store.records import check_version
 
 FORMAT_VERSION = 1
-_CHUNK_BYTES = 2**24
+_CHUNK_BYTES = 2**22
 
 
 def save_checkpoint(state: object, path: Path) -> None:
