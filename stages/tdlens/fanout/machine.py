@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from tdlens.errors import UserError
+from tdlens.fanout import cgroups
 from tdlens.fanout.job import Job
 from tdlens.fanout.settings import Execution
 
@@ -80,14 +81,12 @@ def require_room(jobs: list[Job], execution: Execution) -> None:
         )
 
 
-def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def cores(root: Path = Path("/")) -> int:
+    """Cores that this process may run on, within its control groups' quotas."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([allowed or 1, *cgroups.core_limits(root)])
 
 
-def free_memory() -> int:
-    """Bytes that are free on the machine, within a container's limit if there is one."""
-    free, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")
-    text = limit.read_text().strip() if limit.exists() else "max"
-    return free if text == "max" else min(free, int(text))
+def free_memory(root: Path = Path("/")) -> int:
+    """Bytes that are free on the machine, within its control groups' limits."""
+    return min([psutil.virtual_memory().available, *cgroups.memory_left(root)])
