@@ -4,12 +4,16 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import wait
+from multiprocessing.context import ForkServerContext
 from multiprocessing.process import BaseProcess
+from multiprocessing.util import get_temp_dir
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +29,9 @@ _PRELOADED = (
     *("multiprocessing.popen_forkserver", "multiprocessing.sharedctypes", "pkgutil"),
     *("tdlens.cli", "tdlens.fanout.worker"),
 )
+_LONGEST_TMPDIR = 103 - len("/pymp-12345678/listener-12345678")
+"""Bytes. A socket's path holds 103 on macOS, and 107 on Linux."""
+_SHORT_TMPDIRS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 class _Worker(NamedTuple):
@@ -34,15 +41,38 @@ class _Worker(NamedTuple):
     done: Any
 
 
+def forkserver(*preload: str) -> ForkServerContext:
+    """A context whose processes fork from a server that has imported these modules."""
+    if len(os.fsencode(usual := tempfile.gettempdir())) > _LONGEST_TMPDIR:
+        _place_socket(usual)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(list(preload))
+    return context
+
+
+def _place_socket(usual: str) -> None:
+    """Have multiprocessing make its private folder, which it then keeps to, under a short path."""
+    try:
+        for folder in _SHORT_TMPDIRS:
+            tempfile.tempdir = folder
+            with suppress(OSError):
+                get_temp_dir()
+                return
+    finally:
+        tempfile.tempdir = usual
+    raise UserError(
+        f"TMPDIR is too long for a socket, and none of {', '.join(_SHORT_TMPDIRS)} is writable. "
+        f"Set TMPDIR to a path of at most {_LONGEST_TMPDIR} bytes."
+    )
+
+
 def run_locally(
     tasks: list[Task], execution: Execution, show: Callable[[float], None], shared: Path = SHARED
 ) -> Outcomes:
     """`show` is told the work done by tasks that are under way."""
     os.environ.update(machine.WORKER_ENVIRONMENT)
     # Workers fork from a server that has imported torch, so each starts in milliseconds.
-    context = multiprocessing.get_context("forkserver")
-    entries = sorted({task.job.entry for task in tasks})
-    context.set_forkserver_preload([*_PRELOADED, *entries])
+    context = forkserver(*_PRELOADED, *sorted({task.job.entry for task in tasks}))
     workers, memory = execution.workers or machine.cores(), machine.free_memory()
     gpus = _gpus(context) if execution.device == "cuda" else []
     waiting = deque(tasks)

@@ -1,6 +1,5 @@
 """The `report` stage: verdicts, tables, figures and the page."""
 
-import multiprocessing
 import shutil
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
@@ -18,6 +17,7 @@ from tdlens.analysis.summary import write_summary
 from tdlens.errors import UserError
 from tdlens.fanout.code import read_code
 from tdlens.fanout.machine import cores
+from tdlens.fanout.pool import forkserver
 from tdlens.fanout.settings import Execution
 from tdlens.figures.catalogue import catalogue
 from tdlens.figures.page import page
@@ -72,8 +72,7 @@ def draw(
 ) -> tuple[list[Sheet], list[tuple[Figure, str]]]:
     """Write each figure's PNG, PDF and CSV. Returns those drawn, and why the others were not."""
     sheets, skipped, painting = [], [], []
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tdlens.cli", render.__module__])
+    context = forkserver("tdlens.cli", render.__module__)
     with ProcessPoolExecutor(workers, context) as painters:
         for figure in figures:
             try:
