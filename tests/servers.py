@@ -32,8 +32,12 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
 ReturnToService=2
 MaxArraySize=2
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=64000
-PartitionName=main Nodes=localhost Default=YES State=UP
+PartitionName=main Nodes=localhost Default=YES State=UP GraceTime=60
+PartitionName=urgent Nodes=localhost State=UP PriorityTier=2
+PartitionName=hidden Nodes=localhost State=UP Hidden=YES
 """
 
 

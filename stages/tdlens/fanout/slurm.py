@@ -4,10 +4,11 @@ Driver and jobs meet only through the work folder, which the nodes must share. A
 written there under its job name before it is sent, so a restarted driver finds it in the queue.
 """
 
-import getpass
 import json
+import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -31,6 +32,23 @@ _LONGEST_WAIT = 15.0
 """Seconds between two looks at the queue, once nothing has changed for a while."""
 _TIMEOUTS = 1000
 """How often a job may reach its time limit and carry on."""
+_REQUEUE_IF_PREEMPTED = """
+status=$?
+job=$SLURM_JOB_ID
+[ -n "$SLURM_ARRAY_JOB_ID" ] && job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+unset SLURM_TIME_FORMAT "${!SQUEUE_@}"
+if [ $status != 0 ] &&
+    squeue --all --noheader --jobs="$job" --states=RUNNING --Format=PreemptTime | grep -q '[0-9]'
+then
+    scontrol requeue "$job" || sleep infinity
+fi
+exit $status
+"""
+"""The end of the batch script, which alone is spared the SIGTERM that opens a `GraceTime`.
+
+Slurm takes a job that exits in that time for finished. `scancel` sends the same signal, but its
+job is no longer RUNNING. If the request is refused, Slurm acts by itself when the time is up.
+"""
 
 Place = tuple[str, int]
 """A submission's name, and an index in its array."""
@@ -45,17 +63,30 @@ class Bundle:
     folder: Path
 
     def __call__(self) -> None:
+        signal.signal(signal.SIGTERM, _leave)  # submitit ignores it, but it ends the workers.
         left = [task for task in self.tasks if _outcome(self.folder, task) != ""]
+        for task in left:
+            (self.folder / task.key).unlink(missing_ok=True)
         execution = self.execution.model_copy(update={"workers": self.execution.slurm.cores})
         with tempfile.TemporaryDirectory() as shared:
             for task, failure in run_locally(left, execution, lambda _: None, Path(shared)):
                 (self.folder / task.key).write_text(failure or "", encoding="utf-8")
+        # The batch script must see a failure even if SIGTERM reached only the workers in time.
+        if any(_outcome(self.folder, task) for task in left):
+            sys.exit(1)
 
     def checkpoint(self) -> Any:
         """Having this method makes submitit requeue the job; its tasks resume by themselves."""
         from submitit.helpers import DelayedSubmission
 
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Requeueing sends one, during the clean-up.
         return DelayedSubmission(self)
+
+
+def _leave(number: int, _frame: object) -> None:
+    """Exit by an exception, so that the unpacked data is removed from the node."""
+    signal.signal(number, signal.SIG_IGN)
+    sys.exit(128 + number)
 
 
 def _outcome(folder: Path, task: Task) -> str | None:
@@ -66,17 +97,21 @@ def _outcome(folder: Path, task: Task) -> str | None:
 def _ask(*command: str) -> str:
     if not shutil.which(command[0]):
         raise UserError(f"There is no `{command[0]}` here. Set `execution.backend` to `local`.")
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    # A user's defaults for `squeue` would filter or reshape its listing.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    answer = subprocess.run(command, capture_output=True, text=True, check=False, env=env)
     if answer.returncode:
         raise UserError(f"`{command[0]}` failed: {answer.stderr.strip()}")
     return answer.stdout
 
 
-def queued() -> set[Place]:
-    """This user's jobs that wait or run. `sacct` would need accounting, which clusters may lack."""
-    user = getpass.getuser()
-    lines = _ask("squeue", "--noheader", "--array", f"--user={user}", "--format=%K %j").splitlines()
-    pairs = (line.partition(" ") for line in lines)
+def queued(*filters: str) -> set[Place]:
+    """This user's jobs that wait or run, or else those that `filters` select.
+
+    `sacct` would need accounting, which clusters may lack. `--all` adds hidden partitions.
+    """
+    options = ("--all", "--noheader", "--array", f"--user={os.getuid()}", "--format=%K %j")
+    pairs = (line.partition(" ") for line in _ask("squeue", *options, *filters).splitlines())
     return {(name, int(index) if index.isdigit() else 0) for index, _, name in pairs}
 
 
@@ -117,8 +152,10 @@ def _submit(bundles: list[list[Task]], execution: Execution) -> dict[Place, list
         mem=f"{memory // 2**20 + 1024}M",
         array_parallelism=len(bundles),
         stderr_to_stdout=True,
+        teardown=_REQUEUE_IF_PREEMPTED.strip().splitlines(),
         additional_parameters={"requeue": True, **slurm.options},
     )
+    os.environ.pop("SBATCH_JOB_NAME", None)  # It would replace the name that finds the jobs again.
     try:
         executor.submit_array([Bundle(bundle, execution, folder) for bundle in bundles])
     except FailedJobError as error:
@@ -126,9 +163,11 @@ def _submit(bundles: list[list[Task]], execution: Execution) -> dict[Place, list
     return {(name, index): bundle for index, bundle in enumerate(bundles)}
 
 
-def _failure(place: Place, task: Task) -> str | None:
+def _failure(place: Place, task: Task, cancelled: set[Place]) -> str | None:
     if finished_folder(task.key).exists():
         return None
+    if place in cancelled:
+        return "Its Slurm job was cancelled."
     folder = FOLDER / place[0]
     return _outcome(folder, task) or f"Its Slurm job was cancelled or lost; see {folder}."
 
@@ -158,13 +197,14 @@ def run_on_slurm(
             time.sleep(pause)
             pause = min(pause * 1.2, _LONGEST_WAIT)
             try:
-                alive = queued()
+                ended = sorted(watched.keys() - queued())
+                cancelled = queued("--states=CANCELLED") if ended else set()
             except UserError as error:  # A busy controller misses calls; the jobs go on.
                 print(f"{error} Trying again.", file=sys.stderr, flush=True)
                 continue
-            for place in [place for place in watched if place not in alive]:
+            for place in ended:
                 pause = 0.5
-                yield from ((task, _failure(place, task)) for task in watched.pop(place))
+                yield from ((task, _failure(place, task, cancelled)) for task in watched.pop(place))
             show(0)
     finally:
         if names := sorted({name for name, _ in watched}):
