@@ -20,8 +20,8 @@ from tdlens.fanout.machine import WORKER_ENVIRONMENT, amount, require_room
 from tdlens.fanout.settings import Execution
 from tdlens.fanout.stage import run_stage, work_lock
 from tdlens.params import load_params
+from tdlens.params.warnings import warnings_for
 from tdlens.project import survey, upkeep
-from tdlens.runs.cautions import unlike_the_expert
 
 app = typer.Typer(
     help="What a TD update does to a deep network. `dvc repro` runs the stages for you.",
@@ -137,8 +137,8 @@ def check() -> None:
         from tdlens.project.rehearsal import rehearse
 
         rehearse(params)
-    if caution := unlike_the_expert(params, params["size"]):
-        print(f"warning: {caution}", file=sys.stderr)
+    for warning in warnings_for(params):
+        print(f"warning: {warning}", file=sys.stderr)
     require_room(survey.absent(params), Execution.model_validate(params["execution"]))
     # The report depends on the runs' folder, also when no study is switched on. And under
     # --allow-missing, DVC redraws an empty report but would skip a missing one.

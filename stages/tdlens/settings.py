@@ -1,6 +1,8 @@
 """The base of every settings class, the value types that they share, and their messages."""
 
 import difflib
+import re
+import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, Self
@@ -22,14 +24,16 @@ NonNegative = Annotated[float, Field(ge=0)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
+NUMBER_RULE = "Write a number without commas or spaces, as `1500`, `1_500` or `0.5`."
 
-def suggest(word: object, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or lists them all."""
+
+def suggest(word: object, known: Iterable[str], otherwise: str | None = None) -> str:
+    """A sentence that offers the nearest known word. Without one, `otherwise` or a list of all."""
     spelt = {name.lower(): name for name in known}
     near = difflib.get_close_matches(str(word).lower(), spelt, n=1)
     if near:
         return f"Did you mean `{spelt[near[0]]}`?"
-    return f"Choose from: {', '.join(spelt.values())}."
+    return f"Choose from: {', '.join(spelt.values())}." if otherwise is None else otherwise
 
 
 class Settings(BaseModel):
@@ -66,16 +70,20 @@ def explained(origin: str, where: str = "") -> Iterator[None]:
         yield
     except ValidationError as failure:
         error = failure.errors()[0]
-        where += "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in error["loc"])
+        path = [part for part in error["loc"] if part != "[key]"]
+        where += "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path)
+        given = reprlib.repr(error["input"])
         if error["type"] == "value_error":
             problem = str(error["ctx"]["error"])
         elif error["type"] == "missing":
             problem = "this key is missing. Add it."
         elif error["type"] in ("model_type", "dict_type"):
-            problem = f"it must hold `key: value` lines, not {error['input']!r}."
+            problem = f"it must hold `key: value` lines, not {given}."
         else:
             wanted = error["msg"].replace("Input should", "it must", 1)
-            problem = f"{wanted}, not {error['input']!r}."
+            problem = f"{wanted}, not {given}."
+            if error["type"] in ("int_type", "float_type") and re.match(r"'\d+[, ]", given):
+                problem += f" {NUMBER_RULE}"
     except ValueError as mistake:
         problem = str(mistake)
     else:

@@ -1,41 +1,35 @@
-"""Reading `params.yaml` as DVC does, and checking all of it before any work starts."""
+"""Checking every key of every size, alone and against the others."""
 
-import difflib
 import math
-from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
+from collections import Counter
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationError
-from ruamel.yaml import YAML, YAMLError
 
 from tdlens import plugins
 from tdlens.atari.settings import Emulator, rom_ids
-from tdlens.errors import UserError
 from tdlens.expert.settings import Rainbow, resolve_expert
 from tdlens.fanout.settings import Execution
 from tdlens.games.settings import OwnGame
+from tdlens.params.names import Name, spelling
+from tdlens.params.reading import at
 from tdlens.rollouts.settings import Recording
 from tdlens.runs import studies
 from tdlens.runs.settings import Online
-from tdlens.settings import Settings, Whole, explained, suggest
+from tdlens.settings import Settings, Whole, suggest
+from tdlens.store import layout
 
-PATH = Path("params.yaml")
-NAME = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
-MAX_BYTES = 2**20
 MAX_RUNS = 20_000
 MAX_STEPS = 10_000_000
 
 
 def _distinct(items: list[Any]) -> list[Any]:
-    for place, item in enumerate(items):
-        if item in items[:place]:
+    for item, times in Counter(items).items():
+        if times > 1:
             raise ValueError(f"`{item}` is listed twice. Remove one.")
     return items
 
 
-Name = Annotated[str, Field(pattern=NAME)]
 Section = dict[str, Any]
 
 
@@ -64,61 +58,33 @@ class _File(Settings):
     sizes: dict[Name, _Size]
 
 
-def load_params(
-    path: Path = PATH, size: str | None = None, study: Sequence[str] = ()
-) -> dict[str, Any]:
-    """The file's contents, once every key of every size has been checked.
-
-    It must have the size, and the studies of that size, that the caller is about to look up.
-    """
-    if not path.is_file():
-        raise UserError(f"There is no {path} here. Run this in the project's top folder.")
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is larger than {MAX_BYTES // 2**20} MiB. Use lists in blocks.")
-    try:
-        params = YAML(typ="safe", pure=True).load(path.read_bytes())
-    except YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {error}") from None
-    check_params(params)
-    size = params["size"] if size is None else size
-    if size not in params["sizes"]:
-        raise UserError(f"{path} has no size `{size}`. {suggest(size, params['sizes'])}")
-    for name in study:
-        if name not in (known := params["sizes"][size]["studies"]):
-            raise UserError(f"Size `{size}` has no study `{name}`. {suggest(name, known)}")
-    return params
-
-
-_at = partial(explained, str(PATH))
-
-
 def check_params(params: Any) -> None:
-    with _at(""):
+    with at(""):
         file = _File.model_validate(params)
-    with _at("size"):
+    with at("size"):
         if file.size not in file.sizes:
             raise ValueError(f"unknown size `{file.size}`. {suggest(file.size, file.sizes)}")
     for section, group in studies.SECTIONS.items():
-        with _at(section):
+        with at(section):
             group.model_validate(params[section])
     _check_recipes(file.expert)
     for name, own in file.own_games.items():
-        with _at(f"own_games.{name}"):
+        with at(f"own_games.{name}"):
             if name == studies.MAZE or (name in rom_ids() and (own.environment or own.imported)):
                 raise ValueError("a built-in game has this name. Choose another.")
             if name not in rom_ids() and not (own.environment or own.imported):
-                near = difflib.get_close_matches(name, rom_ids(), n=1)
-                hint = f" Or did you mean `{near[0]}`?" if near else ""
-                raise ValueError(f"give it an `environment`, or `imported: true`.{hint}")
+                problem = "no Atari game has this name, so it needs an `environment`, or"
+                hint = spelling(name, otherwise="")
+                raise ValueError(f"{problem} `imported: true`. {hint}".strip())
     for name, size in file.sizes.items():
         _check_size(params, name, size)
     for study in file.studies:
-        with _at("studies"):
+        with at("studies"):
             if study not in (known := file.sizes[file.size].studies):
                 raise ValueError(
                     f"size `{file.size}` has no study `{study}`. {suggest(study, known)}"
                 )
-        with _at(f"sizes.{file.size}.studies.{study}"):
+        with at(f"sizes.{file.size}.studies.{study}"):
             if not studies.expand(params, file.size, study):
                 raise ValueError(
                     f"its `games` are not among `sizes.{file.size}.games`. Change either list, "
@@ -142,36 +108,39 @@ def _check_keys(values: Section, groups: tuple[type[Settings], ...]) -> None:
 def _check_recipes(expert: Section) -> None:
     common = dict(expert)
     recipes = common.pop("recipes", None)
-    with _at("expert"):
+    with at("expert"):
         _check_keys(common, (Rainbow,))
         if not isinstance(recipes, dict) or not all(isinstance(r, dict) for r in recipes.values()):
             raise ValueError("`recipes` must map each recipe's name to its settings.")
     for name, recipe in recipes.items():
-        with _at(f"expert.recipes.{name}"):
+        with at(f"expert.recipes.{name}"):
             Rainbow.model_validate(common | recipe)
 
 
 def _check_game(params: Section, game: str) -> None:
-    if game not in (known := [*rom_ids(), *params["own_games"]]):
-        raise ValueError(f"unknown game `{game}`. {suggest(game, known)}")
+    if game not in rom_ids() and game not in params["own_games"]:
+        raise ValueError(f"unknown game `{game}`. {spelling(game, params['own_games'])}")
 
 
 def _check_size(params: Section, name: str, size: _Size) -> None:
+    with at(f"sizes.{name}"):
+        if name == (taken := layout.imported().root).name:
+            raise ValueError(f"{taken.as_posix()} holds imported datasets. Choose another name.")
     for place, game in enumerate(size.games):
-        with _at(f"sizes.{name}.games[{place}]"):
+        with at(f"sizes.{name}.games[{place}]"):
             _check_game(params, game)
-    with _at(f"sizes.{name}.expert"):
+    with at(f"sizes.{name}.expert"):
         resolve_expert(params["expert"], size.expert)
-    with _at(f"sizes.{name}.rollouts"):
+    with at(f"sizes.{name}.rollouts"):
         steps = Recording.model_validate(params["rollouts"] | size.rollouts).steps
         if steps > MAX_STEPS:
             raise ValueError(f"`steps` must be at most {MAX_STEPS:,}.")
-    with _at(f"sizes.{name}.runs"):
+    with at(f"sizes.{name}.runs"):
         _check_keys(size.runs, studies.GROUPS)
     base, count = studies.defaults(params, name), 0
     for study, blocks in size.studies.items():
         for place, block in enumerate(blocks):
-            with _at(f"sizes.{name}.studies.{study}[{place}]"):
+            with at(f"sizes.{name}.studies.{study}[{place}]"):
                 count += _check_block(block, size)
                 if count > MAX_RUNS:
                     raise ValueError(f"a size may have at most {MAX_RUNS:,} runs. Shorten a list.")

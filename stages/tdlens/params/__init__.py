@@ -1,0 +1,42 @@
+"""Reading `params.yaml` as DVC does, and checking all of it before any work starts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tdlens.errors import UserError
+from tdlens.params.checks import check_params
+from tdlens.params.commas import doubtful_commas
+from tdlens.params.limits import check_limits
+from tdlens.params.names import NAME
+from tdlens.params.reading import PATH, odd_spaces, read_yaml
+from tdlens.settings import suggest
+
+__all__ = ["NAME", "PATH", "load_params"]
+
+
+def load_params(
+    path: Path = PATH, size: str | None = None, study: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The file's contents, once every key of every size has been checked.
+
+    It must have the size, and the studies of that size, that the caller is about to look up. Only
+    those, or else the studies that are switched on, are held to the limits on a job's size.
+    """
+    params: dict[str, Any]
+    params, tree = read_yaml(path)
+    try:
+        check_params(params)
+    except UserError as error:
+        if spaces := odd_spaces(path):
+            raise UserError(spaces[0]) from None
+        # `lambda: [0,5]` is refused for its 5, but the comma is the likely cause.
+        raise UserError("\n".join([str(error), *doubtful_commas(tree)[:1]])) from None
+    size = params["size"] if size is None else size
+    if size not in params["sizes"]:
+        raise UserError(f"{path} has no size `{size}`. {suggest(size, params['sizes'])}")
+    for name in study:
+        if name not in (known := params["sizes"][size]["studies"]):
+            raise UserError(f"Size `{size}` has no study `{name}`. {suggest(name, known)}")
+    check_limits(params, size, study or params["studies"])
+    return params

@@ -1,0 +1,59 @@
+"""What `tdlens check` says about a valid file that may not do what was meant."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tdlens.fanout.machine import amount, free_memory
+from tdlens.fanout.settings import Execution
+from tdlens.params.commas import doubtful_commas
+from tdlens.params.limits import blocks, demands, has_runs
+from tdlens.params.overrides import overridden
+from tdlens.params.reading import PATH, read_yaml
+from tdlens.runs.cautions import unlike_the_expert
+from tdlens.runs.studies import Scope
+
+
+def warnings_for(params: Mapping[str, Any], path: Path = PATH) -> list[str]:
+    """`params` is what `load_params` made of `path`."""
+    found = [*_absent_games(params), *overridden(params), *_too_large(params)]
+    return [
+        *doubtful_commas(read_yaml(path)[1]),
+        *(f"{PATH}: {message}" for message in found),
+        *filter(None, [unlike_the_expert(params, params["size"])]),
+    ]
+
+
+def _absent_games(params: Mapping[str, Any]) -> Iterator[str]:
+    size = params["size"]
+    games = params["sizes"][size]["games"]
+    for where, block in blocks(params, size, params["studies"]):
+        if (scope := Scope.pick(block)).games is None:
+            continue
+        if scope.source in ("gridworld", "theory"):
+            yield f"{where}: `games` has no effect with `source: {scope.source}`. Remove it."
+        elif not scope.games:
+            yield f"{where}: `games` is empty, so this block runs nothing. Remove either."
+        elif absent := [game for game in scope.games if game not in games]:
+            names = ", ".join(absent)
+            outcome = f"skips {names}" if has_runs(block, games) else "runs nothing"
+            yield (
+                f"{where}: this block {outcome}, since a block only picks among its size's games. "
+                f"Add {names} to `sizes.{size}.games`."
+            )
+
+
+def _too_large(params: Mapping[str, Any]) -> Iterator[str]:
+    """The largest demand, if it is within its limit but beyond this machine."""
+    if Execution.model_validate(params["execution"]).backend != "local":
+        return
+    needs = [
+        (demand.count * demand.memory, where, demand.what)
+        for where, demand in demands(params, params["size"], params["studies"])
+    ]
+    needed, where, what = max(needs, default=(0, "", ""))
+    if needed > (free := free_memory()):
+        yield (
+            f"{where}: {what} takes about {amount(needed)} of memory, but {amount(free)} is free. "
+            "The job may be killed, even after its training."
+        )
