@@ -26,8 +26,16 @@ def _grid(params, size="quick"):
 
 def test_a_file_as_people_save_it_gives_the_same_runs(tmp_path):
     clean = _grid(read_params())
-    typed = TEXT.replace("lr: 1.0e-4", "lr: 1e-4").replace("updates: 1000 ", "updates: 1e3 ")
-    typed = typed.replace("steps: 3600", "steps: 3_600").replace("lambda: [0,", "lambda: [0.0,")
+    typed = TEXT
+    for old, new, other in [
+        ("\n  lr: 1.0e-4", "\n  lr: 1e-4", "\n  lr: 2e-4"),
+        ("updates: 600 ", "updates: 6e2 ", "updates: 7e2 "),
+        ("steps: 2700", "steps: 2_700", "steps: 2_800"),
+        ("lambda: [0,", "lambda: [0.0,", "lambda: [0.1,"),
+    ]:
+        assert _grid(_load(tmp_path, TEXT.replace(old, other, 1))) != clean, f"{old} is not read"
+        assert old in typed
+        typed = typed.replace(old, new, 1)
     assert repr(_grid(_load(tmp_path, typed.replace("\n", "\r\n"), "utf-8-sig"))) == repr(clean)
 
 
