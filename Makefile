@@ -1,11 +1,20 @@
 PYTHON ?= python3
+VENV_OPTIONS ?=
+OUTSIDE := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: repro test lint bench env
+RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+USABLE := $(shell test -x .venv/bin/pip && .venv/bin/python $(RECENT) 2>/dev/null && echo yes)
+CHECKED := .dvc/tmp/checked-params.yaml
+
+.PHONY: repro test lint bench env venv
 
 repro: env  ## Run the pipeline; it ends by printing the report's path.
 	@test -e .git || git init --quiet
 	@test -s dvc.lock || rm -f dvc.lock  # DVC leaves it empty if killed while writing it.
+	@# DVC reads params.yaml before any stage does, so check it first, once after each edit.
+	@cmp -s params.yaml $(CHECKED) || { .venv/bin/python -m tdlens.params && \
+		mkdir -p $(dir $(CHECKED)) && cp params.yaml $(CHECKED); }
 	.venv/bin/dvc repro
 
 test: env
@@ -18,8 +27,15 @@ lint: env
 
 env: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+# PYTHON is looked up outside .venv, whose own python3 may be the one to replace.
+venv:
+	@PATH="$(OUTSIDE)"; $(PYTHON) $(RECENT) || { \
+		echo "error: tdlens needs Python 3.11 or later, and \`$(PYTHON)\` is not that." \
+		"Name one, as in \`make $(MAKECMDGOALS) PYTHON=python3.12\`." >&2; exit 1; }
+	@.venv/bin/python $(RECENT) 2>/dev/null || rm -rf .venv
+	@PATH="$(OUTSIDE)"; $(PYTHON) -m venv $(VENV_OPTIONS) .venv
+
+.venv/installed: pyproject.toml constraints.txt $(if $(USABLE),,venv)
 	.venv/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	touch $@
 
