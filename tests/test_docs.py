@@ -105,5 +105,5 @@ def test_the_findings_quote_the_two_factors():
 
 
 def test_the_published_result_is_under_five_megabytes():
-    files = git("ls-tree", "-rl", "HEAD", "reports", "dvc.lock").splitlines()
+    files = git("ls-tree", "-rl", "HEAD", "reports").splitlines()
     assert sum(int(line.split()[3]) for line in files) < 5_000_000

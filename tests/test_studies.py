@@ -4,7 +4,7 @@ import pytest
 
 from project import read_params
 from tdlens.errors import UserError
-from tdlens.params import check_params
+from tdlens.params.checks import check_params
 from tdlens.runs.studies import expand
 
 

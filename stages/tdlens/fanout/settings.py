@@ -22,6 +22,12 @@ class Slurm(Settings):
     max_queued: Count = 1000
     options: dict[str, str | int | bool] = Field(default_factory=dict)
 
+    @model_validator(mode="after")
+    def _name_is_ours(self) -> Self:
+        if self.options.keys() & {"job-name", "job_name"}:
+            raise ValueError("tdlens finds its jobs by their name. Remove it from `options`.")
+        return self
+
 
 class Execution(Settings):
     backend: Literal["local", "slurm"] = "local"

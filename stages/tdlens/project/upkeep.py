@@ -11,7 +11,7 @@ from tdlens.store.layout import FINISHED, RECORD, RUNNING, WORK, Shelf
 from tdlens.store.records import Record
 
 _KINDS = {
-    FINISHED: "finished jobs that no study lists now; a setting changed back would reuse them",
+    FINISHED: "finished jobs that no study lists now, or that DVC has yet to record",
     RUNNING: "checkpoints of interrupted jobs, which would start again",
     SLURM: "Slurm submissions and their logs",
     WORK / "logs": "logs",

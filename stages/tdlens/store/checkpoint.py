@@ -126,7 +126,7 @@ def _restore(value: Any, tree: Any, arrays: Any) -> Any:
 
 
 def _refill(tensor: torch.Tensor, archive: zipfile.ZipFile, name: str) -> bool:
-    """Read a large array into a tensor of its shape piece by piece, so that it is never held twice."""
+    """Read a large array into a tensor of its shape in pieces, so that it is never held twice."""
     if tensor.nbytes <= _CHUNK_BYTES or not tensor.is_contiguous():
         return False
     with archive.open(name) as file:
