@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from project import read_params
-from tdlens.atari.env import Atari
-from tdlens.atari.play import Player, play
-from tdlens.atari.ram import state_bytes
-from tdlens.atari.settings import Emulator
+from tdlens.envs.atari import Atari
+from tdlens.envs.play import Player, play
+from tdlens.envs.ram import state_bytes
+from tdlens.envs.settings import Emulator
 from tdlens.rollouts.job import record_episode
 from tdlens.store.checkpoint import load_checkpoint, save_checkpoint
 

@@ -6,8 +6,8 @@ import torch
 from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
-from tdlens.atari.env import Atari
-from tdlens.atari.settings import Emulator
+from tdlens.envs.atari import Atari
+from tdlens.envs.settings import Emulator
 from tdlens.expert.agent import Agent
 from tdlens.expert.network import NoisyLinear
 from tdlens.expert.priorities import Priorities

@@ -13,8 +13,8 @@ from tdlens.learning.networks import Network
 from tdlens.learning.objectives import OBJECTIVES
 from tdlens.learning.settings import Learning
 from tdlens.probes.gain import Gain
-from tdlens.probes.last_visit import LastVisit
-from tdlens.probes.probe import jittered
+from tdlens.probes.delta import Delta
+from tdlens.probes.base import jittered
 from tdlens.probes.settings import Probing
 
 
@@ -71,7 +71,7 @@ def test_a_table_has_no_delta_and_no_gain_elsewhere():
     data = dataset((10, 10), store=np.eye(22), actions=1)
     rows = np.random.default_rng(0).choice(np.flatnonzero(data.usable), (60, 1))
     learner = _linear(data, lr=0.1, batch_size=1)
-    sums = _watch(learner, LastVisit(learner, Probing(phases=1), 60), rows)["delta_sums"]
+    sums = _watch(learner, Delta(learner, Probing(phases=1), 60), rows)["delta_sums"]
     assert sums["revisits"].item() == 60 - len(np.unique(rows))
     assert sums["delta_abs"].item() == 0
     gain = _watch(learner, Gain(learner, Probing(gain_period=1), 60), rows)["gain"]

@@ -7,9 +7,10 @@ from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 
 from support import NO_PROBES
-from tdlens.gridworld import deep_linear, kernel
-from tdlens.gridworld.env import Gridworld
-from tdlens.gridworld.settings import Maze, Theory
+from tdlens.theory import deep_linear, kernel
+from tdlens.envs.gridworld import Gridworld
+from tdlens.envs.settings import Maze
+from tdlens.theory.settings import Theory
 from tdlens.probes.rank import singular_values
 from tdlens.runs import maze
 from tdlens.store.traces import read_trace

@@ -12,7 +12,7 @@ from tdlens.learning.frames import state_input
 from tdlens.learning.networks import CUTS, build_network, evaluate, initialise
 from tdlens.learning.objective import chosen, masked_choice
 from tdlens.learning.penalty import singular_value_gap
-from tdlens.learning.products import dense, plain_dense
+from tdlens.learning.fast.products import dense, plain_dense
 
 NETWORKS = ["paper", "nature", "small"]
 
@@ -133,7 +133,7 @@ def test_a_diverged_run_stops_and_says_when():
 
 @pytest.mark.parametrize(("rows", "leak"), [(32, 1), (33, 0.01), (800, 0.0), (1, 0.01)])
 def test_the_fast_dense_layer_and_its_gradients_equal_the_plain_ones(rows, leak, monkeypatch):
-    monkeypatch.setattr("tdlens.learning.products._INTEL", False)
+    monkeypatch.setattr("tdlens.learning.fast.products._INTEL", False)
     torch.manual_seed(0)
     leaves = [torch.randn(shape, requires_grad=True) for shape in ((rows, 576), (256, 576), (256,))]
     outer = torch.randn(rows, 256)

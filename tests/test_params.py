@@ -7,7 +7,7 @@ from support import NO_PROBES, trained, vectors, weights
 from tdlens.errors import UserError
 from tdlens.expert.settings import resolve_expert
 from tdlens.params import load_params
-from tdlens.runs.cautions import unlike_the_expert
+from tdlens.params.cautions import unlike_the_expert
 from tdlens.runs.studies import defaults, expand, read_by
 
 TEXT = (ROOT / "params.yaml").read_text()

@@ -13,7 +13,7 @@ from project import counts
 from support import ALL_PROBES, NO_PROBES, fitting, traces, trained, vectors, weights
 from tdlens.learning.networks import evaluate
 from tdlens.params import load_params
-from tdlens.project.rehearsal import rehearse
+from tdlens.project.trial import try_out
 
 CORRIDOR = {"environment": "plugins.mine:Corridor", "expert": "plugins.mine:rightwards"}
 pytestmark = pytest.mark.usefixtures("inside")
@@ -115,7 +115,7 @@ def test_own_environments_with_an_own_expert_or_rainbow(inside):
 def test_a_wrong_plug_in_gets_one_message(inside, block, words):
     inside.study(block)
     with pytest.raises(tdlens.UserError, match=words):
-        rehearse(load_params())
+        try_out(load_params())
 
 
 @pytest.mark.parametrize(
@@ -134,4 +134,4 @@ def test_what_a_game_lacks_is_said_before_training(inside, game, block, words):
     _own_games(inside, Own=game)
     inside.study({"network": "mlp"} | block)
     with pytest.raises(tdlens.UserError, match=words):
-        rehearse(load_params())
+        try_out(load_params())

@@ -15,7 +15,7 @@ from support import NO_PROBES, dataset, fitting, traces, trained, vectors
 from tdlens.learning.networks import evaluate
 from tdlens.probes import rank
 from tdlens.probes.gradients import gradient_gram
-from tdlens.probes.last_visit import EDGES
+from tdlens.probes.delta import EDGES
 
 
 def _predictions(network, data, columns):

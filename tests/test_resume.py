@@ -15,7 +15,7 @@ from project import wait_until
 from support import ALL_PROBES, NO_PROBES, differing, files, fitting, vectors, weights
 from tdlens.expert import job as expert
 from tdlens.learning.frames import Frames
-from tdlens.learning.frozen import Frozen
+from tdlens.learning.target_network import TargetNetwork
 from tdlens.rollouts import job as rollouts
 from tdlens.runs import maze, offline, online
 from tdlens.store.checkpoint import load_checkpoint, save_checkpoint
@@ -139,8 +139,8 @@ def test_a_large_buffer_is_restored_without_a_second_copy(tmp_path):
 
 @pytest.mark.parametrize("ticks", [1, 2, 3, 4, 5])
 def test_a_resume_repeats_no_part_of_a_refresh(ticks, tmp_path, monkeypatch):
-    computed, compute = [], Frozen._compute
-    monkeypatch.setattr(Frozen, "_compute", lambda f, r: computed.extend(r) or compute(f, r))
+    computed, compute = [], TargetNetwork._compute
+    monkeypatch.setattr(TargetNetwork, "_compute", lambda f, r: computed.extend(r) or compute(f, r))
 
     def attempt(folder, stop=-1):
         class Stopping(Workspace):

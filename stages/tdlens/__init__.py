@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tdlens.analysis.notebook import load_traces
     from tdlens.errors import UserError
     from tdlens.learning.objective import Bootstrapped, Objective
     from tdlens.lens.episodes import Episodes
     from tdlens.lens.lens import Lens
-    from tdlens.probes.probe import Probe
-    from tdlens.runs.trained import load_network
+    from tdlens.notebook.network import load_network
+    from tdlens.notebook.traces import load_traces
+    from tdlens.probes.base import Probe
 
 __all__ = [
     "Bootstrapped",
@@ -32,10 +32,10 @@ _HOMES = {
     "Episodes": "lens.episodes",
     "Lens": "lens.lens",
     "Objective": "learning.objective",
-    "Probe": "probes.probe",
+    "Probe": "probes.base",
     "UserError": "errors",
-    "load_network": "runs.trained",
-    "load_traces": "analysis.notebook",
+    "load_network": "notebook.network",
+    "load_traces": "notebook.traces",
 }
 
 if not TYPE_CHECKING:

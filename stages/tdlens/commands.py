@@ -155,9 +155,9 @@ def check() -> None:
     """Validate params.yaml, try out plug-ins, and see that the work fits this machine."""
     params = load_params()
     if survey.uses_own_code(params):
-        from tdlens.project.rehearsal import rehearse
+        from tdlens.project.trial import try_out
 
-        rehearse(params)
+        try_out(params)
     for warning in warnings_for(params):
         print(f"warning: {warning}", file=sys.stderr)
     require_room(survey.absent(params), Execution.model_validate(params["execution"]))

@@ -24,6 +24,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
+NAME = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
 NUMBER_RULE = "Write a number without commas or spaces, as `1500`, `1_500` or `0.5`."
 
 

@@ -4,17 +4,19 @@
 
 Each job makes a few hundred updates before the stop and again after it. A run then writes traces as
 long as a whole run's. It fails if a job needs more than `tdlens check` allows for it, or if
-resuming needs a tenth more than the first start. `paper` takes an hour on one core, and 16 GB of
-disk.
+resuming needs a tenth more than the first start. `paper` takes half an hour, and 16 GB of disk.
 """
 
 import importlib
+import itertools
 import os
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import numpy as np
 
 from tdlens.fanout.environment import WORKER_ENVIRONMENT
 from tdlens.fanout.machine import memory_for
@@ -37,7 +39,7 @@ def job_of(case, size):
     params = load_params(Path(__file__).parents[2] / "params.yaml") | {"size": size}
     params["sizes"][size]["seeds"] = [0]
     kind, wanted = CASES[case]
-    jobs = (job for plan in plans(params) for job in plan.jobs if job.kind == kind)
+    jobs = (job for plan in plans(params) for job in plan.jobs if job.kind.name == kind)
     return next(job for job in jobs if job.settings.items() >= wanted.items())
 
 
@@ -71,17 +73,19 @@ def leg(case, size, resumed):
                 raise Stop(state)
 
     def report(done):
-        if done > 0.5 and not resumed:
+        if done > 0.01 and not resumed:
             raise Stop(None)
 
     inputs = {"expert": Path("weights.safetensors"), "rollout": Path("rollout.h5")}
     space = Stopping(Path(case), Path("shared"), inputs, claim_device("cpu"), report=report)
     try:
-        importlib.import_module(job.entry).run(job.settings, space)
+        importlib.import_module(job.kind.entry).run(job.settings, space)
         (space.out / "rollout.h5").rename(inputs["rollout"])
     except Stop as stop:
         (state,) = stop.args
-        if resumed and case == "expert":
+        if case == "rollout":
+            repeat_episodes(space.folder, 0.99 * job.settings["steps"])
+        elif resumed and case == "expert":
             save_weights(state.agent.online, inputs["expert"])
             Record("", job.settings, {}, "", "cpu", {}, {}, {}).write(Path("record.json"))
         elif resumed:
@@ -91,6 +95,16 @@ def leg(case, size, resumed):
                     probe.gains[:], probe.counts[:] = 0.5, 1
             state.training.write(space.out)
     print(peak())
+
+
+def repeat_episodes(folder, steps):
+    """Playing them all would take an hour. The resumed job still writes a file of full size."""
+    played = [folder / f"episode{n}.npz" for n in range(len(list(folder.glob("*.npz"))))]
+    for number, path in enumerate(itertools.cycle(played)):
+        if (steps := steps - len(np.load(path)["actions"])) < 0:
+            return
+        if number >= len(played):
+            (folder / f"episode{number}.npz").hardlink_to(path)
 
 
 def peak():

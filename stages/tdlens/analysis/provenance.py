@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tdlens.analysis.results import Results
-from tdlens.atari.settings import Emulator
+from tdlens.envs.settings import Emulator
 from tdlens.expert.settings import resolve_expert
 from tdlens.learning.settings import Learning
 from tdlens.rollouts.settings import Recording

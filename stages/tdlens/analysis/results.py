@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import polars as pl
 
+from tdlens.envs.settings import own_game
 from tdlens.errors import UserError
-from tdlens.games.settings import own_game
 from tdlens.probes.settings import Probing
 from tdlens.runs.studies import Condition, defaults, expand
 from tdlens.store import layout
-from tdlens.store.layout import RECORD, Shelf
+from tdlens.store.layout import RECORD, JobStore
 from tdlens.store.records import Record
 from tdlens.store.traces import read_trace
 
@@ -28,13 +28,13 @@ class Untestable(Exception):
 class Stored:
     """One job's record and traces."""
 
-    shelf: Shelf
+    store: JobStore
     name: str
     record: Record
 
     @classmethod
-    def open(cls, shelf: Shelf, name: str) -> Self:
-        return cls(shelf, name, Record.read(shelf.path(name, RECORD)))
+    def open(cls, store: JobStore, name: str) -> Self:
+        return cls(store, name, Record.read(store.path(name, RECORD)))
 
     @property
     def game(self) -> str:
@@ -55,7 +55,7 @@ class Stored:
         if not self.has(trace):
             raise Untestable(f"its runs did not record `{trace}`")
         file = f"{trace}.parquet"
-        return read_trace(self.record.verified(file, self.shelf.path(self.name, file)))
+        return read_trace(self.record.verified(file, self.store.path(self.name, file)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,13 +173,13 @@ class Results:
 
 
 def study_arms(params: Mapping[str, Any], size: str, study: str) -> list[Arm]:
-    shelf = layout.runs(size, study)
+    store = layout.runs(size, study)
     grouped: dict[Condition, list[Stored]] = {}
     for run in expand(params, size, study):
-        stored = Stored.open(shelf, run.name)
+        stored = Stored.open(store, run.name)
         if stored.record.settings != run.settings:
             raise UserError(
-                f"{shelf.path(run.name, RECORD)} was made with other settings than params.yaml "
+                f"{store.path(run.name, RECORD)} was made with other settings than params.yaml "
                 "has now. Run `dvc repro`."
             )
         grouped.setdefault(run.condition, []).append(stored)

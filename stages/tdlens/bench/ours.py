@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from tdlens.atari.env import Atari
+from tdlens.envs.atari import Atari
 from tdlens.expert.agent import Agent
 from tdlens.expert.settings import Rainbow
-from tdlens.learning.products import product
-from tdlens.learning.settings import Learning
-from tdlens.project.samples import made_up
+from tdlens.learning.fast.products import product
+from tdlens.project.trial import Form, made_up
 from tdlens.runs.fitting import Fitting
+from tdlens.runs.kinds import OfflineRun
 from tdlens.runs.training import Training
 
 Contestant = Callable[[], float]
@@ -48,11 +48,10 @@ def _updates(
     network: str, device: torch.device, count: int, states: int, **more: Any
 ) -> Contestant:
     values = {"network": network, "seed": 0, "batch_size": BATCH} | _UNPROBED | more
-    data = made_up(Learning.pick(values), (84, 84), ACTIONS, states, device=device)
     # Rewards and values are random, so they must not end the run as diverged.
-    training = Training(
-        data, values | {"target_period": count, "divergence_loss": 1e30}, 1000 * count
-    )
+    values |= {"target_period": count, "divergence_loss": 1e30, "updates": 1000 * count}
+    run = OfflineRun.parse(values)
+    training = Training(made_up(run.learning, Form(actions=ACTIONS), states, device), run)
     loop = Fitting(training)
 
     def work() -> None:
@@ -63,8 +62,8 @@ def _updates(
     return rate(count, work)
 
 
-def fixed_targets(network: str, device: torch.device, count: int = 100) -> Contestant:
-    return _updates(network, device, count, _STATES, objective="reg")
+def fixed_targets(network: str, device: torch.device, count: int = 100, **more: str) -> Contestant:
+    return _updates(network, device, count, _STATES, objective="reg", **more)
 
 
 def probed(network: str, device: torch.device) -> Contestant:

@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
-from torch import nn
 
 from tdlens.bench.ours import ACTIONS, BATCH, GAME, RAINBOW, RAINBOW_STEPS, Contestant, rate
 from tdlens.expert.settings import Rainbow
+from tdlens.learning.networks import textbook
 
 _UPDATES = 50
 _STATES = 2000
@@ -86,10 +86,7 @@ def tianshou(device: torch.device) -> Contestant:
 
 def eager(device: torch.device) -> Contestant:
     """A textbook DQN update: stacks on the host, uploaded for each minibatch."""
-    layers = [nn.Conv2d(4, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)]
-    hidden = [*layers, nn.Sequential(nn.Flatten(), nn.Linear(3136, 512))]
-    parts = [part for layer in hidden for part in (layer, nn.LeakyReLU())]
-    q = nn.Sequential(*parts, nn.Linear(512, ACTIONS)).to(device)
+    q = textbook((4, 84, 84), ACTIONS, "nature").to(device)
     frozen, optimizer = copy.deepcopy(q), torch.optim.Adam(q.parameters(), 1e-4)
     rng = np.random.default_rng(0)
     stacks = rng.integers(256, size=(_STATES + 1, 4, 84, 84), dtype=np.uint8)

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -28,12 +29,19 @@ class Case(NamedTuple):
 
 _DQN = peers.stable_baselines, "Stable-Baselines3", "stable_baselines3"
 _GPU = peers.eager, "a plain eager loop", "torch", "cuda"
+_NATURE = partial(ours.fixed_targets, "nature")
+_SMALL = partial(ours.fixed_targets, "small")
+_TEXTBOOK = partial(ours.fixed_targets, "tdlens.learning.networks:textbook(name='nature')")
 CASES = {
-    "update": Case("updates/s", lambda device: ours.fixed_targets("nature", device), *_DQN),
+    "update": Case("updates/s", _NATURE, *_DQN),
     "probed": Case("updates/s", lambda device: ours.probed("nature", device), *_DQN),
     "rainbow": Case("steps/s", ours.rainbow, peers.tianshou, "Tianshou", "tianshou"),
     "peak": Case("FLOP/s", ours.useful_flops, ours.peak_flops, "a large matrix product"),
     "workers": Case("runs/h", lambda _: workers.pool(2), lambda _: workers.pool(1), "one worker"),
+    "layout": Case("updates/s", _NATURE, _TEXTBOOK, "the textbook network"),
+    "fused": Case(
+        "updates/s", _SMALL, partial(_SMALL, optimizer="torch.optim:Adam"), "torch.optim"
+    ),
     "gpu": Case("updates/s", lambda device: ours.fixed_targets("nature", device, 2000), *_GPU),
     "gpu_probed": Case("updates/s", lambda device: ours.probed("nature", device), *_GPU),
 }

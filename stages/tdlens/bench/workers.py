@@ -13,6 +13,7 @@ from tdlens.fanout.job import Input, Job, Plan, pin
 from tdlens.fanout.pool import run_locally
 from tdlens.fanout.settings import Execution
 from tdlens.fanout.stage import work_lock
+from tdlens.runs.kinds import OfflineRun
 from tdlens.store import layout
 from tdlens.store.records import Record, checksum
 from tdlens.store.rollouts import Episode, write_rollout
@@ -32,7 +33,7 @@ def _dataset(source: Input) -> None:
     source.path.parent.mkdir(parents=True)
     results = {"digest": write_rollout(source.path, [episode], {})}
     record = Record("", {}, {}, "", "cpu", {}, results, {source.file: checksum(source.path)})
-    record.write(source.shelf.path(source.job, layout.RECORD))
+    record.write(source.store.path(source.job, layout.RECORD))
 
 
 def pool(workers: int) -> Contestant:
@@ -41,7 +42,7 @@ def pool(workers: int) -> Contestant:
         Input(layout.imported(), "noise", layout.ROLLOUT),
     )
     jobs = [
-        Job(f"seed{seed}", "offline", _SETTINGS | {"seed": seed}, {"rollout": source})
+        Job(f"seed{seed}", OfflineRun.kind, _SETTINGS | {"seed": seed}, {"rollout": source})
         for seed in range(_RUNS)
     ]
     with contextlib.chdir(project.name):
@@ -50,7 +51,7 @@ def pool(workers: int) -> Contestant:
     def work() -> None:
         with contextlib.chdir(project.name), work_lock():
             shutil.rmtree(layout.FINISHED, ignore_errors=True)
-            tasks = pin(Plan("bench", layout.Shelf(Path()), jobs))
+            tasks = pin(Plan("bench", layout.JobStore(Path()), jobs))
             for _, failure in run_locally(tasks, Execution(workers=workers), lambda _: None):
                 if failure:
                     raise UserError(failure)

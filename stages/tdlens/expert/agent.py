@@ -6,15 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tdlens.atari.play import Environment, Player, Step
+from tdlens.envs.play import Environment, Player, Step
 from tdlens.errors import UserError
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.priorities import Priorities
 from tdlens.expert.projection import project
 from tdlens.expert.settings import DIVERGED, Rainbow
-from tdlens.learning.device import captured, upload
-from tdlens.learning.objective import chosen
-from tdlens.learning.optimizers import Adam
+from tdlens.learning.fast.device import captured, chosen, upload
+from tdlens.learning.fast.optimizers import Adam
 from tdlens.learning.replay import Replay
 from tdlens.learning.targets import n_step
 from tdlens.seeding import stream, subseed
@@ -60,10 +59,10 @@ class Agent:
         self.steps += 1
         learning = self.steps > settings.warmup
         action = self.act() if learning else int(self.rng.integers(self.replay.actions))
-        lesson = self.learn() if learning and self.steps % settings.update_period == 0 else None
+        update = self.learn() if learning and self.steps % settings.update_period == 0 else None
         step = self.player.step(action)
-        if lesson:
-            rows, losses = lesson
+        if update:
+            rows, losses = update
             surprise = losses.cpu().numpy().clip(min=_LEAST_LOSS)
             if not np.isfinite(surprise).all():
                 raise UserError(DIVERGED)
@@ -74,7 +73,7 @@ class Agent:
 
     @torch.no_grad()
     def act(self) -> int:
-        state = self.replay.frames.inputs(self.replay.stacks[[self.replay.newest]])
+        state = self.replay.inputs(np.array([self.replay.newest]))
         return int(self.online.q_values(state).argmax())
 
     def _remember(self, step: Step) -> None:

@@ -8,12 +8,13 @@ from typing import Any
 import polars as pl
 from PIL import Image
 
-from tdlens.atari.env import Atari
-from tdlens.atari.play import Environment, play, score
+from tdlens.envs.atari import Atari
+from tdlens.envs.games import open_game
+from tdlens.envs.play import Environment, play, score
+from tdlens.envs.settings import Game
 from tdlens.expert.agent import Agent
 from tdlens.expert.policy import OwnPolicy, Policy
 from tdlens.expert.settings import Rainbow
-from tdlens.games.environment import open_game
 from tdlens.seeding import subseed
 from tdlens.store.layout import WEIGHTS
 from tdlens.store.traces import write_traces
@@ -33,7 +34,7 @@ class _Progress:
 
 
 def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
-    env = open_game(values)
+    env = open_game(Game.pick(values))
     agent = None if "expert" in values else Agent(env, Rainbow.pick(values), space.device)
     space.resume(state := _Progress(agent))
     if agent is None:
@@ -44,7 +45,9 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
     while agent.steps < agent.settings.steps:
         agent.step()
         space.tick(state, 0.9 * agent.steps / agent.settings.steps)
-    _evaluate(open_game(values), Policy(copy.deepcopy(agent.online)), values, state, space)
+    _evaluate(
+        open_game(Game.pick(values)), Policy(copy.deepcopy(agent.online)), values, state, space
+    )
     write_traces(space.out, {"curve": pl.DataFrame(agent.curve)})
     return {"digest": save_weights(agent.online, space.out / WEIGHTS)}
 

@@ -5,11 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 
-from tdlens.atari.settings import SIDE
+from tdlens.envs.settings import SIDE
 from tdlens.expert.settings import Rainbow
-from tdlens.learning.device import upload
-from tdlens.learning.networks import Convolution, cut_for, torso
-from tdlens.learning.products import dense
+from tdlens.learning.fast.cuts import cut_for
+from tdlens.learning.fast.device import upload
+from tdlens.learning.fast.networks import Layer, torso
+from tdlens.learning.fast.products import dense
 
 
 class NoisyLinear(nn.Module):
@@ -58,7 +59,7 @@ class RainbowNetwork(nn.Module):
     def initialise(self, generator: torch.Generator, noise: float) -> None:
         """Weights uniform on ±1/√inputs, and σ = σ₀/√inputs."""
         for layer in self.modules():
-            if isinstance(layer, Convolution | NoisyLinear):
+            if isinstance(layer, Layer | NoisyLinear):
                 bound = 1 / math.sqrt(layer.weight[0].numel())
                 layer.weight.uniform_(-bound, bound, generator=generator)
                 layer.bias.uniform_(-bound, bound, generator=generator)

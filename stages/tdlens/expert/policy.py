@@ -9,7 +9,7 @@ from tdlens import plugins
 from tdlens.errors import UserError
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.settings import DIVERGED
-from tdlens.learning.frames import state_input
+from tdlens.learning.fast.cuts import state_input
 
 
 class Policy:

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tdlens.errors import UserError
-from tdlens.store.layout import RECORD, Shelf
+from tdlens.store.layout import RECORD, JobStore
 from tdlens.store.records import Record, checksum
 
 
@@ -38,15 +38,15 @@ class Cache:
                 versions.setdefault(entry["relpath"], set()).add(entry["md5"])
         return versions
 
-    def _candidates(self, shelf: Shelf, job: str, file: str) -> Iterator[Path]:
-        path = shelf.path(job, file)
-        (within,) = (path.relative_to(f) for f in shelf.folders() if path.is_relative_to(f))
+    def _candidates(self, store: JobStore, job: str, file: str) -> Iterator[Path]:
+        path = store.path(job, file)
+        (within,) = (path.relative_to(f) for f in store.folders() if path.is_relative_to(f))
         objects = map(self._object, sorted(self._versions.get(within.as_posix(), ())))
         return filter(Path.exists, objects)
 
-    def find(self, shelf: Shelf, job: str, key: str) -> tuple[Record, dict[str, Path]] | None:
+    def find(self, store: JobStore, job: str, key: str) -> tuple[Record, dict[str, Path]] | None:
         """A job's record, and where each of its files lies, if all are there and sound."""
-        for path in self._candidates(shelf, job, RECORD):
+        for path in self._candidates(store, job, RECORD):
             try:
                 record = Record.read(path)
             except UserError:
@@ -55,7 +55,7 @@ class Cache:
                 continue
             paths = {}
             for file, wanted in record.files.items():
-                sound = (p for p in self._candidates(shelf, job, file) if checksum(p) == wanted)
+                sound = (p for p in self._candidates(store, job, file) if checksum(p) == wanted)
                 if found := next(sound, None):
                     paths[file] = found
             if len(paths) == len(record.files):

@@ -2,60 +2,58 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tdlens.fanout.effort import Effort, seconds
-from tdlens.keys.identity import ENTRIES, Code, Identities
-from tdlens.store.layout import FINISHED, RECORD, RUNNING, WORK, Shelf
+from tdlens.keys.identity import Code, Identities, Kind
+from tdlens.store.layout import FINISHED, RECORD, RUNNING, WORK, JobStore
 from tdlens.store.records import Record, fingerprint
+
+EPISODE_STEPS = 600
+"""Assumed, since an episode's length is unknown until it is played."""
 
 
 @dataclass(frozen=True)
 class Input:
     """A file of an earlier stage's job."""
 
-    shelf: Shelf
+    store: JobStore
     job: str
     file: str
 
     @property
     def path(self) -> Path:
-        return self.shelf.path(self.job, self.file)
+        return self.store.path(self.job, self.file)
 
     def record(self) -> Record:
-        return Record.read(self.shelf.path(self.job, RECORD))
+        return Record.read(self.store.path(self.job, RECORD))
+
+
+class Cost(NamedTuple):
+    memory: int = 0
+    """Bytes of data that a job holds, beyond what any worker needs."""
+    shared_memory: int = 0
+    """Bytes that it shares with every job on the same inputs."""
+    disk: int = 0
+    """Bytes that it leaves."""
+    work: float = 1
+    """Roughly, in updates of the `small` network. It only orders jobs and weighs their progress."""
 
 
 @dataclass(frozen=True)
 class Job:
     name: str
-    kind: str
+    kind: Kind
     settings: dict[str, Any]
     inputs: dict[str, Input] = field(default_factory=dict)
-    memory: int = 0
-    """Bytes of data that it holds, beyond what any worker needs."""
-    shared_memory: int = 0
-    """Bytes that it shares with every job on the same inputs."""
-    disk: int = 0
-    """Bytes that it leaves."""
-    effort: Effort = field(default_factory=lambda: {"job": 1})
-
-    @cached_property
-    def work(self) -> float:
-        """Its length, in nominal seconds."""
-        return seconds(self.effort)
-
-    @property
-    def entry(self) -> str:
-        return ENTRIES[self.kind]
+    cost: Cost = field(default_factory=Cost)
 
 
 @dataclass(frozen=True)
 class Plan:
     title: str
-    shelf: Shelf
+    store: JobStore
     jobs: list[Job]
 
 

@@ -20,8 +20,8 @@ GPU_WORKER_MEMORY = 1500 * 2**20
 
 def memory_for(jobs: list[Job]) -> int:
     """Bytes that these jobs need in order to run at once."""
-    shared = {tuple(job.inputs.values()): job.shared_memory for job in jobs}
-    return sum(WORKER_MEMORY + job.memory for job in jobs) + sum(shared.values())
+    shared = {tuple(job.inputs.values()): job.cost.shared_memory for job in jobs}
+    return sum(WORKER_MEMORY + job.cost.memory for job in jobs) + sum(shared.values())
 
 
 def pick_gpu(job: Job, tenants: list[list[Job]], free: list[int], most: int) -> int | None:
@@ -35,13 +35,15 @@ def pick_gpu(job: Job, tenants: list[list[Job]], free: list[int], most: int) -> 
 
 
 def gpu_memory_for(job: Job) -> int:
-    return GPU_WORKER_MEMORY + job.memory + job.shared_memory
+    return GPU_WORKER_MEMORY + job.cost.memory + job.cost.shared_memory
 
 
 def disk_for(jobs: list[Job], workers: int) -> int:
     """Bytes for the results, DVC's copy of them, and checkpoints and unpacked data on the way."""
-    scratch = sorted(2 * job.memory + job.shared_memory + 10 * job.disk for job in jobs)
-    return 2 * sum(job.disk for job in jobs) + sum(scratch[-workers:])
+    scratch = sorted(
+        2 * job.cost.memory + job.cost.shared_memory + 10 * job.cost.disk for job in jobs
+    )
+    return 2 * sum(job.cost.disk for job in jobs) + sum(scratch[-workers:])
 
 
 def amount(size: float) -> str:

@@ -73,7 +73,7 @@ def run_locally(
     """`show` is told the work done by tasks that are under way."""
     os.environ.update(WORKER_ENVIRONMENT)
     # Workers fork from a server that has imported torch, so each starts in milliseconds.
-    context = forkserver(*_PRELOADED, *sorted({task.job.entry for task in tasks}))
+    context = forkserver(*_PRELOADED, *sorted({task.job.kind.entry for task in tasks}))
     workers, memory = execution.workers or machine.cores(), machine.free_memory()
     gpus = _gpus(context) if execution.device == "cuda" else []
     waiting = deque(tasks)
@@ -106,7 +106,7 @@ def run_locally(
                     running.remove(worker)
                     worker.process.close()
                     yield worker.task, _failure(worker.task, code)
-            show(sum(worker.task.job.work * worker.done.value for worker in running))
+            show(sum(worker.task.job.cost.work * worker.done.value for worker in running))
     finally:
         for worker in running:
             worker.process.kill()

@@ -12,7 +12,7 @@ class Progress:
 
     def __init__(self, title: str, tasks: list[Task]) -> None:
         self.count, self.ended, self.work_ended = len(tasks), 0, 0.0
-        self.work = sum(task.job.work for task in tasks)
+        self.work = sum(task.job.cost.work for task in tasks)
         self.bar = tqdm(
             desc=title,
             total=self.work,
@@ -29,7 +29,7 @@ class Progress:
 
     def end(self, task: Task) -> None:
         self.ended += 1
-        self.work_ended += task.job.work
+        self.work_ended += task.job.cost.work
 
     def close(self) -> None:
         self.show()

@@ -13,7 +13,7 @@ _PATIENCE = 30
 
 def warn_if_pushed(plan: Plan, missing: list[Task]) -> None:
     lock = Path("dvc.lock")
-    if not lock.exists() or plan.shelf.root.as_posix().encode() not in lock.read_bytes():
+    if not lock.exists() or plan.store.root.as_posix().encode() not in lock.read_bytes():
         return
     news = ["The DVC remote did not answer, so it may hold some of these jobs already."]
     asking = threading.Thread(target=lambda: news.append(_ask(plan, missing)), daemon=True)
@@ -34,7 +34,7 @@ def _ask(plan: Plan, missing: list[Task]) -> str:
 
         stored, held = DVCFileSystem(), 0
         for task in missing:
-            path = plan.shelf.path(task.job.name, RECORD).as_posix()
+            path = plan.store.path(task.job.name, RECORD).as_posix()
             try:
                 held += task.key.encode() in stored.read_bytes(path)
             except FileNotFoundError:

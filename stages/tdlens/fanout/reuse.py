@@ -19,10 +19,10 @@ from tdlens.errors import UserError
 from tdlens.fanout.cache import Cache
 from tdlens.fanout.job import Task, finished_folder
 from tdlens.store import layout
-from tdlens.store.layout import FINISHED, RECORD, WORK, Shelf
+from tdlens.store.layout import FINISHED, RECORD, WORK, JobStore
 from tdlens.store.records import DamagedError, Record
 
-_FINISHED = Shelf(FINISHED)
+_FINISHED = JobStore(FINISHED)
 
 
 @dataclass(frozen=True)
@@ -34,21 +34,21 @@ class _Copy:
     """The record comes last."""
 
     @classmethod
-    def at(cls, shelf: Shelf, name: str) -> Self | None:
-        if not shelf.path(name, RECORD).exists():
+    def at(cls, store: JobStore, name: str) -> Self | None:
+        if not store.path(name, RECORD).exists():
             return None
-        record = Record.read(shelf.path(name, RECORD))
-        paths = {file: shelf.path(name, file) for file in [*record.files, RECORD]}
+        record = Record.read(store.path(name, RECORD))
+        paths = {file: store.path(name, file) for file in [*record.files, RECORD]}
         return cls(record, paths) if all(path.exists() for path in paths.values()) else None
 
     def verify(self) -> None:
         for file in self.record.files:
             self.record.verified(file, self.paths[file])
 
-    def put(self, shelf: Shelf, name: str, link: bool) -> None:
+    def put(self, store: JobStore, name: str, link: bool) -> None:
         partial = WORK / "partial"
         for file, source in self.paths.items():
-            (target := shelf.path(name, file)).parent.mkdir(parents=True, exist_ok=True)
+            (target := store.path(name, file)).parent.mkdir(parents=True, exist_ok=True)
             partial.unlink(missing_ok=True)
             if not (link and _linked(source, partial)):
                 shutil.copyfile(source, partial)
@@ -59,8 +59,8 @@ class _Copy:
 class Output:
     """One stage's output."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self.shelf, self._cache = shelf, Cache()
+    def __init__(self, store: JobStore) -> None:
+        self.store, self._cache = store, Cache()
         self.replaced: dict[str, Record] = {}
         """The records that `gather` took out of the output."""
 
@@ -71,8 +71,8 @@ class Output:
         """
         wanted = {task.job.name: task.key for task in tasks}
         kept: set[Path] = set()
-        for name in self.shelf.jobs():
-            copy = _Copy.at(self.shelf, name)
+        for name in self.store.jobs():
+            copy = _Copy.at(self.store, name)
             if copy and wanted.get(name) == copy.record.key:
                 copy.verify()
                 kept.update(copy.paths.values())
@@ -80,9 +80,9 @@ class Output:
             if copy:
                 copy.put(_FINISHED, copy.record.key, link=True)
                 self.replaced[name] = copy.record
-            self.shelf.path(name, RECORD).unlink()
+            self.store.path(name, RECORD).unlink()
         self._sweep(kept)
-        absent = [task for task in tasks if self.shelf.path(task.job.name, RECORD) not in kept]
+        absent = [task for task in tasks if self.store.path(task.job.name, RECORD) not in kept]
         return [task for task in absent if not (self.collect(task) or self._borrow(task))]
 
     def collect(self, task: Task) -> bool:
@@ -90,7 +90,7 @@ class Output:
         try:
             if copy := _Copy.at(_FINISHED, task.key):
                 copy.verify()
-                copy.put(self.shelf, task.job.name, link=True)
+                copy.put(self.store, task.job.name, link=True)
                 return True
         except DamagedError:
             print(
@@ -107,21 +107,21 @@ class Output:
     def _borrow(self, task: Task) -> bool:
         if copy := next(self._other_copies(task), None):
             copy.verify()
-            copy.put(self.shelf, task.job.name, link=False)
+            copy.put(self.store, task.job.name, link=False)
         return copy is not None
 
     def _other_copies(self, task: Task) -> Iterator[_Copy]:
         """In any study or size, and then in DVC's cache."""
         yield from filter(None, (_Copy.at(*place) for place in self._places.get(task.key, ())))
-        if cached := self._cache.find(self.shelf, task.job.name, task.key):
+        if cached := self._cache.find(self.store, task.job.name, task.key):
             yield _Copy(*cached)
 
     @cached_property
-    def _places(self) -> dict[str, list[tuple[Shelf, str]]]:
-        return _places([shelf for shelf in layout.shelves() if type(shelf) is type(self.shelf)])
+    def _places(self) -> dict[str, list[tuple[JobStore, str]]]:
+        return _places([store for store in layout.stores() if type(store) is type(self.store)])
 
     def _sweep(self, kept: set[Path]) -> None:
-        for folder in self.shelf.folders():
+        for folder in self.store.folders():
             folder.mkdir(parents=True, exist_ok=True)
             for path in sorted(folder.rglob("*"), reverse=True):
                 if not path.is_dir():
@@ -136,21 +136,21 @@ def drop_spares() -> None:
     if not (finished := _FINISHED.jobs()):
         return
     cache = Cache()
-    for key in _places(layout.shelves()).keys() & set(finished):
+    for key in _places(layout.stores()).keys() & set(finished):
         files = sorted(finished_folder(key).iterdir(), key=lambda path: path.name != RECORD)
         if all(map(cache.holds, files)):
             shutil.rmtree(finished_folder(key))
 
 
-def _places(shelves: list[Shelf]) -> dict[str, list[tuple[Shelf, str]]]:
+def _places(stores: list[JobStore]) -> dict[str, list[tuple[JobStore, str]]]:
     """Where each key has a record."""
-    places: dict[str, list[tuple[Shelf, str]]] = {}
-    for shelf in shelves:
-        for name in shelf.jobs():
+    places: dict[str, list[tuple[JobStore, str]]] = {}
+    for store in stores:
+        for name in store.jobs():
             # A damaged record is for its own stage to report.
             with contextlib.suppress(UserError):
-                key = Record.read(shelf.path(name, RECORD)).key
-                places.setdefault(key, []).append((shelf, name))
+                key = Record.read(store.path(name, RECORD)).key
+                places.setdefault(key, []).append((store, name))
     return places
 
 

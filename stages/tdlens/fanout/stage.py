@@ -66,7 +66,7 @@ def run_stage(make_plan: Callable[[], Plan], execution: Execution) -> None:
     """`make_plan` reads the parameters afresh; it is asked again at the end."""
     with work_lock():
         plan = make_plan()
-        tasks, output = pin(plan), Output(plan.shelf)
+        tasks, output = pin(plan), Output(plan.store)
         missing = output.gather(tasks)
         if missing:
             _say_why(plan.title, missing, output.replaced)
@@ -102,7 +102,7 @@ def _identity(tasks: list[Task]) -> dict[str, str]:
 
 def _compute(title: str, tasks: list[Task], output: Output, execution: Execution) -> None:
     # Long jobs first, so that no core idles at the end; jobs on one dataset run together.
-    tasks = sorted(tasks, key=lambda task: (-task.job.work, sorted(task.inputs.values())))
+    tasks = sorted(tasks, key=lambda task: (-task.job.cost.work, sorted(task.inputs.values())))
     failures, run = [], run_on_slurm if execution.backend == "slurm" else run_locally
     with closing(Progress(title, tasks)) as progress:
         for task, failure in run(tasks, execution, progress.show):

@@ -54,8 +54,8 @@ def execute(
 ) -> None:
     """Leave the task's files and record in the work folder's finished jobs."""
     job, finished = task.job, finished_folder(task.key)
-    print(f"{job.entry}: {job.name}", flush=True)
-    entry = importlib.import_module(job.entry)
+    print(f"{job.kind.entry}: {job.name}", flush=True)
+    entry = importlib.import_module(job.kind.entry)
     for path in plugins.named_in(job.settings):
         plugins.load(path)
     if not is_current(task.code, job.kind, job.settings):

@@ -9,7 +9,7 @@ import polars as pl
 from tdlens.analysis import measures as m
 from tdlens.analysis.arms import pooled_evaluation
 from tdlens.analysis.results import Arm, Results, Stored
-from tdlens.atari.ram import ANNOTATED
+from tdlens.envs.ram import ANNOTATED
 from tdlens.figures.gain import NEAR, OFFSET, control_beside_evaluation
 from tdlens.figures.spec import Figure, Layout, Panel, columns, curves, number, xy
 from tdlens.figures.style import Look, looks

@@ -15,7 +15,7 @@ from tdlens.analysis.results import Results
 from tdlens.figures.sheet import Sheet
 from tdlens.figures.spec import Figure
 from tdlens.figures.style import spelt
-from tdlens.runs.cautions import unlike_the_expert
+from tdlens.params.cautions import unlike_the_expert
 
 
 def _settings(params: Mapping[str, Any], size: str) -> str:

@@ -11,7 +11,7 @@ from tdlens.fanout.machine import cores
 from tdlens.figures.catalogue import of_any_study
 from tdlens.figures.stage import draw, write_csv
 from tdlens.runs.studies import Condition
-from tdlens.store.layout import RECORD, Shelf
+from tdlens.store.layout import RECORD, JobStore
 from tdlens.store.records import fingerprint
 
 _STUDY = "runs"
@@ -33,7 +33,7 @@ def _find(folders: Sequence[Path]) -> list[Stored]:
         if not (records := sorted(folder.rglob(RECORD))):
             raise UserError(f"{folder} holds no run. A run's folder has a `{RECORD}`.")
         homes |= dict.fromkeys(path.parent.resolve() for path in records)
-    found = [Stored.open(Shelf(home.parent), home.name) for home in homes]
+    found = [Stored.open(JobStore(home.parent), home.name) for home in homes]
     return [run for run in found if "updates" in run.record.results]
 
 
@@ -46,7 +46,7 @@ def _arms(runs: list[Stored]) -> list[Arm]:
         twin = groups.setdefault(fingerprint(values(run)), {}).setdefault((run.game, run.seed), run)
         if twin.record.files != run.record.files:
             raise UserError(
-                f"{twin.shelf.root / twin.name} and {run.shelf.root / run.name} have the same "
+                f"{twin.store.root / twin.name} and {run.store.root / run.name} have the same "
                 "label, game and seed, so they cannot be told apart. Give `Lens` another `label` "
                 "or `seed`, or leave one out."
             )

@@ -51,7 +51,7 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
     (clips := draft / "report" / "clips").mkdir(exist_ok=True)
     for game, expert in results.experts.items():
         if "clip.gif" in expert.record.files:
-            clip = expert.record.verified("clip.gif", expert.shelf.path(game, "clip.gif"))
+            clip = expert.record.verified("clip.gif", expert.store.path(game, "clip.gif"))
             shutil.copyfile(clip, clips / f"{game}.gif")
     html = page(params, results, verdicts, not by_game.is_empty(), sheets, skipped)
     (draft / "report" / "index.html").write_text(html, encoding="utf-8")

@@ -6,7 +6,7 @@ named by its digest, so that an edit never gets old numbers.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tdlens import plugins
 from tdlens.keys.code import Module, Source, Stamps, digest, is_ours, untouched
@@ -14,17 +14,16 @@ from tdlens.keys.version1 import first_digest
 from tdlens.keys.vouched import Vouched
 from tdlens.store.records import fingerprint
 
-ENTRIES = {
-    "expert": "tdlens.expert.job",
-    "rollout": "tdlens.rollouts.job",
-    "offline": "tdlens.runs.offline",
-    "online": "tdlens.runs.online",
-    "gridworld": "tdlens.runs.maze",
-    "theory": "tdlens.runs.theory",
-}
-"""For each kind of job, a module whose `run(settings, workspace)` gives the record's results."""
 _WORKER = ("tdlens.fanout.worker", "tdlens.fanout.environment")
 """These set up every job's arithmetic. What they import only does bookkeeping."""
+
+
+class Kind(NamedTuple):
+    """A kind of job."""
+
+    name: str
+    entry: str
+    """A module whose `run(settings, workspace)` gives the record's results."""
 
 
 @dataclass(frozen=True)
@@ -53,19 +52,19 @@ class Identities:
         self.source, self.vouched = Source(), Vouched.read()
         self._known: dict[object, Code] = {}
 
-    def modules(self, kind: str) -> dict[str, Module]:
+    def modules(self, kind: Kind) -> dict[str, Module]:
         """All that a job of this kind runs, plug-ins aside."""
         worker = {name: module for name in _WORKER if (module := self.source.module(name))}
-        return self.source.imported(ENTRIES[kind]) | worker
+        return self.source.imported(kind.entry) | worker
 
-    def of(self, kind: str, settings: Mapping[str, Any]) -> Code:
+    def of(self, kind: Kind, settings: Mapping[str, Any]) -> Code:
         named = tuple(plugins.parse(path)[0] for path in plugins.named_in(settings))
-        touched = tuple(c.touches(kind, settings) for c in self.vouched.corrections)
+        touched = tuple(c.touches(kind.name, settings) for c in self.vouched.corrections)
         if (mark := (kind, named, touched)) not in self._known:
             self._known[mark] = self._identify(*mark)
         return self._known[mark]
 
-    def _identify(self, kind: str, named: tuple[str, ...], touched: tuple[bool, ...]) -> Code:
+    def _identify(self, kind: Kind, named: tuple[str, ...], touched: tuple[bool, ...]) -> Code:
         ours, reached = self.modules(kind), self.source.imported(*named)
         theirs = {name: module for name, module in reached.items() if not is_ours(name)}
         ours |= {name: module for name, module in reached.items() if is_ours(name)}
@@ -73,10 +72,10 @@ class Identities:
         if theirs:
             plugged |= self.source.plugin_data
         imports = [*named, *(name for module in theirs.values() for name in module.imports)]
-        versions, reasons = [first_digest(kind, imports, plugged)], []
+        versions, reasons = [first_digest(kind.name, imports, plugged)], []
         for correction, touches in zip(self.vouched.corrections, touched, strict=True):
             if touches:
-                versions.append(fingerprint([correction.code[kind], plugged]))
+                versions.append(fingerprint([correction.code[kind.name], plugged]))
                 reasons.append(f"results version {len(versions)} corrects them: {correction.why}")
         if edited := [n for n in sorted(ours) if self.vouched.modules.get(n) != ours[n].digest]:
             versions.append(fingerprint([digest(ours), plugged]))
@@ -88,6 +87,6 @@ class Identities:
         return Code(tuple(versions), tuple(reasons), self.source.stamps)
 
 
-def is_current(code: Code, kind: str, settings: Mapping[str, Any]) -> bool:
+def is_current(code: Code, kind: Kind, settings: Mapping[str, Any]) -> bool:
     """Whether the files still hold the code that a job was planned with."""
     return untouched(code.stamps) or Identities().of(kind, settings).digest == code.digest

@@ -1,45 +1,38 @@
 """The one update that offline and online runs share."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tdlens import plugins
-from tdlens.learning.borrowed import OwnNetwork
-from tdlens.learning.device import captured, tensor_float, upload
-from tdlens.learning.networks import Network, build_network
+from tdlens.learning.fast.device import captured, tensor_float, upload
+from tdlens.learning.fast.networks import QNetwork
+from tdlens.learning.fast.optimizers import fused
+from tdlens.learning.models import Network, OwnNetwork
 from tdlens.learning.objective import Objective
-from tdlens.learning.optimizers import build_optimizer
+from tdlens.learning.optimizers import Optimizer, TorchOptimizer, definition
 from tdlens.learning.penalty import singular_value_gap
+from tdlens.learning.protocols import Batch, Update
 from tdlens.learning.settings import Learning
 from tdlens.seeding import subseed
 
 
-class Batch(NamedTuple):
-    """A minibatch: its rows on the host, then what the device reads."""
+@dataclass
+class Minibatch(Batch):
+    """With all that the device reads in an update."""
 
-    rows: np.ndarray
-    places: Tensor
     stacks: Tensor
     columns: Tensor
     targets: Tensor
-
-
-class Update(NamedTuple):
-    """The minibatch's mean loss and predictions before a step, and its predictions after."""
-
-    loss: Tensor
-    before: Tensor
-    after: Tensor
 
 
 def network_for(settings: Learning, state: tuple[int, ...], outputs: int) -> Network:
     """`state` is (4, 84, 84), or a vector's shape."""
     if plugins.is_plugin(settings.network):
         return OwnNetwork(settings.network, state, outputs)
-    return build_network(settings.network, outputs, settings.layer_norm, state[0])
+    return QNetwork(settings.network, outputs, settings.layer_norm, state[0])
 
 
 class Learner:
@@ -49,21 +42,21 @@ class Learner:
     `Update.after` is empty. Outside an update the network is in evaluation mode.
     """
 
-    saved = ("network", "objective", "optimizer", "updates", "born", "random")
+    saved = ("network", "objective", "optimizer", "updates", "reset_at", "random")
+    saved_as = (("reset_at", "born"),)
 
     def __init__(self, network: Network, objective: Objective, look_back: bool = False) -> None:
         self.objective, self.data, self.settings = objective, objective.data, objective.settings
-        self.seed, self.device = objective.seed, self.data.frames.device
+        self.seed, self.device = objective.seed, self.data.device
         self.network, self.look_back = network.to(self.device).eval(), look_back
-        self.updates = 0
-        self.born = 0
-        """The update after which the present weights were drawn."""
+        self.updates = self.reset_at = 0
         torch.manual_seed(subseed(self.seed, "torch"))
         gpus = torch.cuda.default_generators if self.device.type == "cuda" else ()
         self.random = (torch.default_generator, *gpus[self.device.index or 0 :][:1])
         """What a plug-in's dropout or noise draws from."""
         self.network.draw(subseed(self.seed, "weights"))
-        self.optimizer = build_optimizer(self.network.parameters(), self.settings)
+        build = TorchOptimizer if plugins.is_plugin(self.settings.optimizer) else fused
+        self.optimizer: Optimizer = build(self.network.parameters(), definition(self.settings))
         objective.attach(self.network)
         self._has_modes = isinstance(network, OwnNetwork)
         # The penalty's eigenvalues wait for the device, and so may a plug-in.
@@ -72,16 +65,16 @@ class Learner:
         if self.settings.precision == "tf32":
             self._run = tensor_float()(self._run)
 
-    def batches(self, rows: np.ndarray) -> list[Batch]:
+    def batches(self, rows: np.ndarray) -> list[Minibatch]:
         """Minibatches [n, B] that no target refresh separates, prepared all at once."""
         flat = rows.ravel()
         self.objective.prepare(flat)
         arrays = (rows, self.data.stacks[rows], self.objective.columns(flat).reshape(rows.shape))
         tensors = [upload(array, self.device) for array in arrays]
         targets = self.objective.training_targets(flat).view(rows.shape)
-        return [Batch(*parts) for parts in zip(rows, *tensors, targets, strict=True)]
+        return [Minibatch(*parts) for parts in zip(rows, *tensors, targets, strict=True)]
 
-    def update(self, batch: Batch) -> Update:
+    def update(self, batch: Minibatch) -> Update:
         self.updates += 1
         return Update(*self._run(batch.stacks, batch.columns, batch.targets))
 
@@ -115,11 +108,14 @@ class Learner:
     def action_values(self, inputs: Tensor) -> Tensor:
         return self.objective.values(self.network(inputs))
 
-    def turn_over(self) -> None:
-        """Between two updates: refresh the target, then redraw the weights, if either is due."""
-        if self.updates % self.settings.target_period == 0:
-            self.objective.refresh(self.network)
-        if self.settings.reset_period and self.updates % self.settings.reset_period == 0:
-            self.network.draw(subseed(self.seed, "weights", self.updates))
-            self.optimizer.reset()
-            self.born = self.updates
+    def step_sizes(self) -> list[Tensor] | None:
+        return self.optimizer.step_sizes()
+
+    def refresh_target(self) -> None:
+        self.objective.refresh(self.network)
+
+    def reset_weights(self) -> None:
+        """The target network stays as it is."""
+        self.network.draw(subseed(self.seed, "weights", self.updates))
+        self.optimizer.reset()
+        self.reset_at = self.updates

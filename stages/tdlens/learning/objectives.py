@@ -2,14 +2,16 @@
 
 import hashlib
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tdlens import plugins
-from tdlens.learning.device import upload
-from tdlens.learning.objective import Bootstrapped, Objective, chosen
+from tdlens.learning.fast.device import chosen, upload
+from tdlens.learning.objective import Bootstrapped, Objective
+from tdlens.learning.protocols import require
 from tdlens.learning.settings import Learning
 from tdlens.learning.targets import lambda_returns
 from tdlens.learning.transitions import Transitions
@@ -159,11 +161,10 @@ OBJECTIVES: dict[str, type[Objective]] = {
 }
 
 
-def objective_class(name: str) -> type[Objective]:
-    return OBJECTIVES.get(name) or plugins.load_subclass(name, Objective).func  # type: ignore[return-value]
-
-
 def build_objective(data: Transitions, settings: Learning, seed: int) -> Objective:
     name = settings.objective
-    data.require(objective_class(name).needs, f"The objective `{name}`")
-    return (OBJECTIVES.get(name) or plugins.load(name))(data, settings, seed)
+    make = (
+        partial(OBJECTIVES[name]) if name in OBJECTIVES else plugins.load_subclass(name, Objective)
+    )
+    require(data, getattr(make.func, "needs", ()), f"The objective `{name}`")
+    return make(data, settings, seed)

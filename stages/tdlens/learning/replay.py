@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
-from tdlens.learning.device import upload
-from tdlens.learning.frames import Cut, Flat, Frames
+from tdlens.learning.fast.cuts import Cut, Flat
+from tdlens.learning.fast.device import upload
+from tdlens.learning.frames import Frames
 from tdlens.learning.transitions import Transitions
 
 

@@ -1,17 +1,35 @@
 """What is learnt, and how. `params.yaml` explains each key; the defaults are the paper's."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from tdlens.plugins import one_of
+from tdlens.plugins import is_plugin, one_of
 from tdlens.settings import BelowOne, Count, NonNegative, Positive, Probability, Settings, Whole
 
 SUPERVISED = ("mc", "reg", "td_star")
 BOOTSTRAPPED = ("q_learning", "sarsa", "td_lambda")
 OBJECTIVES = (*SUPERVISED, *BOOTSTRAPPED, "random_labels")
 OPTIMIZERS = ("adam", "rmsprop", "sgd", "momentum")
-NETWORKS = ("paper", "nature", "small", "mlp")
+
+
+class Size(NamedTuple):
+    """Roughly what a network costs. A plug-in is taken to be as large as `nature`."""
+
+    weight_bytes: int
+    working_bytes: int
+    """Its copies, its optimiser's moments, and the probes' activations."""
+    work: float
+    """An update's time, in units of the `small` network's."""
+
+
+SIZES = {
+    "paper": Size(19_300_000, 0, 14),
+    "nature": Size(6_800_000, 0, 7),
+    "small": Size(820_000, 0, 1),
+    "mlp": Size(30_000, 0, 0.1),
+}
+NETWORKS = tuple(SIZES)
 
 
 class Learning(Settings):
@@ -39,3 +57,8 @@ class Learning(Settings):
     reset_period: Whole = 0
     divergence_loss: Positive = 1e8
     precision: Literal["float32", "tf32"] = "float32"
+
+    @property
+    def is_bootstrapped(self) -> bool:
+        """Whether it may have a target network."""
+        return self.objective in BOOTSTRAPPED or is_plugin(self.objective)

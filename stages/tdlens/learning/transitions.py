@@ -1,26 +1,21 @@
-"""Episodes as rows of states: the one form in which learners and probes see data.
+"""Episodes as rows of states: the pipeline's form of `EpisodeData`.
 
 Each row is a state; an episode's last state has a row too. A row is `usable` when it starts a
 transition whose frames are all present, and its successor is then the next row.
 """
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import Self
+from collections.abc import Iterator
+from typing import Any, Self
 
 import numpy as np
+from torch import Tensor
 
-from tdlens.errors import UserError
 from tdlens.learning.frames import Frames
+from tdlens.learning.protocols import in_step
 from tdlens.learning.settings import Learning
 from tdlens.learning.targets import monte_carlo
 from tdlens.store.rollouts import Rollout
-
-_LACKS = {
-    "expert_values": "an expert's Q-values, which this data lacks",
-    "ram": "the emulator's RAM, which this data lacks",
-    "whole_episodes": "a fixed dataset, so it cannot run with `source: online`",
-}
 
 
 class Transitions:
@@ -29,7 +24,8 @@ class Transitions:
     whole_episodes = True
 
     def __init__(self, frames: Frames, history: int, actions: int) -> None:
-        self.frames, self.actions = frames, actions
+        self.frames, self.actions, self.device = frames, actions, frames.device
+        self.extras: dict[str, Any] = {}
         self.capacity = rows = len(frames.store) - 1
         self.stacks = np.full((rows, history), rows)
         self.episode = np.full(rows, -1)
@@ -42,7 +38,6 @@ class Transitions:
         self.ram = np.zeros((rows, 0), np.uint8)
         self.expert_q = np.zeros((0, actions), np.float32)
         self.serial = np.arange(rows)
-        """Differs once a row is overwritten with another state."""
 
     @classmethod
     def from_rollout(
@@ -79,10 +74,11 @@ class Transitions:
             "whole_episodes": self.whole_episodes,
         }[need]
 
-    def require(self, needs: Iterable[str], who: str) -> None:
-        for need in needs:
-            if not self.has(need):
-                raise UserError(f"{who} needs {_LACKS[need]}.")
+    def inputs(self, rows: np.ndarray) -> Tensor:
+        return self.frames.inputs(self.stacks[rows])
+
+    def snapshot(self, rows: np.ndarray) -> tuple[Frames, np.ndarray]:
+        return self.frames.subset(self.stacks[rows])
 
     def episodes(self) -> Iterator[np.ndarray]:
         """The rows of each episode's steps, in a dataset that was loaded whole."""
@@ -94,13 +90,5 @@ class Transitions:
         return np.add(rows, steps) % self.capacity
 
     def neighbours(self, rows: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Rows [B, K] at each offset, and which of them are transitions of the same episode."""
         near = self.after(rows[:, None], offsets)
-        return near, self._in_step(rows[:, None], near, offsets)
-
-    def _in_step(self, centre: np.ndarray, near: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        return (
-            self.usable[near]
-            & (self.episode[near] == self.episode[centre])
-            & (self.position[near] == self.position[centre] + offsets)
-        )
+        return near, in_step(self, rows, near, offsets)

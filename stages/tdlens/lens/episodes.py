@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tdlens.errors import UserError
-from tdlens.learning.frames import Frames
+from tdlens.learning.protocols import in_step
 from tdlens.learning.settings import Learning
 from tdlens.learning.targets import monte_carlo
-from tdlens.learning.transitions import Transitions
 
 Array = np.ndarray | Tensor
 
@@ -53,54 +53,75 @@ def on_host(array: Any) -> np.ndarray:
     return array.detach().cpu().numpy() if isinstance(array, Tensor) else np.asarray(array)
 
 
-class _States(Frames):
-    """Rows below `capacity` are `states`; the rest are `next_states`."""
+@dataclass(frozen=True)
+class _Column:
+    """Reads like an array, but from the user's arrays at the moment of asking."""
+
+    read: Callable[[np.ndarray], np.ndarray]
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self.read(np.asarray(rows))
+
+
+@dataclass(frozen=True)
+class _Snapshot:
+    states: Tensor
+    prepare: Callable[[Tensor], Tensor]
+    device: torch.device
+
+    def inputs(self, index: np.ndarray) -> Tensor:
+        return self.prepare(self.states[index].to(self.device))
+
+
+class LoopData:
+    """`EpisodeData` in which row `step × environments + environment` is that transition.
+
+    A row plus `capacity` is the state that it leads to, and has only its `inputs`.
+    """
 
     def __init__(
         self,
-        fetch: Callable[[np.ndarray], Tensor],
+        episodes: Episodes,
+        settings: Learning,
         prepare: Callable[[Tensor], Tensor],
         device: torch.device,
     ) -> None:
-        self._fetch, self._prepare, self.device = fetch, prepare, device
-
-    def inputs(self, stacks: Tensor | np.ndarray) -> Tensor:
-        return self._prepare(self._fetch(on_host(stacks)[:, 0]).to(self.device))
-
-    def subset(self, stacks: np.ndarray) -> tuple[Self, np.ndarray]:
-        held = self._fetch(stacks[:, 0])
-        copy = type(self)(lambda rows: held[rows], self._prepare, self.device)
-        return copy, np.arange(len(stacks))[:, None]
-
-
-class Live(Transitions):
-    """Row `step × environments + environment` is that transition."""
-
-    def __init__(
-        self, episodes: Episodes, prepare: Callable[[Tensor], Tensor], device: torch.device
-    ) -> None:
         self.source, self.slots = episodes, len(episodes.rewards)
+        self._settings, self._prepare, self.device = settings, prepare, device
         self.streams = episodes.rewards.shape[1] if episodes.rewards.ndim > 1 else 1
         self.capacity = rows = self.slots * self.streams
-        self.frames = _States(self._states, prepare, device)
-        self.stacks = np.arange(2 * rows)[:, None]
-        self.serial, self.episode, self.position = np.full((3, rows), -1)
-        self.usable = np.zeros(rows, bool)
+        self.position = self.serial = np.full(rows, -1)
+        self.usable, self.ram = np.zeros(rows, bool), np.zeros((rows, 0), np.uint8)
+        self.extras: dict[str, Any] = {}
+        self.action = _Column(partial(self._read, "actions"))
+        self.reward = _Column(partial(self._read, "rewards"))
+        self.discount = _Column(lambda r: np.where(self._read("terminated", r), 0, settings.gamma))
+        self.episode = _Column(lambda rows: self._episodes[rows])
+        self.mc_return = _Column(self._returns)
         self.written = 0
 
-    def take(self, array: Array, rows: np.ndarray) -> Array:
-        return array[np.divmod(rows, self.streams) if self.source.rewards.ndim > 1 else rows]
+    def has(self, need: str) -> bool:
+        return False
 
-    def read(self, name: str, rows: np.ndarray) -> np.ndarray:
-        return on_host(self.take(getattr(self.source, name), rows))
+    def index(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Where rows lie in the user's arrays."""
+        return np.divmod(rows, self.streams)[: self.source.rewards.ndim]
+
+    def _read(self, name: str, rows: np.ndarray) -> np.ndarray:
+        return on_host(getattr(self.source, name)[self.index(rows)])
 
     def _states(self, rows: np.ndarray) -> Tensor:
-        later = rows >= self.capacity
-        states = torch.as_tensor(self.take(self.source.states, rows % self.capacity))
-        if later.any():
-            following = self.take(self.source.next_states, rows[later] - self.capacity)
+        states = torch.as_tensor(self.source.states[self.index(rows % self.capacity)])
+        if (later := rows >= self.capacity).any():
+            following = self.source.next_states[self.index(rows[later] - self.capacity)]
             states[torch.from_numpy(later)] = torch.as_tensor(following).to(states)
         return states
+
+    def inputs(self, rows: np.ndarray) -> Tensor:
+        return self._prepare(self._states(rows).to(self.device))
+
+    def snapshot(self, rows: np.ndarray) -> tuple[_Snapshot, np.ndarray]:
+        return _Snapshot(self._states(rows), self._prepare, self.device), np.arange(len(rows))
 
     def advance(self, written: int) -> None:
         """`written` steps have been stored so far; step n lies in slot n % slots."""
@@ -112,30 +133,35 @@ class Live(Transitions):
         steps = np.arange(max(self.written, written - self.slots), written)
         for array, value in ((self.serial, steps[:, None]), (self.usable, True)):
             array.reshape(self.slots, self.streams)[steps % self.slots] = value
-        self.position, self.written = self.serial, written
+        self.written = written
+        vars(self).pop("_episodes", None)
 
-    def survey(self) -> None:
-        """Number the episodes. It reads every end flag, so only probed updates call it."""
+    @cached_property
+    def _episodes(self) -> np.ndarray:
+        """Each row's episode. This reads every end flag, so it waits until a probe asks."""
         steps = np.arange(max(0, self.written - self.slots), self.written)
         rows = (steps % self.slots)[:, None] * self.streams + np.arange(self.streams)
-        over = np.logical_or(self.read("terminated", rows), self.read("truncated", rows))
-        self.episode[rows] = (over.cumsum(axis=0) - over) * self.streams + np.arange(self.streams)
+        over = np.logical_or(self._read("terminated", rows), self._read("truncated", rows))
+        episodes = np.full(self.capacity, -1)
+        episodes[rows] = (over.cumsum(axis=0) - over) * self.streams + np.arange(self.streams)
+        return episodes
 
-    def after(self, rows: np.ndarray | int, steps: np.ndarray | int = 1) -> np.ndarray:
-        return np.add(rows, self.capacity)
+    def after(self, rows: np.ndarray, steps: Any = 1) -> np.ndarray:
+        last = (rows + (steps - 1) * self.streams) % self.capacity
+        return np.where(np.equal(steps, 0), rows, last + self.capacity)
 
     def neighbours(self, rows: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         near = (rows[:, None] + offsets * self.streams) % self.capacity
-        return near, self._in_step(rows[:, None], near, offsets)
+        return near, in_step(self, rows, near, offsets)
 
-    def returns(self, rows: np.ndarray, settings: Learning) -> np.ndarray:
+    def _returns(self, rows: np.ndarray) -> np.ndarray:
         """Monte-Carlo returns; NaN in an episode that has not ended."""
-        returns = np.full(self.capacity, np.nan)
-        (held,) = np.nonzero(np.isin(self.episode, self.episode[rows]))
-        held = held[np.lexsort((self.position[held], self.episode[held]))]
-        for steps in np.split(held, np.flatnonzero(np.diff(self.episode[held])) + 1):
-            terminated = bool(self.read("terminated", steps[-1:])[0])
-            if terminated or self.read("truncated", steps[-1:])[0]:
-                rewards = self.read("rewards", steps)
-                returns[steps] = monte_carlo(rewards, terminated, settings.gamma, settings.mc_tail)
+        returns, episodes = np.full(self.capacity, np.nan), self._episodes
+        gamma, tail = self._settings.gamma, self._settings.mc_tail
+        (held,) = np.nonzero(np.isin(episodes, episodes[rows]))
+        held = held[np.lexsort((self.position[held], episodes[held]))]
+        for steps in np.split(held, np.flatnonzero(np.diff(episodes[held])) + 1):
+            terminated = bool(self._read("terminated", steps[-1:])[0])
+            if terminated or self._read("truncated", steps[-1:])[0]:
+                returns[steps] = monte_carlo(self.reward[steps], terminated, gamma, tail)
         return returns[rows]

@@ -15,29 +15,18 @@ from torch import Tensor, nn
 
 from tdlens.errors import UserError
 from tdlens.keys.version1 import keyed
-from tdlens.learning.learner import Batch, Update
+from tdlens.learning.protocols import Batch, Update
 from tdlens.learning.settings import Learning
-from tdlens.lens.adapters import Loss, OwnObjective, Targets, Values, Watched, unseen
-from tdlens.lens.episodes import Array, Episodes, Live, on_host
-from tdlens.probes.features import Features
-from tdlens.probes.gain import Gain
-from tdlens.probes.last_visit import LastVisit
-from tdlens.probes.lasting import LastingGain
-from tdlens.probes.probe import jittered
+from tdlens.lens.episodes import Array, Episodes, LoopData, on_host
+from tdlens.lens.model import LoopModel, LoopScoring, Loss, Targets, Values, unseen
+from tdlens.probes.base import Probe
+from tdlens.probes.registry import Probes, choose
 from tdlens.probes.settings import Probing
 from tdlens.settings import Count, Probability, Settings, Whole, explained, suggest
 from tdlens.store.layout import RECORD
 from tdlens.store.records import Record, checksum, fingerprint
 from tdlens.store.traces import write_traces
 from tdlens.store.versions import library_versions
-
-_PIPELINE_ONLY = (
-    "distance_period",
-    "distance_samples",
-    "gradient_pairs",
-    "gradient_centres",
-    "probe",
-)
 
 
 class _Run(Settings):
@@ -61,6 +50,7 @@ class Lens:
         prepare: maps stored states to the model's input; by default, a cast to its dtype.
         features: the submodule whose output is Φ; by default, the last `nn.Linear`'s input.
         label, game, seed: `tdlens plot` draws a curve for each label, with an interval over seeds.
+        probe: your own subclass of `tdlens.Probe`, or a list of them.
         **probes: keys of the `probes` section of `params.yaml`, and `gain_period`,
             `feature_probes` and `phases`. By default gain is probed about 50 times, or every 500
             updates if that is more often.
@@ -83,6 +73,7 @@ class Lens:
         label: str = "run",
         game: str = "data",
         seed: int = 0,
+        probe: Callable[..., Probe] | Sequence[Callable[..., Probe]] | str = (),
         **probes: float | bool,
     ) -> None:
         self._folder = Path(folder).absolute()
@@ -90,8 +81,10 @@ class Lens:
             raise UserError(f"{folder} is not empty. Choose another folder, or delete it.")
         if features is not None and features not in (names := dict(model.named_modules())):
             raise UserError(f"The model has no submodule `{features}`. {suggest(features, names)}")
-        if unusable := [key for key in probes if key in _PIPELINE_ONLY]:
-            raise UserError(f"`{unusable[0]}` works only in the pipeline.")
+        own: list[Any] = [] if isinstance(probe, str) else [probe] if callable(probe) else [*probe]
+        kinds = [getattr(make, "func", make) for make in own]
+        if not all(isinstance(kind, type) and issubclass(kind, Probe) for kind in kinds):
+            raise UserError("`probe` must be a subclass of `tdlens.Probe`, or a list of them.")
         held = {weight for group in optimizer.param_groups for weight in group["params"]}
         if held.isdisjoint(model.parameters()):
             raise UserError("The optimiser holds none of the model's weights.")
@@ -100,24 +93,23 @@ class Lens:
             self._run = run = _Run.model_validate(_plain(named))
             often = {"gain_period": min(500, max(1, run.updates // 50)), "snapshot_update": 0}
             often |= {"feature_probes": 20, "phases": 20}
-            self._probing = probing = Probing.model_validate(often | _plain(probes))
-        self._folder.mkdir(parents=True, exist_ok=True)
+            chosen = _plain(probes) | {"probe": probe if isinstance(probe, str) else ""}
+            self._probing = probing = Probing.model_validate(often | chosen)
+        self._names = " + ".join(f"{kind.__module__}:{kind.__name__}" for kind in kinds)
 
         self._optimizer, self._contents = optimizer, b""
-        weight = next(model.parameters())
-        self._data = data = Live(episodes, prepare or (lambda x: x.to(weight.dtype)), weight.device)
+        weight, settings = next(model.parameters()), Learning.pick({"gamma": run.gamma})
+        prepare = prepare or (lambda x: x.to(weight.dtype))
+        self._data = data = LoopData(episodes, settings, prepare, weight.device)
         network, frozen = Values(model, features), Values(model if target is None else target)
-        settings = Learning.pick({"gamma": run.gamma})
-        objective = OwnObjective(data, settings, run.seed, frozen, loss, targets)
-        self._learner = learner = Watched(network, objective, optimizer)
         self._unseen = lambda: unseen(weight.device, network, frozen)
         with self._unseen(), torch.no_grad():
-            data.actions = network(data.frames.inputs(data.stacks[[0, 0]])).shape[1]
-        period = probing.gain_period
-        wanted = {Gain: period, LastingGain: period, LastVisit: probing.delta}
-        wanted[Features] = probing.feature_probes
-        self._probes = [probe(learner, probing, run.updates) for probe in wanted if wanted[probe]]
-        self._scored = jittered(run.updates, period, run.seed, "gain") if period else {}
+            outputs = network(data.inputs(np.array([0, 0]))).shape[1]
+        scoring = LoopScoring(data, settings, run.seed, outputs, frozen, loss, targets)
+        self._model = LoopModel(network, scoring, optimizer)
+        with self._unseen():
+            self._probes = Probes(choose(self._model, probing, run.updates, own))
+        self._folder.mkdir(parents=True, exist_ok=True)
 
     @contextmanager
     def update(
@@ -132,10 +124,10 @@ class Lens:
         `indices` are the minibatch's steps in the arrays. For a replay buffer, `written` counts the
         steps stored so far, of which step n lies at index n % capacity.
         """
-        learner, data = self._learner, self._data
-        if (update := learner.updates + 1) > self._run.updates:
+        model, data = self._model, self._data
+        if (update := model.updates + 1) > self._run.updates:
             warnings.warn(
-                f"Updates after the first {learner.updates:,} are not probed.", stacklevel=3
+                f"Updates after the first {model.updates:,} are not probed.", stacklevel=3
             )
             yield
             return
@@ -143,21 +135,11 @@ class Lens:
             self._require_unchanged(update)
         data.advance(data.slots if written is None else int(written))
         rows = self._rows(indices, environments)
+        batch = Batch(rows, torch.as_tensor(rows, device=data.device))
+        columns = torch.as_tensor(model.objective.columns(rows), device=data.device)
         with self._unseen():
-            targets = np.zeros(0)
-            if update in self._scored:
-                data.survey()
-                targets = learner.objective.targets(rows)
-            arrays = (
-                rows,
-                data.stacks[rows],
-                learner.objective.columns(rows),
-                targets.astype("f4"),
-            )
-            batch = Batch(rows, *(torch.as_tensor(a, device=learner.device) for a in arrays))
-            for probe in self._probes:
-                probe.before(update, batch)
-            before = self._predictions(batch)
+            self._probes.before(update, batch)
+            loss, before = self._loss(rows, columns), self._predictions(rows, columns)
         steps: list[None] = []
         with self._optimizer.register_step_pre_hook(lambda *_: steps.append(None)):
             yield
@@ -167,11 +149,11 @@ class Lens:
                 "its Δ may be wrong. Put `optimizer.step()` inside the block.",
                 stacklevel=3,
             )
-        learner.updates = update
+        model.updates = update
         with self._unseen():
-            result = Update(before[:0], before, self._predictions(batch))
-            for probe in self._probes:
-                probe.after(update, batch, result)
+            self._probes.after(
+                update, batch, Update(loss, before, self._predictions(rows, columns))
+            )
 
     def _require_unchanged(self, update: int) -> None:
         """Without `written`, every row counts as filled. Looks at updates 1, 2, 4, 8, …"""
@@ -202,24 +184,37 @@ class Lens:
         return steps.astype(np.int64) * data.streams + streams
 
     @torch.no_grad()
-    def _predictions(self, batch: Batch) -> Tensor:
-        if not self._probing.delta:
-            return batch.targets[:0]
-        outputs = self._learner.network(self._data.frames.inputs(batch.stacks))
-        return self._learner.objective.predictions(outputs, batch.columns).float()
+    def _predictions(self, rows: np.ndarray, columns: Tensor) -> Tensor:
+        if not (self._probing.delta or self._has_own):
+            return torch.zeros(0)
+        outputs = self._model.network(self._data.inputs(rows))
+        return self._model.objective.predictions(outputs, columns).float()
+
+    @torch.no_grad()
+    def _loss(self, rows: np.ndarray, columns: Tensor) -> Tensor:
+        """It costs two more passes, and only a user's probe may read it."""
+        if not self._has_own:
+            return torch.zeros(0)
+        outputs, objective = self._model.network(self._data.inputs(rows)), self._model.objective
+        targets = torch.as_tensor(objective.targets(rows)).to(outputs)
+        return objective.loss(outputs, columns, targets).mean()
+
+    @property
+    def _has_own(self) -> bool:
+        return bool(self._names or self._probing.probe)
 
     def traces(self) -> dict[str, pl.DataFrame]:
         """What has been measured so far: the same tables as a run of the pipeline has."""
-        tables = (item for probe in self._probes for item in probe.traces().items())
-        return {name: table for name, table in tables if not table.is_empty()}
+        with self._unseen():
+            return {name: table for name, table in self._probes.traces().items() if len(table)}
 
     def save(self) -> Path:
         """Write the traces so far, for `tdlens plot`; a later call replaces them."""
         settings = self._run.plain() | keyed(self._probing.plain(), Probing)
-        device = self._learner.device
-        weights = self._learner.network.parameters()
+        settings["probe"], device = self._names or self._probing.probe, self._data.device
+        weights = self._model.network.parameters()
         diverged = not all(weight.isfinite().all() for weight in weights)
-        updates = self._learner.updates
+        updates = self._model.updates
         with tempfile.TemporaryDirectory(dir=self._folder) as draft:
             write_traces(Path(draft), self.traces())
             files = {path.name: checksum(path) for path in sorted(Path(draft).iterdir())}

@@ -8,11 +8,10 @@ from tdlens.errors import UserError
 from tdlens.params.checks import check_params
 from tdlens.params.commas import doubtful_commas
 from tdlens.params.limits import check_limits
-from tdlens.params.names import NAME
 from tdlens.params.reading import PATH, odd_spaces, read_yaml
 from tdlens.settings import suggest
 
-__all__ = ["NAME", "PATH", "load_params"]
+__all__ = ["PATH", "load_params"]
 
 
 def load_params(

@@ -6,16 +6,14 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationError
 
-from tdlens import plugins
-from tdlens.atari.settings import Emulator, rom_ids
+from tdlens.envs.settings import MAZE, Emulator, OwnGame, own_game, rom_ids
 from tdlens.expert.settings import Rainbow, resolve_expert
 from tdlens.fanout.settings import Execution
-from tdlens.games.settings import OwnGame
 from tdlens.params.names import Name, spelling
 from tdlens.params.reading import at
 from tdlens.rollouts.settings import Recording
 from tdlens.runs import studies
-from tdlens.runs.settings import Online
+from tdlens.runs.kinds import SOURCES, AnyRun, OnlineRun
 from tdlens.settings import Settings, Whole, suggest
 from tdlens.store import layout
 
@@ -70,7 +68,7 @@ def check_params(params: Any) -> None:
     _check_recipes(file.expert)
     for name, own in file.own_games.items():
         with at(f"own_games.{name}"):
-            if name == studies.MAZE or (name in rom_ids() and (own.environment or own.imported)):
+            if name == MAZE or (name in rom_ids() and (own.environment or own.imported)):
                 raise ValueError("a built-in game has this name. Choose another.")
             if name not in rom_ids() and not (own.environment or own.imported):
                 problem = "no Atari game has this name, so it needs an `environment`, or"
@@ -150,8 +148,7 @@ def _check_size(params: Section, name: str, size: _Size) -> None:
                 games = [game for game in listed if game in size.games]
                 read: set[str] = set()
                 for condition in studies.conditions(block, base):
-                    _check_condition(condition)
-                    _check_data(params, condition, games, steps, study in params["studies"])
+                    _check_run(params, condition.typed, games, steps, study in params["studies"])
                     read.update(condition.values)
                 for key in sorted(set(studies.axes(block)) - read):
                     raise ValueError(f"`{key}` affects none of this block's runs. Remove it.")
@@ -165,39 +162,14 @@ def _check_block(block: Section, size: _Size) -> int:
             raise ValueError(f"`{key}` is an empty list. Give it a value.")
         for value in values:
             _check_keys({key: value}, (*studies.GROUPS, studies.Scope))
-    games = len(scope.games or size.games) if scope.source in ("offline", "online") else 1
+    games = len(scope.games or size.games) if SOURCES[scope.source].plays_games else 1
     return math.prod(map(len, axes.values())) * games * len(size.seeds[: scope.max_seeds])
 
 
-def _check_condition(condition: studies.Condition) -> None:
-    source, values = condition.source, condition.values
-    if source == "theory":
-        return
-    if source == "gridworld" and values["network"] in ("paper", "nature", "small"):
-        raise ValueError("`network` must be `mlp` for `source: gridworld`.")
-    if source == "gridworld" and values["gamma"] == 1:
-        raise ValueError("`gamma` must be below 1 on the gridworld.")
-    if source == "gridworld" and (values["objective"] == "random_labels" or "lambda" in values):
-        raise ValueError("on the gridworld, `objective` must be one that fits Q.")
-    if source == "online":
-        online = Online.pick(values)
-        if values["objective"] != "q_learning" and not plugins.is_plugin(values["objective"]):
-            raise ValueError("`objective` must be `q_learning` or a plug-in for `source: online`.")
-        if not online.updates_by(online.steps):
-            raise ValueError(
-                f"`steps` must exceed `warmup` ({online.warmup}) by an update or more."
-            )
-
-
-def _check_data(
-    params: Section, condition: studies.Condition, games: list[str], rollout_steps: int, on: bool
-) -> None:
-    source, values = condition.source, condition.values
-    for game in games if source in ("offline", "online") else ():
-        imported = params["own_games"].get(game, {}).get("imported")
-        if values["network"] == "mlp" and game in rom_ids():
-            raise ValueError(f"`network: mlp` reads vectors, but {game} has pictures.")
-        if source == "online" and imported and on:
+def _check_run(params: Section, run: AnyRun, games: list[str], steps: int, on: bool) -> None:
+    run.check()
+    for game in games if run.plays_games else ():
+        imported = own_game(params, game).imported
+        run.check_game(game, game in rom_ids(), imported, steps)
+        if isinstance(run, OnlineRun) and imported and on:
             raise ValueError(f"{game} is imported, so it cannot be played. List other `games`.")
-        if values.get("dataset_steps", 0) > rollout_steps and not imported:
-            raise ValueError(f"`dataset_steps` must be at most `rollouts.steps` ({rollout_steps}).")

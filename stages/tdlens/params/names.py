@@ -6,10 +6,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from tdlens.atari.settings import rom_ids
-from tdlens.settings import suggest
-
-NAME = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
+from tdlens.envs.settings import rom_ids
+from tdlens.settings import NAME, suggest
 
 _GYM_ID = re.compile(
     r"(?:.*[/:])?(?P<game>.*?)(?:-ram)?(?:NoFrameskip|Deterministic)?(?P<version>-v\d+)?(?:\.bin)?",

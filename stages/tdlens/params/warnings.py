@@ -6,11 +6,12 @@ from typing import Any
 
 from tdlens.fanout.machine import amount, free_memory
 from tdlens.fanout.settings import Execution
+from tdlens.params.cautions import unlike_the_expert
 from tdlens.params.commas import doubtful_commas
 from tdlens.params.limits import blocks, demands, has_runs
 from tdlens.params.overrides import overridden
 from tdlens.params.reading import PATH, read_yaml
-from tdlens.runs.cautions import unlike_the_expert
+from tdlens.runs.kinds import SOURCES
 from tdlens.runs.studies import Scope
 
 
@@ -30,7 +31,7 @@ def _absent_games(params: Mapping[str, Any]) -> Iterator[str]:
     for where, block in blocks(params, size, params["studies"]):
         if (scope := Scope.pick(block)).games is None:
             continue
-        if scope.source in ("gridworld", "theory"):
+        if not SOURCES[scope.source].plays_games:
             yield f"{where}: `games` has no effect with `source: {scope.source}`. Remove it."
         elif not scope.games:
             yield f"{where}: `games` is empty, so this block runs nothing. Remove either."

@@ -1,16 +1,14 @@
 """Gain on random transitions, by their distance from the nearest state of the minibatch."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import polars as pl
 import torch
 import torch.nn.functional as F
 
-from tdlens.learning.learner import Batch, Learner, Update
-from tdlens.learning.networks import input_chunks
+from tdlens.learning.models import input_chunks
 from tdlens.learning.objective import Bootstrapped
-from tdlens.probes.probe import Probe, jittered
+from tdlens.learning.protocols import Batch, Model, Update, require
+from tdlens.probes.base import Probe, jittered
 from tdlens.probes.settings import Probing
 from tdlens.seeding import stream
 
@@ -27,21 +25,23 @@ class GainByDistance(Probe):
     saved = ("sums",)
     needs = ("ram",)
 
-    def __init__(
-        self, learner: Learner, settings: Probing, total: int, ram_bytes: Sequence[int]
-    ) -> None:
+    @staticmethod
+    def wanted(model: Model, settings: Probing) -> bool:
+        maze = "maze" in model.objective.data.extras
+        return settings.distance_period > 0 and model.objective.regression and not maze
+
+    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
         super().__init__(learner, settings, total)
-        self.times = jittered(total, settings.distance_period, learner.seed, "distance")
+        self.times = jittered(total, settings.distance_period, self.seed, "distance")
         if not isinstance(self.objective, Bootstrapped):
-            self.data.require(["expert_values"], "Gain by distance under fixed targets")
-        self.ram_bytes = list(ram_bytes)
+            require(self.data, ["expert_values"], "Gain by distance under fixed targets")
         self.sums = tuple(torch.zeros((3, len(e) - 1), dtype=torch.float64) for e in EDGES.values())
         """For each metric and bin: the count, and the sums of gain and distance."""
 
     def before(self, update: int, batch: Batch) -> None:
         if update not in self.times:
             return
-        rng = stream(self.learner.seed, "distance samples", update)
+        rng = stream(self.seed, "distance samples", update)
         others = np.setdiff1d(np.flatnonzero(self.data.usable), batch.rows)
         self._rows = rng.permutation(others)[: self.settings.distance_samples]
         if not len(self._rows):
@@ -67,14 +67,12 @@ class GainByDistance(Probe):
     @torch.no_grad()
     def _look(self, rows: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, list[torch.Tensor]]:
         """Each transition's loss, and its position under each metric."""
-        traced = map(
-            self.learner.network.trace, input_chunks(self.data.frames, self.data.stacks[rows])
-        )
+        traced = map(self.learner.network.trace, input_chunks(self.data, rows))
         ends = [(outputs, layers[-1]) for outputs, layers in traced]
         outputs, features = (torch.cat(parts) for parts in zip(*ends, strict=True))
-        scores = self.scores(outputs, self.objective.columns(rows), targets)
+        scores = self.score(rows, targets, outputs)
         return scores.losses[0], [
-            torch.from_numpy(self.data.ram[rows][:, self.ram_bytes]).double(),
+            torch.from_numpy(self.data.ram[rows][:, self.data.extras["state_bytes"]]).double(),
             torch.from_numpy(scores.predictions)[:, None],
             F.normalize(features.cpu().double()),
         ]

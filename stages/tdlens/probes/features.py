@@ -7,10 +7,10 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from tdlens.learning.learner import Batch, Learner, Update
-from tdlens.learning.networks import input_chunks
+from tdlens.learning.models import input_chunks
+from tdlens.learning.protocols import Batch, Model, Update
 from tdlens.probes import rank
-from tdlens.probes.probe import Probe, evenly
+from tdlens.probes.base import Probe, evenly
 from tdlens.probes.settings import Probing
 from tdlens.seeding import stream
 
@@ -24,10 +24,14 @@ class Features(Probe):
 
     saved = ("frames", "stacks", "pairs", "rows", "spectra")
 
-    def __init__(self, learner: Learner, settings: Probing, total: int) -> None:
+    @staticmethod
+    def wanted(model: Model, settings: Probing) -> bool:
+        return settings.feature_probes > 0
+
+    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
         super().__init__(learner, settings, total)
         self.times = {*evenly(total, settings.feature_probes), settings.snapshot_update}
-        self.frames, self.stacks = self.data.frames.subset(self.data.stacks[:0])
+        self.frames, self.stacks = self.data.snapshot(np.zeros(0, np.int64))
         self.pairs = np.zeros((2, 0), np.int64)
         """Where each state s, and its successor s′, lie in `stacks`."""
         self.rows: list[dict[str, Any]] = []
@@ -35,10 +39,10 @@ class Features(Probe):
 
     def before(self, update: int, batch: Batch) -> None:
         if update == 1:
-            rng = stream(self.learner.seed, "feature states")
+            rng = stream(self.seed, "feature states")
             rows = rng.permutation(np.flatnonzero(self.data.usable))[: self.settings.feature_states]
             states, self.pairs = np.unique([rows, self.data.after(rows)], return_inverse=True)
-            self.frames, self.stacks = self.data.frames.subset(self.data.stacks[states])
+            self.frames, self.stacks = self.data.snapshot(states)
             self._measure(0)
 
     def after(self, update: int, batch: Batch, result: Update) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 import torch
 
-from tdlens.learning.learner import Batch, Learner, Update
-from tdlens.probes.probe import Probe, evenly
+from tdlens.learning.protocols import Batch, Model, Update
+from tdlens.probes.base import Periodic, Probe, evenly
 from tdlens.probes.settings import Probing
 
 _CHECK_PERIOD = 100
@@ -20,10 +20,10 @@ class Loss(Probe):
 
     saved = ("recent", "held", "sums", "counts", "phase", "diverged_at")
 
-    def __init__(self, learner: Learner, settings: Probing, total: int) -> None:
+    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
         super().__init__(learner, settings, total)
         self.ends = evenly(total, settings.phases)
-        self.recent = torch.zeros(_CHECK_PERIOD, device=learner.device)
+        self.recent = torch.zeros(_CHECK_PERIOD, device=self.data.device)
         self.sums, self.counts = np.zeros(len(self.ends)), np.zeros(len(self.ends), np.int64)
         self.held = self.phase = 0
         self.diverged_at: int | None = None
@@ -35,7 +35,7 @@ class Loss(Probe):
             return
         losses = self.recent[: self.held].tolist()
         for place, loss in enumerate(losses):
-            if not loss <= self.learner.settings.divergence_loss:
+            if not loss <= self.objective.settings.divergence_loss:
                 self.diverged_at = update - self.held + place + 1
                 del losses[place:]
                 break
@@ -50,21 +50,20 @@ class Loss(Probe):
         return {"loss": table.filter(self.counts > 0)}
 
 
-class ClassificationError(Probe):
-    """The share of all training states that the classifier gets wrong, at five even times."""
+class ClassificationError(Periodic):
+    """The share of all training states that the classifier gets wrong."""
 
-    saved = ("rows",)
+    trace = "classification"
 
-    def __init__(self, learner: Learner, settings: Probing, total: int) -> None:
-        super().__init__(learner, settings, total)
-        self.times = set(evenly(total, 5))
-        self.rows: list[dict[str, Any]] = []
+    @staticmethod
+    def wanted(model: Model, settings: Probing) -> bool:
+        return not model.objective.regression
 
-    def after(self, update: int, batch: Batch, result: Update) -> None:
-        if update in self.times:
-            rows = np.flatnonzero(self.objective.trainable())
-            wrong = self.outputs(rows).argmax(dim=1).cpu().numpy() != self.objective.columns(rows)
-            self.rows.append({"update": update, "error": float(wrong.mean()), "states": len(rows)})
+    @staticmethod
+    def workload(settings: Probing, states: int) -> float:
+        return states
 
-    def traces(self) -> dict[str, pl.DataFrame]:
-        return {"classification": pl.DataFrame(self.rows)}
+    def measure(self, update: int) -> list[dict[str, Any]]:
+        rows = np.flatnonzero(self.objective.trainable())
+        wrong = self.outputs(rows).argmax(dim=1).cpu().numpy() != self.objective.columns(rows)
+        return [{"error": float(wrong.mean()), "states": len(rows)}]

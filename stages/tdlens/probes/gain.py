@@ -1,4 +1,8 @@
-"""Gain (the gain paper's eq. 9): the loss on transition t+k before an update, minus after."""
+"""Gain (the gain paper's eq. 9): the loss on transition t+k before an update, minus after.
+
+Arrays [B, K] have a row for each sample t of the minibatch. Their columns are the offsets k, and
+then the baseline: random transitions of other episodes.
+"""
 
 import copy
 from typing import NamedTuple
@@ -8,25 +12,24 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from tdlens.learning.learner import Batch, Learner, Update
-from tdlens.probes.probe import Probe, Scores, grid, jittered
+from tdlens.learning.optimizers import trainable
+from tdlens.learning.protocols import Batch, Model, Update
+from tdlens.probes.base import SCORINGS, Probe, Scores, grid, jittered
 from tdlens.probes.settings import Probing
 from tdlens.seeding import stream
 
 ESTIMATORS = ("step", "single")
-SCORINGS = ("own", "td", "mc")
 
 
-class _Scene(NamedTuple):
-    """The transitions around one minibatch, each held once, and their scores before the update."""
+class Neighbours(NamedTuple):
+    """The transitions around one minibatch, as they were before its update."""
 
     rows: np.ndarray
-    place: np.ndarray
-    """[B, K]: where each sample's offsets, then its baseline draws, lie in `rows`."""
-    inside: np.ndarray
-    """[B, K]: which of those count."""
-    columns: np.ndarray
+    """[B, K]"""
     targets: np.ndarray
+    """[scorings, B, K], held fixed across the update."""
+    counted: np.ndarray
+    """[scorings, B, K]: those that exist, and have a target."""
     before: Scores
 
 
@@ -35,9 +38,13 @@ class Gain(Probe):
 
     saved = ("gains", "counts", "factors", "step_norms")
 
-    def __init__(self, learner: Learner, settings: Probing, total: int) -> None:
+    @staticmethod
+    def wanted(model: Model, settings: Probing) -> bool:
+        return settings.gain_period > 0
+
+    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
         super().__init__(learner, settings, total)
-        self.times = jittered(total, settings.gain_period, learner.seed, "gain")
+        self.times = jittered(total, settings.gain_period, self.seed, "gain")
         self.offsets = np.arange(-settings.window, settings.window + 1)
         shape = (len(self.times), len(ESTIMATORS), len(SCORINGS), len(self.offsets) + 1)
         self.gains = np.zeros(shape)
@@ -45,80 +52,81 @@ class Gain(Probe):
         self.counts = np.zeros(shape, np.int32)
         self.factors = np.zeros((len(self.times), 2, len(self.offsets)))
         self.step_norms = np.full(len(self.times), np.nan)
-        self._anchor = copy.deepcopy(learner.network).eval()
-        self._trial = copy.deepcopy(self._anchor).requires_grad_(False)
+        self._old = copy.deepcopy(learner.network).eval()
+        """θ before the update."""
+        self._trial = copy.deepcopy(self._old).requires_grad_(False)
 
     def before(self, update: int, batch: Batch) -> None:
         if update not in self.times:
             return
         near, inside = self.data.neighbours(batch.rows, self.offsets)
         shape = (len(batch.rows), self.settings.baseline_samples)
-        rng = stream(self.learner.seed, "gain baseline", update)
-        others = rng.choice(np.flatnonzero(self.data.usable), shape)
-        elsewhere = self.data.episode[others] != self.data.episode[batch.rows, None]
-        inside = np.hstack([inside, elsewhere])
-        wanted = np.where(inside, np.hstack([near, others]), batch.rows[:, None])
-        rows, place = np.unique(wanted, return_inverse=True)
-        columns, targets = self.objective.columns(rows), self.objective.scorings(rows)
-        before = self.scores(self.outputs(rows), columns, targets)
-        self._scene = _Scene(rows, place, inside, columns, targets, before)
-        self._anchor.load_state_dict(self.learner.network.state_dict())
+        others = stream(self.seed, "gain baseline", update).choice(
+            np.flatnonzero(self.data.usable), shape
+        )
+        elsewhere = self.data.episode[others] != self.data.episode[batch.rows[:, None]]
+        exists = np.hstack([inside, elsewhere])
+        rows = np.where(exists, np.hstack([near, others]), batch.rows[:, None])
+        distinct, place = np.unique(rows, return_inverse=True)
+        targets = self.objective.scorings(distinct)[:, place]
+        counted = exists & ~np.isnan(targets)
+        self._around = Neighbours(rows, targets, counted, self._present(rows, targets))
+        self._old.load_state_dict(self.learner.network.state_dict())
 
     def after(self, update: int, batch: Batch, result: Update) -> None:
         if update not in self.times:
             return
-        at, scene = self.times[update], self._scene
-        before, place = scene.before, scene.place
-        after = self.scores(self.outputs(scene.rows), scene.columns, scene.targets)
-        self._record(at, "step", (before.losses - after.losses)[:, place])
-        self.step_norms[at] = self._step_norm()
-        errors = (before.predictions - scene.targets[0])[place]
-        centre = errors[:, [self.settings.window]]
-        self.factors[at, 0] = self._sum_by_offset(centre * errors)
-        ripe = self.settings.single and update - self.learner.born > self.settings.single_after
-        if ripe and (sizes := self.learner.optimizer.step_sizes()):
-            flat, outputs = place.ravel(), self._trials(batch, sizes)
-            trial = self.scores(outputs, scene.columns[flat], scene.targets[:, flat])
-            losses = trial.losses.reshape(-1, *place.shape)
-            self._record(at, "single", before.losses[:, place] - losses)
-            moved = trial.predictions.reshape(place.shape) - before.predictions[place]
-            self.factors[at, 1] = self._sum_by_offset(-np.sign(centre) * moved)
+        at, (rows, targets, _, before) = self.times[update], self._around
+        errors = before.predictions - targets[0]
+        own_error = errors[:, [self.settings.window]]
 
-    def _trials(self, batch: Batch, sizes: list[Tensor]) -> Tensor:
-        """Each sample's neighbours after θ′ = θ − (lr/B)·∇ℓ_t/(√v̂+ε) on that sample alone."""
-        frames, scene, size = self.data.frames, self._scene, len(batch.rows)
-        self._trial.load_state_dict(self._anchor.state_dict())
-        pairs = zip(self._anchor.parameters(), self._trial.parameters(), strict=True)
-        weights, trials = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
-        stacks = torch.as_tensor(self.data.stacks[scene.rows[scene.place]], device=frames.device)
-        outputs = []
-        for i in range(size):
-            one = slice(i, i + 1)
-            own = self._anchor(frames.inputs(batch.stacks[one]))
-            loss = self.objective.loss(own, batch.columns[one], batch.targets[one])
+        self._record(at, "step", before.losses - self._present(rows, targets).losses)
+        self.factors[at, 0] = self._by_offset(own_error * errors)
+        self.step_norms[at] = self._step_norm()
+
+        ripe = update - self.learner.reset_at > self.settings.single_after
+        if self.settings.single and ripe and (sizes := self.learner.step_sizes()):
+            after = self._scored(self._single_steps(batch.rows, sizes), rows, targets)
+            self._record(at, "single", before.losses - after.losses)
+            moved = after.predictions - before.predictions
+            self.factors[at, 1] = self._by_offset(-np.sign(own_error) * moved)
+
+    def _single_steps(self, samples: np.ndarray, sizes: list[Tensor]) -> Tensor:
+        """For each sample t, its neighbours' outputs under θ′ = θ − (lr/B)·∇ℓ_t/(√v̂ + ε)."""
+        self._trial.load_state_dict(self._old.state_dict())
+        weights = trainable(self._old.parameters())
+        pairs = zip(self._trial.parameters(), self._old.parameters(), strict=True)
+        trials = [trial for trial, weight in pairs if weight.requires_grad]
+        own_targets, outputs = self._around.targets[0, :, self.settings.window], []
+        for t, target, rows in zip(samples, own_targets, self._around.rows, strict=True):
+            loss = self.losses(self._old(self.data.inputs(t[None])), t[None], target[None])
             gradients = torch.autograd.grad(loss.sum(), weights, materialize_grads=True)
             with torch.no_grad():
-                for moved, *terms in zip(trials, weights, gradients, sizes, strict=True):
-                    torch.addcmul(*terms, value=-1 / size, out=moved)
-                outputs.append(self._trial(frames.inputs(stacks[i])))
+                for trial, *terms in zip(trials, weights, gradients, sizes, strict=True):
+                    torch.addcmul(*terms, value=-1 / len(samples), out=trial)
+                outputs.append(self._trial(self.data.inputs(rows)))
         return torch.cat(outputs)
+
+    def _present(self, rows: np.ndarray, targets: np.ndarray) -> Scores:
+        """Under the network as it is now. Each distinct transition is evaluated once."""
+        distinct, place = np.unique(rows, return_inverse=True)
+        return self._scored(self.outputs(distinct).cpu()[place.ravel()], rows, targets)
+
+    def _scored(self, outputs: Tensor, rows: np.ndarray, targets: np.ndarray) -> Scores:
+        flat = self.score(rows.ravel(), targets.reshape(len(targets), -1), outputs)
+        return Scores(flat.predictions.reshape(rows.shape), flat.losses.reshape(targets.shape))
 
     @torch.no_grad()
     def _step_norm(self) -> float:
-        pairs = zip(self.learner.network.parameters(), self._anchor.parameters(), strict=True)
+        pairs = zip(self.learner.network.parameters(), self._old.parameters(), strict=True)
         return float(torch.stack([(new - old).square().sum() for new, old in pairs]).sum().sqrt())
 
-    def _sum_by_offset(self, values: np.ndarray) -> np.ndarray:
-        counted = self._counted()[0]
-        return np.where(counted, values, 0).sum(axis=0)[: len(self.offsets)]
-
-    def _counted(self) -> np.ndarray:
-        scene = self._scene
-        return scene.inside & ~np.isnan(scene.targets[:, scene.place])
+    def _by_offset(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self._around.counted[0], values, 0).sum(axis=0)[: len(self.offsets)]
 
     def _record(self, at: int, estimator: str, gains: np.ndarray) -> None:
         """Sum gains [scorings, B, K] over the minibatch, and the baseline over its draws too."""
-        counted, starts = self._counted(), np.arange(len(self.offsets) + 1)
+        counted, starts = self._around.counted, np.arange(len(self.offsets) + 1)
         where = (at, ESTIMATORS.index(estimator))
         self.gains[where] = np.add.reduceat(np.where(counted, gains, 0).sum(axis=1), starts, axis=1)
         self.counts[where] = np.add.reduceat(counted.sum(axis=1), starts, axis=1)

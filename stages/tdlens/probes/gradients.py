@@ -1,6 +1,7 @@
 """Cosines between single transitions' loss gradients, at the end of training."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
 
 from tdlens.errors import UserError
-from tdlens.learning.networks import Dense
-from tdlens.probes.probe import Probe
+from tdlens.learning.fast.networks import Dense
+from tdlens.learning.protocols import Model
+from tdlens.probes.base import Probe
+from tdlens.probes.settings import Probing
 from tdlens.seeding import stream
 
 _PAIRS_AT_ONCE = 32
@@ -67,10 +70,19 @@ def _share(layer: nn.Module, inputs: Tensor, deltas: Tensor) -> Tensor:
 class GradientCosine(Probe):
     """By offset and over random pairs. A transition whose gradient is zero is left out."""
 
+    @staticmethod
+    def wanted(model: Model, settings: Probing) -> bool:
+        return settings.gradient_pairs > 0
+
+    @staticmethod
+    def workload(settings: Probing, states: int) -> float:
+        return 2 * settings.gradient_pairs + settings.gradient_centres * (2 * settings.window + 1)
+
     def traces(self) -> dict[str, pl.DataFrame]:
-        rng = stream(self.learner.seed, "gradients")
+        rng = stream(self.seed, "gradients")
         trainable = self.objective.trainable()
-        rows = np.flatnonzero(trainable)
+        if not len(rows := np.flatnonzero(trainable)):
+            return {}
         return {
             "cosine_by_offset": self._by_offset(
                 rng.choice(rows, self.settings.gradient_centres), trainable
@@ -79,14 +91,8 @@ class GradientCosine(Probe):
         }
 
     def _cosines(self, rows: np.ndarray) -> np.ndarray:
-        objective, device = self.objective, self.learner.device
-        columns = torch.as_tensor(objective.columns(rows), device=device)
-        targets = torch.as_tensor(objective.targets(rows), device=device).float()
-        gram = gradient_gram(
-            self.learner.network,
-            self.data.frames.inputs(self.data.stacks[rows]),
-            lambda outputs: objective.loss(outputs, columns, targets),
-        )
+        losses = partial(self.losses, rows=rows, targets=self.objective.targets(rows))
+        gram = gradient_gram(self.learner.network, self.data.inputs(rows), losses)
         norms = gram.diag().sqrt()
         return (gram / norms / norms[:, None]).clamp(-1, 1).cpu().numpy()
 

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tdlens.learning.learner import Batch, Learner, Update
-from tdlens.probes.gain import SCORINGS
-from tdlens.probes.probe import Probe, jittered
+from tdlens.learning.protocols import Batch, Model, Update
+from tdlens.probes.base import SCORINGS, Probe, jittered
 from tdlens.probes.settings import Probing
 
 
@@ -16,9 +15,13 @@ class LastingGain(Probe):
 
     saved = ("pending", "rows")
 
-    def __init__(self, learner: Learner, settings: Probing, total: int) -> None:
+    @staticmethod
+    def wanted(model: Model, settings: Probing) -> bool:
+        return settings.gain_period > 0
+
+    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
         super().__init__(learner, settings, total)
-        self.times = jittered(total, settings.gain_period, learner.seed, "gain")
+        self.times = jittered(total, settings.gain_period, self.seed, "gain")
         self.pending: list[dict[str, Any]] = []
         self.rows: list[dict[str, Any]] = []
 
@@ -29,7 +32,7 @@ class LastingGain(Probe):
                 "rows": batch.rows,
                 "serials": self.data.serial[batch.rows],
                 "targets": targets,
-                "losses": self._losses(batch.rows, targets),
+                "losses": self.score(batch.rows, targets).losses,
             }
             self.pending.append({"update": update} | {k: a.tolist() for k, a in arrays.items()})
 
@@ -38,7 +41,7 @@ class LastingGain(Probe):
             return
         then = {name: np.array(value) for name, value in self.pending.pop(0).items()}
         rows, targets = then["rows"], then["targets"]
-        gains = then["losses"] - self._losses(rows, targets)
+        gains = then["losses"] - self.score(rows, targets).losses
         intact = self.data.usable[rows] & (self.data.serial[rows] == then["serials"])
         for scoring, gain, counted in zip(
             SCORINGS, gains, intact & ~np.isnan(targets), strict=True
@@ -52,9 +55,6 @@ class LastingGain(Probe):
                         "count": int(counted.sum()),
                     }
                 )
-
-    def _losses(self, rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return self.scores(self.outputs(rows), self.objective.columns(rows), targets).losses
 
     def traces(self) -> dict[str, pl.DataFrame]:
         return {"lasting": pl.DataFrame(self.rows)}

@@ -8,15 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tdlens.fanout import machine
-from tdlens.fanout.effort import seconds
 from tdlens.fanout.job import Job
 from tdlens.fanout.settings import Execution
-from tdlens.project.survey import survey
+from tdlens.project.survey import dataset, survey
 
-_REPORT = {"study": 8.0, "run": 0.15}
-"""The report's seconds for each study and game, and for each run, where an emulator step takes
-`_STEP` seconds."""
-_STEP = 0.0005
+_REPORT = {"study": 2.0, "run": 0.04}
+"""The report's time for each study and game, and for each run, in units of a stage's start."""
 _MOST_TIMERS = 4
 
 
@@ -30,21 +27,25 @@ class Line:
     disk: int
 
 
-def _calibrate(units: list[str], device: str) -> dict[str, float]:
+def _time(params: dict[str, Any], jobs: list[Job]) -> list[float]:
     start = time.perf_counter()
-    from tdlens.project.calibration import calibrate
+    from tdlens.project.timing import Timer
 
     # A stage also starts its driver, and DVC hashes what it wrote.
-    return {"start": 1.5 * (time.perf_counter() - start)} | calibrate(units, device)
+    start = 1.5 * (time.perf_counter() - start)
+    timer = Timer(params, Execution.model_validate(params["execution"]).device, dataset(params))
+    return [start, *map(timer.seconds, jobs)]
 
 
-def _measure(jobs: list[Job], execution: Execution, workers: int) -> dict[str, float]:
-    """Several timers run at once, since workers slow each other down."""
-    units = sorted({unit for job in jobs for unit, count in job.effort.items() if count} | {"step"})
+def _measure(params: dict[str, Any], jobs: list[Job], workers: int) -> list[float]:
+    """Seconds for a stage's start, and then for each job.
+
+    Several timers run at once, since workers slow each other down.
+    """
     timers = min(workers, machine.cores(), _MOST_TIMERS)
     with ProcessPoolExecutor(timers, multiprocessing.get_context("spawn")) as pool:
-        answers = list(pool.map(_calibrate, [units] * timers, [execution.device] * timers))
-    return {unit: sum(answer[unit] for answer in answers) / timers for unit in answers[0]}
+        answers = pool.map(_time, [params] * timers, [jobs] * timers)
+        return [sum(times) / timers for times in zip(*answers, strict=True)]
 
 
 def span(lengths: list[float], workers: int) -> float:
@@ -70,27 +71,27 @@ def forecast(params: dict[str, Any]) -> list[Line]:
     if execution.device == "cuda":
         workers = min(workers, execution.runs_per_gpu)
     new = [job for outlook in outlooks for job in outlook.new]
-    measured = _measure(new, execution, workers) if new else {}
+    start, *seconds = _measure(params, new, workers) if new else [0.0]
     lines = []
     for outlook in outlooks:
         together = _at_once(outlook.new, workers)
-        lengths = [seconds(job.effort, measured) for job in outlook.new]
+        lengths = [seconds.pop(0) for _ in outlook.new]
         busy = len(together) if execution.device == "cuda" else min(len(together), machine.cores())
         lines.append(
             Line(
                 outlook.title,
                 len(outlook.new),
                 outlook.reused,
-                span(lengths, busy) + measured["start"] if lengths else 0,
+                span(lengths, busy) + start if lengths else 0,
                 machine.memory_for(together),
-                2 * sum(job.disk for job in outlook.new),
+                2 * sum(job.cost.disk for job in outlook.new),
             )
         )
     if new:
         runs = sum(line.computed + line.reused for line in lines[2:])
         panels = len(params["studies"]) * len(params["sizes"][params["size"]]["games"])
         work = _REPORT["study"] * panels / min(workers, 8) + _REPORT["run"] * runs
-        report = work * measured["step"] / _STEP + measured["start"]
+        report = (1 + work) * start
         lines.append(Line("report", 0, 0, report, machine.WORKER_MEMORY, 1_500_000 * panels))
     return lines
 

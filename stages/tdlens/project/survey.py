@@ -5,13 +5,12 @@ from typing import Any
 
 from tdlens import plugins
 from tdlens.expert import stage as experts
-from tdlens.expert.settings import resolve_expert
-from tdlens.fanout.effort import EPISODE_STEPS
-from tdlens.fanout.job import Input, Job, Plan, pin, stored_digest
+from tdlens.fanout.job import EPISODE_STEPS, Input, Job, Plan, pin, stored_digest
 from tdlens.fanout.reuse import Output
 from tdlens.rollouts import stage as rollouts
 from tdlens.rollouts.settings import Recording
 from tdlens.runs import stage as runs
+from tdlens.runs.kinds import SOURCES, Dataset
 from tdlens.runs.studies import expand
 from tdlens.store.layout import RECORD
 
@@ -23,17 +22,21 @@ class Outlook:
     reused: int
 
 
+KINDS = {k.name: k for k in (experts.KIND, rollouts.KIND, *(run.kind for run in SOURCES.values()))}
+"""Every kind of job."""
+
+
+def dataset(params: dict[str, Any]) -> Dataset:
+    """How large D* is likely to be."""
+    recording = params["rollouts"] | params["sizes"][params["size"]]["rollouts"]
+    return Dataset(Recording.model_validate(recording).steps + EPISODE_STEPS // 2)
+
+
 def plans(params: dict[str, Any]) -> list[Plan]:
     """Every fan-out stage of the present size, whatever exists so far."""
     size = params["size"]
-    sized = params["sizes"][size]
-    network = resolve_expert(params["expert"], sized["expert"]).network
-    steps = Recording.model_validate(params["rollouts"] | sized["rollouts"]).steps
-    return [
-        experts.plan(params, size),
-        rollouts.plan(params, size, network),
-        *(runs.plan(params, size, s, steps + EPISODE_STEPS // 2) for s in params["studies"]),
-    ]
+    studies = (runs.plan(params, size, s, dataset(params).steps) for s in params["studies"])
+    return [experts.plan(params, size), rollouts.plan(params, size), *studies]
 
 
 def uses_own_code(params: dict[str, Any]) -> bool:
@@ -47,7 +50,7 @@ def uses_own_code(params: dict[str, Any]) -> bool:
 def absent(params: dict[str, Any]) -> list[Job]:
     """A quick lower bound on the jobs to come: runs with no record at all, and their inputs."""
     made = [
-        [job for job in plan.jobs if not plan.shelf.path(job.name, RECORD).exists()]
+        [job for job in plan.jobs if not plan.store.path(job.name, RECORD).exists()]
         for plan in plans(params)
     ]
     wanted = [job for jobs in made[2:] for job in jobs]
@@ -60,15 +63,15 @@ def survey(params: dict[str, Any]) -> list[Outlook]:
     promised: set[str] = set()
 
     def digest(source: Input) -> str:
-        return digests.get((source.shelf, source.job)) or stored_digest(source)
+        return digests.get((source.store, source.job)) or stored_digest(source)
 
     outlooks = []
     for plan in plans(params):
-        output, new = Output(plan.shelf), []
+        output, new = Output(plan.store), []
         for task in pin(plan, digest):
             record = output.find(task)
             # A job still to come stands for its arrays by its key.
-            digests[plan.shelf, task.job.name] = (
+            digests[plan.store, task.job.name] = (
                 record.results.get("digest", "") if record else task.key
             )
             if not record and task.key not in promised:

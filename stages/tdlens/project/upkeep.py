@@ -7,7 +7,7 @@ from tdlens.errors import UserError
 from tdlens.fanout.slurm import FOLDER as SLURM
 from tdlens.fanout.slurm import live_jobs
 from tdlens.store import layout
-from tdlens.store.layout import FINISHED, RECORD, RUNNING, WORK, Shelf
+from tdlens.store.layout import FINISHED, RECORD, RUNNING, WORK, JobStore
 from tdlens.store.records import Record
 
 _KINDS = {
@@ -21,21 +21,21 @@ _KINDS = {
 def verify() -> tuple[int, int, list[str]]:
     """How many files are sound, how many were not pulled, and what is wrong with the others."""
     sound, absent, problems = 0, 0, []
-    for shelf in [*layout.shelves(), layout.imported(), Shelf(FINISHED)]:
+    for store in [*layout.stores(), layout.imported(), JobStore(FINISHED)]:
         known = set()
-        for job in shelf.jobs():
-            known.add(path := shelf.path(job, RECORD))
+        for job in store.jobs():
+            known.add(path := store.path(job, RECORD))
             try:
                 record = Record.read(path)
             except UserError as error:
                 problems.append(str(error))
-                known.update([*path.parent.iterdir(), shelf.path(job, layout.WEIGHTS)])
+                known.update([*path.parent.iterdir(), store.path(job, layout.WEIGHTS)])
                 continue
             sound += 1
             for name in record.files:
-                known.add(path := shelf.path(job, name))
+                known.add(path := store.path(job, name))
                 # Weights are an output of their own, which need not be pulled.
-                if not path.is_relative_to(shelf.root) and not path.parent.exists():
+                if not path.is_relative_to(store.root) and not path.parent.exists():
                     absent += 1
                     continue
                 try:
@@ -43,7 +43,7 @@ def verify() -> tuple[int, int, list[str]]:
                     sound += 1
                 except UserError as error:
                     problems.append(str(error))
-        stored = [path for folder in shelf.folders() for path in folder.rglob("*")]
+        stored = [path for folder in store.folders() for path in folder.rglob("*")]
         orphans = [path for path in stored if path.is_file() and path not in known]
         problems += [
             f"{path} has no record, so it cannot be checked. Run `dvc checkout` or `dvc repro`."

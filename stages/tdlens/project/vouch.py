@@ -8,17 +8,21 @@ from ruamel.yaml import YAML
 from tdlens.errors import UserError
 from tdlens.fanout.worker import claim_device
 from tdlens.keys.code import digest
-from tdlens.keys.identity import ENTRIES, Identities
+from tdlens.keys.identity import Identities
 from tdlens.keys.vouched import PATH, Correction, Vouched
 from tdlens.project import golden
-from tdlens.runs.studies import GROUPS, read_by
+from tdlens.project.survey import KINDS
+from tdlens.runs.kinds import SOURCES
+from tdlens.runs.studies import GROUPS
 from tdlens.settings import suggest
 
 _OF_GAMES = ("game", "seed", "environment", "max_steps", "expert")
 
 
 def present_modules(identities: Identities) -> dict[str, str]:
-    modules = {name: m.digest for kind in ENTRIES for name, m in identities.modules(kind).items()}
+    modules = {
+        name: m.digest for kind in KINDS.values() for name, m in identities.modules(kind).items()
+    }
     return dict(sorted(modules.items()))
 
 
@@ -26,8 +30,8 @@ def vouch(why: str = "", kinds: Sequence[str] = (), only: Sequence[str] = ()) ->
     """Yields what there is to say. With `why`, the code corrects the results of some jobs."""
     if (kinds or only) and not why:
         raise UserError("`--kind` and `--only` go with `--corrects`.")
-    for kind in set(kinds) - set(ENTRIES):
-        raise UserError(f"There is no kind of job `{kind}`. {suggest(kind, ENTRIES)}")
+    for kind in set(kinds) - set(KINDS):
+        raise UserError(f"There is no kind of job `{kind}`. {suggest(kind, KINDS)}")
     identities, condition = Identities(), _condition(only)
     modules, corrections = present_modules(identities), identities.vouched.corrections
     claim_device("cpu")
@@ -38,7 +42,7 @@ def vouch(why: str = "", kinds: Sequence[str] = (), only: Sequence[str] = ()) ->
     if why:
         if not (touched := sorted({*kinds, *(golden.CASES[case][0] for case in moved)})):
             raise UserError("No golden number moved, so name the jobs to correct with `--kind`.")
-        code = {kind: digest(identities.modules(kind)) for kind in touched}
+        code = {kind: digest(identities.modules(KINDS[kind])) for kind in touched}
         corrections = [*corrections, correction := Correction(why=why, code=code, only=condition)]
         unexplained = [case for case in moved if not correction.touches(*_job(case))]
     if unexplained:
@@ -62,10 +66,12 @@ def _job(case: str) -> tuple[str, dict[str, Any]]:
     """A golden case's kind, and its settings with the defaults that a real job would have."""
     kind, settings = golden.CASES[case]
     defaults = {key: value for group in GROUPS for key, value in group.pick({}).plain().items()}
-    if kind in ("expert", "rollout"):
+    if kind not in SOURCES:
         return kind, settings
     values = defaults | settings
-    return kind, {key: values[key] for key in (*read_by(kind, values), *_OF_GAMES) if key in values}
+    return kind, {
+        key: values[key] for key in (*SOURCES[kind].reads(values), *_OF_GAMES) if key in values
+    }
 
 
 def _condition(only: Sequence[str]) -> dict[str, list[Any]]:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tdlens.atari.play import Environment, Values, play
+from tdlens.envs.games import open_game
+from tdlens.envs.play import Environment, Values, play
+from tdlens.envs.settings import Game
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.policy import OwnPolicy, Policy
 from tdlens.expert.settings import Rainbow
-from tdlens.games.environment import open_game
 from tdlens.rollouts.settings import Recording
 from tdlens.seeding import subseed
 from tdlens.store.checkpoint import is_sound
@@ -50,7 +51,7 @@ def _expert(env: Environment, values: dict[str, Any], space: Workspace) -> Polic
 
 
 def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
-    settings, env = Recording.pick(values), open_game(values)
+    settings, env = Recording.pick(values), open_game(Game.pick(values))
     policy = _expert(env, values, space)
     lengths: list[int] = []
     scores: list[float] = []

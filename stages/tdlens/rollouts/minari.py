@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tdlens.atari.settings import rom_ids
+from tdlens.envs.observations import Observations, discrete
+from tdlens.envs.settings import rom_ids
 from tdlens.errors import UserError
-from tdlens.games.observations import Observations, discrete
-from tdlens.params import NAME
+from tdlens.settings import NAME
 from tdlens.store import layout
 from tdlens.store.records import Record, checksum, fingerprint
 from tdlens.store.rollouts import Episode, write_rollout

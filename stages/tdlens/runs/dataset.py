@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from tdlens.learning.frames import Cut, Flat, Frames
-from tdlens.learning.networks import cut_for
+from tdlens.learning.fast.cuts import Cut, Flat, cut_for
+from tdlens.learning.frames import Frames
 from tdlens.learning.settings import Learning
 from tdlens.learning.transitions import Transitions
 from tdlens.store.records import fingerprint

@@ -6,19 +6,18 @@ import numpy as np
 import polars as pl
 import torch
 
-from tdlens.atari.play import Player, Step, score
-from tdlens.atari.ram import state_bytes
+from tdlens.envs.games import open_game
+from tdlens.envs.play import Player, Step, score
+from tdlens.envs.ram import state_bytes
 from tdlens.errors import UserError
-from tdlens.games.environment import open_game
-from tdlens.learning.frames import state_input
-from tdlens.learning.networks import cut_for
+from tdlens.learning.fast.cuts import cut_for, state_input
+from tdlens.learning.protocols import require
 from tdlens.learning.replay import Replay, RowQueue
-from tdlens.learning.settings import Learning
 from tdlens.learning.targets import monte_carlo
-from tdlens.probes.probe import evenly
-from tdlens.runs.settings import Online
+from tdlens.probes.base import evenly
+from tdlens.runs.kinds import OnlineRun
 from tdlens.runs.training import Training
-from tdlens.runs.withholding import WithheldError, Withholding
+from tdlens.runs.withholding import Withholding
 from tdlens.seeding import stream, subseed
 from tdlens.store.traces import write_traces
 from tdlens.store.workspace import Workspace
@@ -30,10 +29,10 @@ class Control:
         *("steps", "episodes", "evaluations"),
     )
 
-    def __init__(self, values: dict[str, Any], device: torch.device) -> None:
-        self.settings = settings = Online.pick(values)
-        self.learning, self.seed = Learning.pick(values), values["seed"]
-        env, self.judge = open_game(values), open_game(values)
+    def __init__(self, run: OnlineRun, device: torch.device) -> None:
+        self.settings = settings = run.online
+        self.learning, self.seed = run.learning, run.seed
+        env, self.judge = open_game(run.environment), open_game(run.environment)
         self.player = Player(env, self.seed)
         frame, ram = self.player.begin()
         capacity = min(settings.buffer, settings.steps + settings.steps // 10 + 16)
@@ -41,11 +40,11 @@ class Control:
         self.replay = Replay(capacity, cut, env.actions, device, len(ram))
         self.queue = RowQueue(capacity)
         self.withholding = Withholding(settings, self.seed, capacity)
-        total = settings.updates_by(settings.steps)
-        self.training = Training(self.replay, values, total, state_bytes(values["game"]))
+        self.replay.extras = {"state_bytes": state_bytes(run.game)}
         if settings.withhold:
-            self.replay.require(["ram"] * (settings.withhold_by == "ram"), "`withhold_by: ram`")
-            self.training.watch(WithheldError, self.withholding)
+            require(self.replay, ["ram"] * (settings.withhold_by == "ram"), "`withhold_by: ram`")
+            self.replay.extras |= {"withholding": self.withholding}
+        self.training = Training(self.replay, run)
         self.explorer, self.sampler = (stream(self.seed, p) for p in ("exploration", "minibatches"))
         learning_steps = evenly(settings.steps - settings.warmup, settings.evaluations)
         self.evaluation_steps = {settings.warmup + step for step in learning_steps}
@@ -71,7 +70,7 @@ class Control:
         replay = self.replay
         if self.explorer.random() < self.settings.epsilon(self.steps):
             return int(self.explorer.integers(replay.actions))
-        state = replay.frames.inputs(replay.stacks[[replay.newest]])
+        state = replay.inputs(np.array([replay.newest]))
         return int(self.training.learner.action_values(state).argmax())
 
     def _remember(self, step: Step) -> None:
@@ -112,7 +111,7 @@ class Control:
 
 
 def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
-    control = Control(values, space.device)
+    control = Control(OnlineRun.parse(values), space.device)
     space.resume(control)
     while control.steps < control.settings.steps and not control.training.diverged:
         control.step()

@@ -7,16 +7,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from tdlens import plugins
-from tdlens.atari.settings import Emulator
-from tdlens.games.settings import environment_settings
-from tdlens.gridworld.settings import Maze, Theory
+from tdlens.envs.settings import MAZE, Emulator, Maze, environment_settings
 from tdlens.keys.version1 import keyed
-from tdlens.learning.settings import BOOTSTRAPPED, Learning
+from tdlens.learning.settings import Learning
 from tdlens.probes.settings import Probing
+from tdlens.runs.kinds import SOURCES, AnyRun, OnlineRun
 from tdlens.runs.settings import Offline, Online
 from tdlens.settings import Count, Settings
 from tdlens.store.records import fingerprint
+from tdlens.theory.settings import Theory
 
 SECTIONS: dict[str, type[Settings]] = {
     "learning": Learning,
@@ -27,15 +26,6 @@ SECTIONS: dict[str, type[Settings]] = {
 }
 """The top-level sections whose keys a size's `runs`, and then a block, may override."""
 GROUPS: tuple[type[Settings], ...] = (*SECTIONS.values(), Offline)
-MAZE = "Gridworld"
-"""The `game` of gridworld and theory runs."""
-
-_READ_BY: dict[str, list[str]] = {
-    "offline": [*Learning.names(), *Probing.names(), *Offline.names()],
-    "online": [*Learning.names(), *Probing.names(), *Online.names()],
-    "gridworld": [*Learning.names(), *Probing.names(), *Maze.names(), "updates"],
-    "theory": [*Theory.names(), "maze_side", "maze_walls", "maze_noise", "srank_delta"],
-}
 
 
 class Scope(Settings):
@@ -44,6 +34,12 @@ class Scope(Settings):
     source: Literal["offline", "online", "gridworld", "theory"] = "offline"
     games: list[str] | None = None
     max_seeds: Count | None = None
+
+    def among(self, games: list[str]) -> list[str]:
+        """The games that the block runs on, given its size's."""
+        if not SOURCES[self.source].plays_games:
+            return [MAZE]
+        return [game for game in games if self.games is None or game in self.games]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +53,12 @@ class Condition:
     """Those that differ from the size's defaults, objective and optimiser aside."""
 
     @cached_property
+    def typed(self) -> AnyRun:
+        return SOURCES[self.source].parse(self.values)
+
+    @cached_property
     def name(self) -> str:
-        words = [self.source] * (self.source in ("online", "theory"))
+        words = [*SOURCES[self.source].prefix]
         words += [self.values[key] for key in ("objective", "optimizer") if key in self.values]
         words += [f"{key}={value}" for key, value in self.changed.items()]
         name = "_".join(words)
@@ -96,27 +96,6 @@ def _resolved(values: Mapping[str, Any]) -> dict[str, Any]:
     return {k: v for group in groups for k, v in group.pick(values).plain().items()}
 
 
-def read_by(source: str, values: Mapping[str, Any]) -> list[str]:
-    """The keys that can affect a run. It is told no others, so equal runs get equal keys."""
-    objective, optimizer = values["objective"], values["optimizer"]
-    matters = {
-        "target_period": objective in BOOTSTRAPPED or plugins.is_plugin(objective),
-        "layer_norm": not plugins.is_plugin(values["network"]),
-        "lambda": objective == "td_lambda",
-        "lambda_form": objective == "td_lambda",
-        "classes": objective == "random_labels",
-        "adam_beta1": optimizer == "adam",
-        "adam_beta2": optimizer == "adam",
-        "rmsprop_decay": optimizer == "rmsprop",
-        "optimizer_eps": optimizer in ("adam", "rmsprop"),
-        "momentum": optimizer == "momentum",
-        "withhold_by": values["withhold"] > 0,
-        "distance_samples": values["distance_period"] > 0,
-        "gradient_centres": values["gradient_pairs"] > 0,
-    }
-    return [key for key in _READ_BY[source] if matters.get(key, True)]
-
-
 def axes(block: Mapping[str, Any]) -> dict[str, list[Any]]:
     """A block's settings, each as a list of the values to try."""
     return {
@@ -131,7 +110,7 @@ def conditions(block: Mapping[str, Any], base: Mapping[str, Any]) -> Iterator[Co
     source, lists = Scope.pick(block).source, axes(block)
     for combination in itertools.product(*lists.values()):
         resolved = _resolved({**base, **dict(zip(lists, combination, strict=True))})
-        values = {key: resolved[key] for key in read_by(source, resolved)}
+        values = {key: resolved[key] for key in SOURCES[source].reads(resolved)}
         named = ("objective", "optimizer")
         changed = {k: v for k, v in values.items() if v != base[k] and k not in named}
         yield Condition(source, values, changed)
@@ -144,13 +123,12 @@ def expand(params: Mapping[str, Any], size: str, study: str) -> list[Run]:
     runs: dict[str, Run] = {}
     for block in sized["studies"][study]:
         scope = Scope.pick(block)
-        games = [game for game in sized["games"] if scope.games is None or game in scope.games]
-        if scope.source in ("gridworld", "theory"):
-            games = [MAZE]
+        games = scope.among(sized["games"])
         for asked in conditions(block, base):
             condition = known.setdefault((asked.source, asked.name), asked)
             for game, seed in itertools.product(games, sized["seeds"][: scope.max_seeds]):
-                opened = environment_settings(params, game) if scope.source == "online" else {}
+                online = isinstance(condition.typed, OnlineRun)
+                opened = environment_settings(params, game) if online else {}
                 run = Run(condition, game, int(seed), opened)
                 if runs.setdefault(run.name, run).settings != run.settings:
                     raise ValueError(

@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tdlens.gridworld import deep_linear, kernel
-from tdlens.gridworld.env import Gridworld
-from tdlens.gridworld.settings import Maze, Theory
+from tdlens.envs.gridworld import Gridworld
 from tdlens.probes import rank
+from tdlens.runs.kinds import TheoryRun
 from tdlens.seeding import stream
 from tdlens.store.traces import write_traces
 from tdlens.store.workspace import Workspace
+from tdlens.theory import deep_linear, kernel
 
 
 def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
-    settings, seed = Theory.pick(values), values["seed"]
-    env = Gridworld(Maze.pick(values), seed)
+    run = TheoryRun.parse(values)
+    settings, seed, env = run.theory, run.seed, Gridworld(run.maze, run.seed)
     series = {
         ("kernel", case): enumerate(kernel.partial_sums(s, settings.theory_iterations), start=1)
         for case, s in kernel.cases(env, settings).items()
@@ -35,7 +35,7 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
             spectrum = rank.singular_values(matrix)
             rows.append(
                 {"model": model, "case": case, "iteration": iteration}
-                | {"srank": rank.srank(spectrum, values["srank_delta"])}
+                | {"srank": rank.srank(spectrum, run.probes.srank_delta)}
                 | {"ratio": rank.singular_ratio(spectrum)}
             )
     write_traces(space.out, {"theory": pl.DataFrame(rows)})

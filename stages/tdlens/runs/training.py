@@ -1,66 +1,30 @@
-"""A learner under its probes: the part that offline and online runs share."""
+"""A learner under its probes: the part that all runs that train a network share."""
 
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
-from tdlens import plugins
-from tdlens.errors import UserError
-from tdlens.learning.learner import Batch, Learner, network_for
+from tdlens.learning.learner import Learner, Minibatch, network_for
 from tdlens.learning.objectives import build_objective
-from tdlens.learning.settings import Learning
 from tdlens.learning.transitions import Transitions
-from tdlens.probes.distance import GainByDistance
-from tdlens.probes.features import Features
-from tdlens.probes.fit import ClassificationError, Loss
-from tdlens.probes.gain import Gain
-from tdlens.probes.gradients import GradientCosine
-from tdlens.probes.last_visit import LastVisit
-from tdlens.probes.lasting import LastingGain
-from tdlens.probes.probe import Probe
-from tdlens.probes.settings import Probing
+from tdlens.probes.fit import Loss
+from tdlens.probes.registry import Probes, choose
+from tdlens.runs.kinds import TrainingRun
 from tdlens.store.layout import WEIGHTS
 from tdlens.store.traces import write_traces
 from tdlens.store.weights import save_weights
 
 
 class Training:
-    """`total` updates on `data`. The caller brings the minibatches."""
+    """A run's updates on `data`. The caller brings the minibatches."""
 
     saved = ("learner", "probes")
 
-    def __init__(
-        self, data: Transitions, values: dict[str, Any], total: int, ram_bytes: Sequence[int] = ()
-    ) -> None:
-        learning, self.probing = Learning.pick(values), Probing.pick(values)
-        objective = build_objective(data, learning, values["seed"])
-        network = network_for(learning, data.state_shape, objective.outputs)
-        self.learner = Learner(network, objective, look_back=self.probing.delta)
-        self.total = total
-        self.loss = Loss(self.learner, self.probing, total)
-        self.probes: tuple[Probe, ...] = (self.loss,)
-        wanted = {
-            Gain: self.probing.gain_period,
-            LastingGain: self.probing.gain_period,
-            LastVisit: self.probing.delta,
-            Features: self.probing.feature_probes,
-            GradientCosine: self.probing.gradient_pairs,
-            ClassificationError: not objective.regression,
-        }
-        for probe in filter(wanted.get, wanted):
-            self.watch(probe)
-        if self.probing.distance_period and objective.regression and ram_bytes:
-            data.require(GainByDistance.needs, "Gain by distance (`distance_period`)")
-            self.watch(GainByDistance, ram_bytes)
-        for path in plugins.split(self.probing.probe):
-            own = plugins.load_subclass(path, Probe)
-            data.require(getattr(own.func, "needs", ()), f"The probe `{path}`")
-            self.watch(own)
-
-    def watch(self, probe: Callable[..., Probe], *arguments: Any) -> None:
-        self.probes += (probe(self.learner, self.probing, self.total, *arguments),)
+    def __init__(self, data: Transitions, run: TrainingRun) -> None:
+        objective = build_objective(data, run.learning, run.seed)
+        network = network_for(run.learning, data.state_shape, objective.outputs)
+        self.learner, self.total = Learner(network, objective, run.probes.delta), run.updates
+        self.loss = Loss(self.learner, run.probes, self.total)
+        self.probes = Probes([self.loss, *choose(self.learner, run.probes, self.total)])
 
     @property
     def diverged(self) -> bool:
@@ -70,31 +34,20 @@ class Training:
     def over(self) -> bool:
         return self.diverged or self.learner.updates >= self.total
 
-    def step(self, batch: Batch) -> None:
-        update = self.learner.updates + 1
-        for probe in self.probes:
-            probe.before(update, batch)
-        result = self.learner.update(batch)
-        for probe in self.probes:
-            probe.after(update, batch, result)
-        if not self.over:
-            self.learner.turn_over()
-
-    def traces(self) -> dict[str, pl.DataFrame]:
-        traces: dict[str, pl.DataFrame] = {}
-        for probe in self.probes:
-            for name, table in probe.traces().items():
-                if name in traces or not name.isidentifier():
-                    raise UserError(
-                        f"`{type(probe).__name__}` cannot call a trace `{name}`. Choose a word "
-                        "that no other probe uses."
-                    )
-                traces[name] = table
-        return traces
+    def step(self, batch: Minibatch) -> None:
+        learner, settings, update = self.learner, self.learner.settings, self.learner.updates + 1
+        self.probes.before(update, batch)
+        self.probes.after(update, batch, learner.update(batch))
+        if self.over:
+            return
+        if update % settings.target_period == 0:
+            learner.refresh_target()
+        if settings.reset_period and update % settings.reset_period == 0:
+            learner.reset_weights()
 
     def write(self, folder: Path) -> dict[str, Any]:
         """Store the traces and the weights; returns the record's results."""
-        write_traces(folder, self.traces())
+        write_traces(folder, self.probes.traces())
         return {
             "digest": save_weights(self.learner.network, folder / WEIGHTS),
             "updates": self.learner.updates,

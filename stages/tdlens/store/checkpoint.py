@@ -1,7 +1,8 @@
 """A job's state as one `.npz`, without pickle.
 
 An object takes part by listing the attributes to keep in `saved`. If it has a `restored` method,
-that is called once they are back. Tensors of unchanged shape are refilled in place.
+that is called once they are back. Tensors of unchanged shape are refilled in place. Pairs in
+`saved_as` give the name under which an attribute is stored, where that differs.
 """
 
 import json
@@ -64,9 +65,13 @@ def _parts(value: Any) -> dict[str, Any] | None:
     return None
 
 
+def _stored(owner: Any, name: str) -> str:
+    return dict(getattr(owner, "saved_as", ())).get(name, name)
+
+
 def _flatten(value: Any, arrays: dict[str, Any]) -> Any:
     if (parts := _parts(value)) is not None:
-        return {name: _flatten(part, arrays) for name, part in parts.items()}
+        return {_stored(value, name): _flatten(part, arrays) for name, part in parts.items()}
     if isinstance(value, torch.optim.Optimizer):
         return _pack(value.state_dict(), arrays)
     if isinstance(value, np.random.Generator):
@@ -102,7 +107,7 @@ def _unpack(tree: list[Any], arrays: Any) -> Any:
 def _restore(value: Any, tree: Any, arrays: Any) -> Any:
     if (parts := _parts(value)) is not None:
         for name, part in parts.items():
-            if (new := _restore(part, tree[name], arrays)) is not part:
+            if (new := _restore(part, tree[_stored(value, name)], arrays)) is not part:
                 setattr(value, name, new)
         if hasattr(value, "restored"):
             value.restored()

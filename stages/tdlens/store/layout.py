@@ -13,8 +13,8 @@ RUNNING = WORK / "running"
 
 
 @dataclass(frozen=True)
-class Shelf:
-    """A stage's output: one folder for each job."""
+class JobStore:
+    """A stage's output, which stores each job in a folder."""
 
     root: Path
 
@@ -30,7 +30,7 @@ class Shelf:
         return sorted(path.parent.name for path in self.root.glob(f"*/{RECORD}"))
 
 
-class RolloutShelf(Shelf):
+class RolloutStore(JobStore):
     """`<Game>/seed<k>.h5`, with its record beside it."""
 
     def path(self, job: str, file: str) -> Path:
@@ -40,7 +40,7 @@ class RolloutShelf(Shelf):
         return sorted(f"{path.parent.name}/{path.stem}" for path in self.root.glob("*/*.json"))
 
 
-class RunShelf(Shelf):
+class RunStore(JobStore):
     """A study's traces. Its weights lie apart, so that either can be pulled alone."""
 
     def folders(self) -> list[Path]:
@@ -52,28 +52,28 @@ class RunShelf(Shelf):
         return super().path(job, file)
 
 
-def experts(size: str) -> Shelf:
-    return Shelf(Path("data", size, "experts"))
+def experts(size: str) -> JobStore:
+    return JobStore(Path("data", size, "experts"))
 
 
-def rollouts(size: str) -> Shelf:
-    return RolloutShelf(Path("data", size, "rollouts"))
+def rollouts(size: str) -> JobStore:
+    return RolloutStore(Path("data", size, "rollouts"))
 
 
-def imported() -> Shelf:
+def imported() -> JobStore:
     """Datasets that `tdlens import-minari` wrote."""
-    return Shelf(Path("data", "imported"))
+    return JobStore(Path("data", "imported"))
 
 
 def rollout_name(game: str, seed: int) -> str:
     return f"{game}/seed{seed}"
 
 
-def runs(size: str, study: str) -> Shelf:
-    return RunShelf(Path("data", size, "runs", study))
+def runs(size: str, study: str) -> JobStore:
+    return RunStore(Path("data", size, "runs", study))
 
 
-def shelves() -> list[Shelf]:
+def stores() -> list[JobStore]:
     """Every stage output on disk, of every size."""
     sizes = sorted(path.name for path in Path("data").glob("*") if path.is_dir())
     studies = [runs(path.parts[1], path.name) for path in sorted(Path("data").glob("*/runs/*"))]

@@ -1,1 +1,0 @@
-"""The emulator protocol and RAM annotations."""

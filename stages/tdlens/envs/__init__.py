@@ -1,0 +1,1 @@
+"""Environments: Atari, users' own, and the gridworld; and how episodes are played in them."""

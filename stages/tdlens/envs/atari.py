@@ -1,0 +1,67 @@
+"""Atari under Machado et al.'s protocol, as one Gymnasium environment."""
+
+from typing import Any
+
+import cv2
+import gymnasium
+import numpy as np
+from ale_py import ALEInterface, LoggerMode, roms
+
+from tdlens.envs.settings import SIDE, Emulator, rom_ids
+
+Info = dict[str, Any]
+
+
+class Atari(gymnasium.Env[np.ndarray, int]):
+    """Sticky actions, frame skip, the maximum of the last two screens, 84×84 grey.
+
+    The minimal action set; no no-ops, no fire on reset, and a lost life ends nothing. Rewards are
+    raw, and `info["ram"]` holds the 128 bytes of RAM.
+
+    Every reset loads the ROM afresh, which makes an episode a function of its seed and actions
+    alone: ALE's own reset leaves state behind in some games.
+    """
+
+    def __init__(self, game: str, settings: Emulator | None = None) -> None:
+        self.settings = settings or Emulator()
+        self._rom = str(roms.get_rom_path(rom_ids()[game]))
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        self.ale = ALEInterface()
+        # ALE ignores these when they are set after the ROM is loaded.
+        self.ale.setFloat("repeat_action_probability", self.settings.sticky)
+        self.ale.setInt("max_num_frames_per_episode", self.settings.max_frames)
+        self.ale.loadROM(self._rom)
+        self._moves = self.ale.getMinimalActionSet()
+        self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
+        self.actions = len(self._moves)
+        self.shape: tuple[int, ...] = (SIDE, SIDE)
+        self.action_space = gymnasium.spaces.Discrete(self.actions)  # type: ignore[assignment]
+        self.observation_space = gymnasium.spaces.Box(0, 255, (SIDE, SIDE), np.uint8)
+
+    def reset(
+        self, *, seed: int | None = None, options: Info | None = None
+    ) -> tuple[np.ndarray, Info]:
+        super().reset(seed=seed)
+        self.ale.setInt("random_seed", int(self.np_random.integers(2**31)))
+        self.ale.loadROM(self._rom)
+        self.ale.reset_game()
+        self.ale.getScreenGrayscale(self._screens[1])
+        return self._observe(self._screens[1])
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, Info]:
+        reward, pooled = 0.0, False
+        for left in reversed(range(self.settings.frame_skip)):
+            reward += self.ale.act(self._moves[action])
+            if self.ale.game_over():
+                break
+            if left == 1:
+                self.ale.getScreenGrayscale(self._screens[0])
+                pooled = True
+        self.ale.getScreenGrayscale(self._screens[1])
+        frame, info = self._observe(np.maximum(*self._screens) if pooled else self._screens[1])
+        terminated = self.ale.game_over(with_truncation=False)
+        return frame, reward, terminated, self.ale.game_truncated() and not terminated, info
+
+    def _observe(self, screen: np.ndarray) -> tuple[np.ndarray, Info]:
+        frame = cv2.resize(screen, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+        return frame, {"ram": self.ale.getRAM()}

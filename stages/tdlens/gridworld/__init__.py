@@ -1,1 +1,0 @@
-"""A maze with exact Q*, and the poster's two models of rank collapse."""

@@ -1,0 +1,4 @@
+"""What makes learning fast, and every private torch call.
+
+Nothing here defines a method. Each piece is tested against its plain definition.
+"""

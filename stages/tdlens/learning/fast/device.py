@@ -1,0 +1,77 @@
+"""Keeping a GPU busy: uploads that do not wait, and a step replayed as one CUDA graph."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Step = Callable[..., tuple[Tensor, ...]]
+_EAGER_CALLS = 3
+"""cuDNN and cuBLAS set themselves up on first use, which a graph cannot record."""
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """On the CPU this shares the array's memory."""
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
+def chosen(outputs: Tensor, columns: Tensor) -> Tensor:
+    """Entry `columns[i]` of each row i of [n, k, …]."""
+    if not outputs.is_cuda:
+        return outputs.take_along_dim(columns.view(-1, *[1] * (outputs.dim() - 1)), dim=1)[:, 0]
+    return masked_choice(outputs, columns)
+
+
+def masked_choice(outputs: Tensor, columns: Tensor) -> Tensor:
+    """`chosen` without a scatter in its gradient, which a GPU could only repeat by sorting."""
+    mask = columns[:, None] == torch.arange(outputs.shape[1], device=outputs.device)
+    return torch.where(mask.view(*mask.shape, *[1] * (outputs.dim() - 2)), outputs, 0).sum(dim=1)
+
+
+def captured(step: Step, device: torch.device) -> Step:
+    """`step` itself on the CPU. Its tensors must keep their shapes, and it must not read any.
+
+    On a GPU the results are overwritten by the next call.
+    """
+    return _Graph(step) if device.type == "cuda" else step
+
+
+class _Graph:
+    def __init__(self, step: Step) -> None:
+        self.step, self.calls = step, 0
+        self.graph, self.stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+
+    def __call__(self, *arguments: Tensor) -> tuple[Tensor, ...]:
+        self.calls += 1
+        if self.calls <= _EAGER_CALLS:
+            torch.cuda.synchronize()
+            with torch.cuda.stream(self.stream):
+                results = self.step(*arguments)
+            torch.cuda.synchronize()
+            return results
+        if self.calls == _EAGER_CALLS + 1:
+            self.arguments = [argument.clone() for argument in arguments]
+            with torch.cuda.graph(self.graph, stream=self.stream):
+                self.results = self.step(*self.arguments)
+        for slot, argument in zip(self.arguments, arguments, strict=True):
+            slot.copy_(argument)
+        self.graph.replay()
+        return self.results
+
+
+@contextmanager
+def tensor_float() -> Iterator[None]:
+    """Let a GPU round the factors of its products to 10 bits."""
+    flags: tuple[Any, ...] = (torch.backends.cudnn, torch.backends.cuda.matmul)
+    before = [flag.allow_tf32 for flag in flags]
+    try:
+        for flag in flags:
+            flag.allow_tf32 = True
+        yield
+    finally:
+        for flag, was in zip(flags, before, strict=True):
+            flag.allow_tf32 = was

@@ -1,0 +1,121 @@
+"""The networks, laid out so that an update is little more than matrix products.
+
+Activations are channels-last throughout. Each first convolution reads frames that were cut into
+cells of its stride (see `cuts.Cut`), which is the same function with its weights reordered.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tdlens.envs.settings import HISTORY
+from tdlens.learning.fast.products import dense
+from tdlens.learning.models import Network
+from tdlens.learning.networks import ARCHITECTURES, LEAK, MLP_WIDTH, Convolution, glorot
+
+
+class Layer(nn.Module):
+    """A convolution and its activation. `area` is the kernel's size in the uncut frame."""
+
+    def __init__(self, shape: tuple[int, ...], area: int, leak: float, on_pixels: bool) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(shape))
+        self.bias = nn.Parameter(torch.empty(shape[0]))
+        self.area, self.leak, self.on_pixels = area, leak, on_pixels
+
+    def kernel(self) -> Tensor:
+        # Scaling the weights by 1/255 is far cheaper than scaling the pixels.
+        return self.weight * (1 / 255) if self.on_pixels else self.weight
+
+
+class Tiled(Layer):
+    """Stride equals kernel, so each output is one row of a matrix product."""
+
+    def __init__(self, inputs: int, spec: Convolution, leak: float, on_pixels: bool) -> None:
+        super().__init__((spec.channels, inputs * spec.kernel**2), spec.kernel**2, leak, on_pixels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = dense(x.reshape(-1, self.weight.shape[1]), self.kernel(), self.bias, self.leak)
+        return y.view(len(x), -1, len(self.bias))
+
+
+class Sliding(Layer):
+    """Overlapping windows over [B, positions, channels], the positions forming a square.
+
+    On pixels, a position is a cell: 8×8/4 with padding 4 becomes 2×2/1 with padding 1. Where the
+    stride is 2, each pair of neighbours in a row is read as one position with twice the channels.
+    That is the same memory and the same sum, with a faster gradient.
+    """
+
+    def __init__(self, inputs: int, spec: Convolution, leak: float, on_pixels: bool) -> None:
+        cell = spec.stride if on_pixels else 1
+        size, self.stride, self.padding = (length // cell for length in spec[1:])
+        shape = (spec.channels, size, size, inputs * cell**2)
+        super().__init__(shape, spec.kernel**2, leak, on_pixels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        side, lanes = math.isqrt(x.shape[1]), x.shape[2] * self.stride
+        image = x.view(len(x), side, -1, lanes).permute(0, 3, 1, 2)
+        kernel = self.kernel().view(*self.weight.shape[:2], -1, lanes).permute(0, 3, 1, 2)
+        stride, padding = ((n, n // self.stride) for n in (self.stride, self.padding))
+        y = F.conv2d(image, kernel, self.bias, stride, padding)
+        return F.leaky_relu_(y, self.leak).permute(0, 2, 3, 1).flatten(1, 2)
+
+
+class Dense(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return dense(x, self.weight, self.bias)
+
+
+def torso(name: str, leak: float, inputs: int = 0) -> tuple[list[nn.Module], int, int]:
+    """A network's first layers, how many numbers they give, and the width of its hidden layer.
+
+    Only `mlp` reads `inputs`.
+    """
+    if name == "mlp":
+        return [Tiled(inputs, Convolution(MLP_WIDTH, 1, 1), leak, False)], MLP_WIDTH, MLP_WIDTH
+    architecture, channels = ARCHITECTURES[name], HISTORY
+    layers: list[nn.Module] = []
+    for spec in architecture.convolutions:
+        kind = Tiled if spec.kernel == spec.stride else Sliding
+        layers.append(kind(channels, spec, leak, on_pixels=not layers))
+        channels = spec.channels
+    return layers, architecture.flat, architecture.width
+
+
+class QNetwork(Network):
+    """`networks.textbook`, with weights that are still to be drawn."""
+
+    def __init__(self, name: str, outputs: int, layer_norm: bool = False, inputs: int = 0) -> None:
+        super().__init__()
+        layers, flat, width = torso(name, LEAK, inputs)
+        self.layers = nn.ModuleList(layers)
+        self.hidden = Dense(flat, width)
+        self.norm = nn.LayerNorm(width) if layer_norm else nn.Identity()
+        self.head = nn.Linear(width, outputs)
+
+    def trace(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        outputs = []
+        for layer in self.layers:
+            outputs.append(x := layer(x))
+        features = F.leaky_relu(self.norm(self.hidden(x.flatten(1))), LEAK)
+        return self.head(features), [*outputs, features]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.trace(x)[0]
+
+    def hidden_weight(self) -> Tensor:
+        return self.hidden.weight
+
+    @torch.no_grad()
+    def draw(self, seed: int) -> None:
+        generator = torch.Generator().manual_seed(seed)
+        for layer in self.modules():
+            if isinstance(layer, nn.LayerNorm):
+                layer.reset_parameters()
+            elif isinstance(layer, Layer | nn.Linear):
+                fans = layer.weight[0].numel(), len(layer.weight) * getattr(layer, "area", 1)
+                layer.weight.copy_(glorot(layer.weight.shape, *fans, generator))
+                layer.bias.zero_()

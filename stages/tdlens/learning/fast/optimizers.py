@@ -1,0 +1,127 @@
+"""`torch.optim`'s Adam, RMSprop and SGD, each as one fused pass over the weights.
+
+They call PyTorch's kernels directly. `torch.optim` would add to every update, and seconds to each
+stage's start, since it imports the compiler.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, optim
+
+from tdlens.learning.optimizers import Optimizer, trainable
+
+_LONG_AGO = 2.0**24
+"""A step count at which Adam's bias corrections are exactly 1, and which float32 cannot raise."""
+
+
+def fused(weights: Iterable[Tensor], definition: "partial[Any]") -> Optimizer:
+    """The twin of a built-in optimiser's definition."""
+    twins: dict[Any, Any] = {optim.Adam: Adam, optim.RMSprop: RMSprop, optim.SGD: SGD}
+    return twins[definition.func](weights, **definition.keywords)
+
+
+def _zeros(weights: list[Tensor]) -> tuple[Tensor, ...]:
+    return tuple(torch.zeros_like(weight) for weight in weights)
+
+
+def _gradients(loss: Tensor, weights: list[Tensor]) -> list[Tensor]:
+    gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+    # A fused kernel walks all its tensors in the order of memory.
+    return [
+        g if g.stride() == w.stride() else torch.empty_like(w).copy_(g)
+        for g, w in zip(gradients, weights, strict=True)
+    ]
+
+
+class Adam:
+    """Gradients longer than `max_norm` are scaled down to it."""
+
+    saved = ("count", "means", "squares")
+    first_count = 0.0
+
+    def __init__(
+        self,
+        weights: Iterable[Tensor],
+        lr: float,
+        betas: tuple[float, float],
+        eps: float,
+        weight_decay: float = 0.0,
+        max_norm: float | None = None,
+    ) -> None:
+        self.weights, self.lr, self.betas, self.eps = trainable(weights), lr, betas, eps
+        self.weight_decay, self.max_norm = weight_decay, max_norm
+        self.count = torch.tensor(self.first_count, device=self.weights[0].device)
+        self.means, self.squares = _zeros(self.weights), _zeros(self.weights)
+
+    def step(self, loss: Tensor) -> None:
+        gradients, divisor = _gradients(loss, self.weights), None
+        if self.max_norm:
+            norm = torch.stack([g.view(-1) @ g.view(-1) for g in gradients]).sum().sqrt()
+            divisor = (norm / self.max_norm).clamp(min=1)
+        self.count += 1
+        with torch.no_grad():
+            torch._fused_adam_(
+                *(self.weights, gradients, self.means, self.squares, []),
+                [self.count] * len(gradients),
+                lr=self.lr,
+                beta1=self.betas[0],
+                beta2=self.betas[1],
+                weight_decay=self.weight_decay,
+                eps=self.eps,
+                amsgrad=False,
+                maximize=False,
+                grad_scale=divisor,
+            )
+
+    def reset(self) -> None:
+        self.count.fill_(self.first_count)
+        for moment in self.means + self.squares:
+            moment.zero_()
+
+    def step_sizes(self) -> list[Tensor]:
+        correction = 1 - self.betas[1] ** float(self.count)
+        return [self.lr / ((square / correction).sqrt() + self.eps) for square in self.squares]
+
+
+class RMSprop(Adam):
+    """Uncentred RMSProp is Adam without momentum or bias correction, and Adam has a fused step."""
+
+    first_count = _LONG_AGO
+
+    def __init__(self, weights: Iterable[Tensor], alpha: float, **options: Any) -> None:
+        super().__init__(weights, betas=(0.0, alpha), **options)
+
+
+class SGD:
+    saved = ("velocities",)
+
+    def __init__(
+        self, weights: Iterable[Tensor], lr: float, momentum: float, weight_decay: float
+    ) -> None:
+        self.weights, self.lr = trainable(weights), lr
+        self.momentum, self.weight_decay = momentum, weight_decay
+        self.velocities = _zeros(self.weights) if momentum else ()
+
+    def step(self, loss: Tensor) -> None:
+        gradients = _gradients(loss, self.weights)
+        with torch.no_grad():
+            torch._fused_sgd_(
+                *(self.weights, gradients, self.velocities),
+                weight_decay=self.weight_decay,
+                momentum=self.momentum,
+                lr=self.lr,
+                dampening=0.0,
+                nesterov=False,
+                maximize=False,
+                is_first_step=False,
+            )
+
+    def reset(self) -> None:
+        for velocity in self.velocities:
+            velocity.zero_()
+
+    def step_sizes(self) -> list[Tensor]:
+        return [torch.full_like(weight, self.lr) for weight in self.weights]

@@ -1,0 +1,1 @@
+"""Results for a notebook: traces as tables, and trained networks."""

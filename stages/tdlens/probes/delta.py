@@ -1,0 +1,108 @@
+"""Δ: a prediction just before an update that uses it, minus just after the last one that did."""
+
+import numpy as np
+import polars as pl
+import torch
+
+from tdlens.learning.fast.device import upload
+from tdlens.learning.protocols import Batch, Model, Update
+from tdlens.probes.base import Probe, evenly, grid
+from tdlens.probes.settings import Probing
+
+_MAGNITUDES = 10 ** np.linspace(-4, 2, 49)
+EDGES = np.concatenate([[-np.inf], -_MAGNITUDES[::-1], _MAGNITUDES, [np.inf]])
+"""Eight bins a decade on each side of one that holds zero; the outer two catch the rest."""
+_AGES = 40
+"""Ages are binned by powers of two."""
+_BUFFER = 8192
+"""Samples held until they are counted: twice the largest minibatch."""
+_MOMENTS = (
+    "delta",
+    "delta_abs",
+    "delta_squared",
+    "delta_cubed",
+    "prediction",
+    "prediction_squared",
+)
+
+
+class Delta(Probe):
+    """Histograms of Δ over training time and over the age of the last visit.
+
+    The host knows which states were used when; the values never leave the learner's device.
+    """
+
+    saved = (
+        *("last", "visited_at", "visitor", "held", "deltas", "predictions", "ages"),
+        *("phase", "by_phase", "by_age", "moments", "samples"),
+    )
+
+    @staticmethod
+    def wanted(model: Model, settings: Probing) -> bool:
+        return settings.delta
+
+    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
+        super().__init__(learner, settings, total)
+        device, rows, bins = self.data.device, self.data.capacity, len(EDGES) - 1
+        self.ends = evenly(total, settings.phases)
+        self.last = torch.zeros(rows, device=device)
+        self.visited_at = np.zeros(rows, np.int64)
+        self.visitor = np.full(rows, -1)
+        """The serial number of the state that was last trained on in each row."""
+        self.held = self.phase = 0
+        self.ages = np.zeros(_BUFFER, np.int64)
+        self.deltas, self.predictions = torch.zeros((2, _BUFFER), device=device)
+        self.by_phase = torch.zeros((len(self.ends), bins), dtype=torch.int64, device=device)
+        self.by_age = torch.zeros((_AGES, bins), dtype=torch.int64, device=device)
+        self.moments = torch.zeros((len(self.ends), len(_MOMENTS)), dtype=torch.float64).to(device)
+        self.samples = np.zeros(len(self.ends), np.int64)
+        self._edges = torch.tensor(EDGES[1:-1], device=device)
+
+    def after(self, update: int, batch: Batch, result: Update) -> None:
+        rows, serials = batch.rows, self.data.serial[batch.rows]
+        slots = slice(self.held, self.held + len(rows))
+        self.ages[slots] = (update - self.visited_at[rows]) * (self.visitor[rows] == serials)
+        self.visited_at[rows], self.visitor[rows] = update, serials
+        torch.sub(result.before, self.last[batch.places], out=self.deltas[slots])
+        self.predictions[slots] = result.before
+        self.last[batch.places] = result.after
+        self.held = slots.stop
+        if self.held >= _BUFFER // 2 or update == self.ends[self.phase]:
+            self._count()
+            self.phase += update == self.ends[self.phase]
+
+    def _count(self) -> None:
+        ages, device = self.ages[: self.held], self.last.device
+        (revisits,) = np.nonzero(ages)
+        octaves = upload(np.log2(ages[revisits]).astype(np.int64), device)
+        deltas = self.deltas[upload(revisits, device)].double()
+        predictions = self.predictions[: self.held].double()
+        bins = torch.bucketize(deltas, self._edges, right=True)
+        ones = torch.ones_like(bins)
+        self.by_phase[self.phase].index_add_(0, bins, ones)
+        self.by_age.view(-1).index_add_(0, octaves * self.by_age.shape[1] + bins, ones)
+        terms = (deltas, deltas.abs(), deltas**2, deltas**3, predictions, predictions**2)
+        self.moments[self.phase] += torch.stack([term.sum() for term in terms])
+        self.samples[self.phase] += len(ages)
+        self.held = 0
+
+    def traces(self) -> dict[str, pl.DataFrame]:
+        if self.phase < len(self.ends):  # Training has not reached its end.
+            self._count()
+        ends = [min(end, self.learner.updates) for end in self.ends]
+        counts = self.by_phase.cpu().numpy()
+        sums = dict(zip(_MOMENTS, self.moments.cpu().numpy().T, strict=True))
+        totals = {"update": ends, "samples": self.samples, "revisits": counts.sum(axis=1)}
+        return {
+            "delta": _histogram("update", ends, counts),
+            "delta_by_age": _histogram("age", 2 ** np.arange(_AGES), self.by_age.cpu().numpy()),
+            "delta_sums": pl.DataFrame(totals | sums).filter(pl.col("samples") > 0),
+        }
+
+
+def _histogram(name: str, labels: object, counts: np.ndarray) -> pl.DataFrame:
+    """All bins of each row that has any count."""
+    table = grid(**{name: labels}, low=EDGES[:-1]).with_columns(
+        high=np.tile(EDGES[1:], len(counts)), count=counts.ravel()
+    )
+    return table.filter(np.repeat(counts.any(axis=1), counts.shape[1]))

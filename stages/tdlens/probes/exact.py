@@ -1,0 +1,36 @@
+"""How near a network comes to the gridworld's exact solution."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from tdlens.learning.protocols import Model
+from tdlens.probes.base import Periodic
+from tdlens.probes.settings import Probing
+
+
+class Exact(Periodic):
+    """The RMS error to Q*, and the greedy policy's exact discounted return from a random start."""
+
+    trace = "exact"
+
+    @staticmethod
+    def wanted(model: Model, settings: Probing) -> bool:
+        return "maze" in model.objective.data.extras
+
+    def count(self) -> int:
+        return self.settings.feature_probes or 1
+
+    @torch.no_grad()
+    def measure(self, update: int) -> list[dict[str, Any]]:
+        maze, gamma = self.data.extras["maze"], self.objective.settings.gamma
+        optimal = maze.optimal_q(gamma)[: maze.goal]
+        inputs = torch.from_numpy(maze.observations[: maze.goal, None]).to(self.data.device)
+        q = self.objective.values(self.learner.network(inputs.float())).cpu().double().numpy()
+        row = {
+            "error": float(np.sqrt(np.mean((q - optimal) ** 2))),
+            "return": float(maze.policy_values(q.argmax(axis=1), gamma)[:-1].mean()),
+            "optimal_return": float(optimal.max(axis=1).mean()),
+        }
+        return [row]

@@ -1,0 +1,63 @@
+"""Choosing a run's probes and calling them, for the pipeline and the Lens alike."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import polars as pl
+
+from tdlens import plugins
+from tdlens.errors import UserError
+from tdlens.learning.protocols import Batch, Model, Update, require
+from tdlens.probes import delta, distance, exact, features, fit, gain, gradients, lasting, withheld
+from tdlens.probes.base import Probe
+from tdlens.probes.settings import Probing
+
+# A checkpoint knows a probe by its place, so a new one goes at the end.
+PROBES: tuple[type[Probe] | None, ...] = (
+    gain.Gain,
+    lasting.LastingGain,
+    delta.Delta,
+    features.Features,
+    gradients.GradientCosine,
+    fit.ClassificationError,
+    distance.GainByDistance,
+    None,  # Users' own.
+    withheld.WithheldError,
+    exact.Exact,
+)
+
+
+def choose(
+    model: Model, settings: Probing, total: int, own: Iterable[Callable[..., Probe]] = ()
+) -> Iterator[Probe]:
+    """The probes that these settings ask for, and `own`."""
+    named = [plugins.load_subclass(path, Probe) for path in plugins.split(settings.probe)]
+    users: list[Any] = [*named, *own]
+    for entry in PROBES:
+        for make in [entry] if entry else users:
+            kind = getattr(make, "func", make)
+            if not entry or entry.wanted(model, settings):
+                require(model.objective.data, kind.needs, f"The probe `{kind.__name__}`")
+                yield make(model, settings, total)
+
+
+class Probes(tuple[Probe, ...]):
+    def before(self, update: int, batch: Batch) -> None:
+        for probe in self:
+            probe.before(update, batch)
+
+    def after(self, update: int, batch: Batch, result: Update) -> None:
+        for probe in self:
+            probe.after(update, batch, result)
+
+    def traces(self) -> dict[str, pl.DataFrame]:
+        traces: dict[str, pl.DataFrame] = {}
+        for probe in self:
+            for name, table in probe.traces().items():
+                if name in traces or not name.isidentifier():
+                    raise UserError(
+                        f"`{type(probe).__name__}` cannot call a trace `{name}`. Choose a word "
+                        "that no other probe uses."
+                    )
+                traces[name] = table
+        return traces

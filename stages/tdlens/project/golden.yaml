@@ -1,0 +1,42 @@
+# The short jobs behind the golden numbers, by kind of job. After adding one, run `tdlens vouch`.
+shared:
+  - &atari {game: MsPacman, max_frames: 400}
+  - &pole {game: Pole, environment: CartPole-v1, max_steps: 20}
+  - &rainbow {seed: 0, network: small, n_step: 3, lr: 1.0e-3, batch_size: 4, update_period: 8,
+              target_period: 30, warmup: 80, replay: 100, steps: 130, evaluation_episodes: 1,
+              evaluation_epsilon: 0.1}
+  - &learning {game: MsPacman, seed: 0, network: small, batch_size: 4, target_period: 4,
+               weight_decay: 0.01, mc_tail: 0.8, gain_period: 4, window: 2, single_after: 2,
+               lasting_lag: 2, phases: 2, delta: false, feature_probes: 0, feature_states: 16}
+  - &run {<<: *learning, updates: 12}
+  - &online {<<: *learning, steps: 112, warmup: 100, buffer: 64, epsilon_steps: 8, evaluations: 1,
+             evaluation_episodes: 1, withhold: 0.3}
+
+cases:
+  expert:
+    expert: {<<: [*atari, *rainbow]}
+    expert on vectors: {<<: [*pole, *rainbow]}
+  rollout:
+    rollout: {<<: *atari, seed: 0, steps: 90, epsilon: 0.2}
+  offline:
+    every probe: {<<: *run, delta: true, dataset_steps: 24, feature_probes: 2, snapshot_update: 3,
+                  distance_period: 6, distance_samples: 12, gradient_pairs: 8, gradient_centres: 2}
+    mc: {<<: *run, objective: mc, optimizer: rmsprop, clip_rewards: false}
+    reg: {<<: *run, objective: reg, optimizer: sgd, lr: 0.003}
+    td_star: {<<: *run, objective: td_star, loss: squared_or_absolute}
+    sarsa: {<<: *run, objective: sarsa, optimizer: momentum, lr: 0.01}
+    td_lambda: {<<: *run, objective: td_lambda, lambda: 0.5}
+    td_lambda of Q: {<<: *run, objective: td_lambda, lambda: 0.9, lambda_form: q}
+    random_labels: {<<: *run, objective: random_labels, dataset_steps: 40}
+    remedies: {<<: *run, penalty: 0.01, layer_norm: true, reset_period: 6}
+    torch's optimiser: {<<: *run, optimizer: "torch.optim:Adagrad"}
+    nature: {<<: *run, network: nature, updates: 4, optimizer: momentum, lr: 0.02}
+    paper: {<<: *run, network: paper, updates: 4, optimizer: momentum, lr: 0.02}
+  online:
+    online: {<<: [*atari, *online], delta: true}
+    online on vectors: {<<: [*pole, *online], network: mlp, withhold_by: random}
+  gridworld:
+    gridworld: {<<: *run, game: Gridworld, maze_side: 4, maze_steps: 100, network: mlp, gamma: 0.9,
+                lr: 0.01, feature_probes: 2}
+  theory:
+    theory: {seed: 0, maze_side: 5, theory_iterations: 6}

@@ -1,0 +1,241 @@
+"""The four kinds of run. Each owns its settings, their checks and limits, its cost and its entry.
+
+Records and keys hold a run's settings as one flat mapping. `parse` turns that into a kind, and
+refuses any key that the kind does not read.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple, Self
+
+from tdlens import plugins
+from tdlens.envs.settings import MAZE, SIDE, Game, Maze
+from tdlens.fanout.job import EPISODE_STEPS, Cost, Kind
+from tdlens.learning.settings import SIZES, Learning
+from tdlens.probes.settings import Probing
+from tdlens.runs.demands import Demand, of_training
+from tdlens.runs.settings import Offline, Online
+from tdlens.settings import Settings, suggest
+from tdlens.theory.settings import Theory
+
+_ROW_BYTES = 400
+"""The bookkeeping of one state: its stack, RAM, cached values and last visit."""
+
+
+class Dataset(NamedTuple):
+    steps: int
+    frame_bytes: int = SIDE**2
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    kind: ClassVar[Kind]
+    keys: ClassVar[list[str]]
+    """Those of a block that can affect such a run, in the order that names it."""
+    plays_games: ClassVar[bool] = False
+    """Whether it runs on each of a size's games, and not on the maze."""
+    prefix: ClassVar[tuple[str, ...]] = ()
+    """What its name starts with."""
+
+    game: str = MAZE
+    seed: int = 0
+    probes: Probing
+
+    @classmethod
+    def groups(cls) -> dict[str, type[Settings]]:
+        return {f.name: f.type for f in fields(cls) if hasattr(f.type, "pick")}  # type: ignore[misc]
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        known = ["game", "seed", *(key for group in cls.groups().values() for key in group.names())]
+        for key in values.keys() - set(known):
+            raise ValueError(
+                f"a run of kind `{cls.kind.name}` has no `{key}`. {suggest(key, known)}"
+            )
+        parts: dict[str, Any] = {name: group.pick(values) for name, group in cls.groups().items()}
+        return cls(**parts, **{key: values[key] for key in ("game", "seed") if key in values})
+
+    @classmethod
+    def reads(cls, values: Mapping[str, Any]) -> list[str]:
+        """The keys that can affect a run. It is told no others, so equal runs get equal keys."""
+        objective, optimizer = values["objective"], values["optimizer"]
+        matters = {
+            "target_period": Learning(objective=objective).is_bootstrapped,
+            "layer_norm": not plugins.is_plugin(values["network"]),
+            "lambda": objective == "td_lambda",
+            "lambda_form": objective == "td_lambda",
+            "classes": objective == "random_labels",
+            "adam_beta1": optimizer == "adam",
+            "adam_beta2": optimizer == "adam",
+            "rmsprop_decay": optimizer == "rmsprop",
+            "optimizer_eps": optimizer in ("adam", "rmsprop"),
+            "momentum": optimizer == "momentum",
+            "withhold_by": values["withhold"] > 0,
+            "distance_samples": values["distance_period"] > 0,
+            "gradient_centres": values["gradient_pairs"] > 0,
+        }
+        return [key for key in cls.keys if matters.get(key, True)]
+
+    def check(self) -> None:
+        """Raises `ValueError` if the settings do not go together."""
+
+    def check_game(self, game: str, atari: bool, imported: bool, steps: int) -> None:
+        """The same for one of its games, whose rollouts would have so many steps."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingRun(RunSettings):
+    learning: Learning
+
+    @property
+    def updates(self) -> int:
+        return self.length.updates  # type: ignore[attr-defined]
+
+    @property
+    def steps_played(self) -> int:
+        return 0
+
+    def states(self, dataset: Dataset) -> int:
+        """How many it holds, if D* is this large."""
+        return dataset.steps
+
+    def check_game(self, game: str, atari: bool, imported: bool, steps: int) -> None:
+        if self.learning.network == "mlp" and atari:
+            raise ValueError(f"`network: mlp` reads vectors, but {game} has pictures.")
+
+    def cost(self, dataset: Dataset) -> Cost:
+        """Without its frames."""
+        size, period = SIZES.get(self.learning.network, SIZES["nature"]), self.probes.gain_period
+        gains = 2 * self.probes.window * (math.ceil(self.updates / period) if period else 0)
+        return Cost(
+            memory=self.states(dataset) * _ROW_BYTES + size.working_bytes + 300 * gains,
+            disk=size.weight_bytes + 30_000 + 40 * gains + 200 * self.probes.phases,
+            work=size.work * (self.updates + gains) + self.steps_played / 6,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfflineRun(TrainingRun):
+    """On D*."""
+
+    kind = Kind("offline", "tdlens.runs.offline")
+    keys: ClassVar = [*Learning.names(), *Probing.names(), *Offline.names()]
+    plays_games = True
+
+    length: Offline
+
+    def check_game(self, game: str, atari: bool, imported: bool, steps: int) -> None:
+        super().check_game(game, atari, imported, steps)
+        if self.length.dataset_steps > steps and not imported:
+            raise ValueError(f"`dataset_steps` must be at most `rollouts.steps` ({steps}).")
+
+    def demands(self, dataset: Dataset) -> Iterator[Demand]:
+        if self.learning.objective == "random_labels":
+            logits = self.learning.classes * (self.length.dataset_steps or dataset.steps)
+            yield Demand("`classes` × the steps of the dataset", logits, 10**11, 8)
+        yield from of_training(self.learning, self.probes, self.updates)
+
+    def cost(self, dataset: Dataset) -> Cost:
+        return super().cost(dataset)._replace(shared_memory=dataset.steps * dataset.frame_bytes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnlineRun(TrainingRun):
+    """ε-greedy Q-learning from scratch."""
+
+    kind = Kind("online", "tdlens.runs.online")
+    keys: ClassVar = [*Learning.names(), *Probing.names(), *Online.names()]
+    plays_games = True
+    prefix = ("online",)
+
+    online: Online
+    environment: Game
+
+    @property
+    def updates(self) -> int:
+        return self.online.updates_by(self.online.steps)
+
+    @property
+    def steps_played(self) -> int:
+        episodes = self.online.evaluations * self.online.evaluation_episodes
+        return self.online.steps + episodes * EPISODE_STEPS
+
+    def states(self, dataset: Dataset) -> int:
+        return min(self.online.buffer, self.online.steps)
+
+    def check(self) -> None:
+        if (name := self.learning.objective) != "q_learning" and not plugins.is_plugin(name):
+            raise ValueError("`objective` must be `q_learning` or a plug-in for `source: online`.")
+        if not self.updates:
+            warmup = self.online.warmup
+            raise ValueError(f"`steps` must exceed `warmup` ({warmup}) by an update or more.")
+
+    def demands(self, dataset: Dataset) -> Iterator[Demand]:
+        online = self.online
+        yield Demand("`steps`", online.steps, 10**10)
+        yield Demand("`evaluations`", online.evaluations, 10**9)
+        episodes = (
+            min(online.evaluations, online.steps - online.warmup) * online.evaluation_episodes
+        )
+        yield Demand("`evaluations` × `evaluation_episodes`", episodes, 10**8, 300)
+        total = "(`steps` − `warmup`) × `updates_per_step`"
+        yield from of_training(self.learning, self.probes, self.updates, total)
+
+    def cost(self, dataset: Dataset) -> Cost:
+        cost, frames = super().cost(dataset), self.states(dataset) * SIDE**2
+        return cost._replace(memory=cost.memory + frames * (self.learning.network != "mlp"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class GridworldRun(TrainingRun):
+    """On random walks in the maze, with Q* as the expert."""
+
+    kind = Kind("gridworld", "tdlens.runs.gridworld")
+    keys: ClassVar = [*Learning.names(), *Probing.names(), *Maze.names(), "updates"]
+
+    maze: Maze
+    length: Offline
+
+    def states(self, dataset: Dataset) -> int:
+        return self.maze.maze_steps
+
+    def check(self) -> None:
+        if self.learning.network in ("paper", "nature", "small"):
+            raise ValueError("`network` must be `mlp` for `source: gridworld`.")
+        if self.learning.gamma == 1:
+            raise ValueError("`gamma` must be below 1 on the gridworld.")
+        if self.learning.objective in ("random_labels", "td_lambda"):
+            raise ValueError("on the gridworld, `objective` must be one that fits Q.")
+
+    def demands(self, dataset: Dataset) -> Iterator[Demand]:
+        yield Demand("`maze_steps`", self.maze.maze_steps, 10**9, 300)
+        yield from of_training(self.learning, self.probes, self.updates)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TheoryRun(RunSettings):
+    """The poster's two models, on the maze."""
+
+    kind = Kind("theory", "tdlens.runs.theory")
+    keys: ClassVar = [*Theory.names(), "maze_side", "maze_walls", "maze_noise", "srank_delta"]
+    prefix = ("theory",)
+
+    maze: Maze
+    theory: Theory
+
+    def demands(self, dataset: Dataset) -> Iterator[Demand]:
+        rounds, steps = self.theory.theory_iterations, self.theory.linear_steps
+        yield Demand("`theory_iterations`", rounds, 10**8, 1500)
+        yield Demand("`theory_iterations` × `linear_steps`", rounds * steps, 10**11)
+
+    def cost(self, dataset: Dataset) -> Cost:
+        rounds, steps = self.theory.theory_iterations, self.theory.linear_steps
+        return Cost(disk=10_000, work=rounds * (100 + steps) / 40)
+
+
+AnyRun = OfflineRun | OnlineRun | GridworldRun | TheoryRun
+SOURCES: dict[str, type[AnyRun]] = {
+    run.kind.name: run for run in (OfflineRun, OnlineRun, GridworldRun, TheoryRun)
+}
+"""By a block's `source`."""

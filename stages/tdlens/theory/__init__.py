@@ -1,0 +1,1 @@
+"""The rank poster's two models of rank collapse."""
