@@ -1,13 +1,21 @@
+import gc
+import tracemalloc
+import weakref
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 import pytest
 
+from tdlens.analysis import measures
 from tdlens.analysis.effects import Effect, relative
+from tdlens.analysis.gains import SETTLING, halves
 from tdlens.analysis.intervals import bootstrap, student
 from tdlens.analysis.judge import Claim, above, below, weigh, within
-from tdlens.analysis.results import Results
+from tdlens.analysis.results import Arm, Results
 from tdlens.figures.sheet import work_out
-from tdlens.figures.spec import Figure, Layout, Panel, Series
+from tdlens.figures.spec import Figure, Layout, Panel, Series, heat_maps
+from tdlens.figures.stage import draw
 from tdlens.figures.style import Look
 
 
@@ -109,3 +117,137 @@ def test_curves_with_no_game_in_common_are_not_pooled():
         ("A", "both", 1), ("A", "first", 2), ("B", "both", 5), ("B", "second", 3)
     ]  # fmt: skip
     assert sheet.findings[0] == "Gain on A is 2 for first; 1 for both."
+
+
+def _bytes_held_and_at_the_peak(make):
+    tracemalloc.start()
+    try:
+        _kept = make()
+        return tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+
+def _long_curve(points):
+    seed, x = np.divmod(np.arange(3 * points), points)
+    return pl.DataFrame({"game": "Pong", "seed": seed, "x": x, "y": np.sin(x) + seed})
+
+
+def test_a_curve_does_not_keep_its_resamples_alive():
+    table, resamples = _long_curve(200), 2000 * 200 * 8
+    bootstrap(table)
+    held, _ = _bytes_held_and_at_the_peak(lambda: bootstrap(table))
+    assert held < resamples / 20
+
+
+def test_a_long_curve_is_resampled_in_parts_with_the_same_draws():
+    table, resamples = _long_curve(5000), 2000 * 5000 * 8
+    _, peak = _bytes_held_and_at_the_peak(lambda: bootstrap(table))
+    assert peak < resamples / 2
+    last = bootstrap(table.filter(x=4999)).row(0)
+    assert bootstrap(table).row(-1) == pytest.approx(last, rel=1e-12)
+
+
+class _Run:
+    """Its gain trace has gaps, and gains of such different sizes that sums round."""
+
+    def __init__(self, game="Pong", seed=0):
+        self.game, self.seed, self.readings = game, seed, 0
+        self.record = SimpleNamespace(settings={"gain_period": 1}, results={"updates": 600})
+
+    def trace(self, name):
+        self.readings += 1
+        rng, table = np.random.default_rng(0), pl.DataFrame({"update": np.arange(1, 601)})
+        for axis in (
+            pl.Series("estimator", ways := ["step", "single"], pl.Enum(ways)),
+            pl.Series("scored_by", scorings := ["own", "td", "mc"], pl.Enum(scorings)),
+            pl.Series("offset", [-1, 0, 1, None], pl.Int16),
+        ):
+            table = table.join(axis.to_frame(), how="cross", maintain_order="left_right")
+        gains = rng.normal(size=len(table)) * rng.lognormal(0, 8, len(table))
+        gains[5] = np.inf
+        counts = rng.integers(0, 5, len(table), np.int32)
+        counts[5] = 1
+        table = table.with_columns(gain=gains.astype(np.float32), count=counts)
+        early_single = (pl.col("estimator") == "single") & (pl.col("update") <= 100)
+        return table.filter(pl.col("count") > 0, ~early_single)
+
+
+@pytest.mark.parametrize("span", [(0, np.inf), (0, 50), (60.5, 330), (330, 600), (700, 800)])
+def test_mean_gain_is_that_of_the_grouped_rows(span):
+    run = _Run()
+    rows = run.trace("gain").filter(pl.col("update").is_between(*span, closed="right"))
+    grouped = measures.pooled(rows, ["estimator", "scored_by", "offset"], "gain")
+    table = measures.gain_table(run, span)
+    assert table.drop("gain").rows() == grouped.drop("gain").rows()
+    assert table["gain"].to_list() == pytest.approx(grouped["gain"].to_list(), rel=1e-12)
+    near = grouped.filter(pl.col("offset").abs() == 1, estimator="single", scored_by="td")
+    assert measures.gain(run, "single", "near", span=span) == pytest.approx(
+        measures.mean_of(near, "gain"), nan_ok=True
+    )
+
+
+def test_one_reading_of_a_gain_trace_serves_the_curves_and_the_claims():
+    run = _Run()
+    measures.gain_table(run)
+    for span in [(0, 600), *halves(run, SETTLING)]:
+        measures.shape(run, "single", "near", span=span)
+    assert run.readings == 1
+    for estimator in ("step", "single"):
+        measures.gain_by_phase(run, estimator)
+        measures.shape(run, estimator, "near", span=halves(run)[1])
+    assert run.readings == 2
+
+
+def test_what_is_known_of_a_run_ends_with_it():
+    measures.gain_table(run := _Run())
+    watched = weakref.ref(run)
+    del run
+    gc.collect()
+    assert watched() is None
+
+
+def _sheet(panels):
+    return work_out(Figure("f", (), "F", "", "", lambda _: Layout(panels)), Results("", {}, {}, {}))
+
+
+def _heat_panel(values):
+    """From each run's value, by game and seed."""
+
+    def cells(run):
+        edges = {"x": 0.0, "x_end": 1.0, "y": 0.0, "y_end": 1.0}
+        return pl.DataFrame(edges | {"value": float(values[run.game, run.seed])})
+
+    arm = Arm(None, tuple(_Run(*key) for key in values))
+    return Panel("", "", "", heat_maps([arm], cells, [Look("map")]), "heat")
+
+
+def test_a_heat_map_keeps_each_games_mean_and_counts_its_runs():
+    panel = _heat_panel({("A", 0): 1, ("A", 1): 3, ("A", 2): np.nan, ("B", 0): 10})
+    assert len(panel.series[0].table) == 2
+    sheet = _sheet([panel])
+    assert sheet.table.select("game", "value", "runs").rows() == [
+        ("all", 6, 3), ("A", 2, 2), ("B", 10, 1)
+    ]  # fmt: skip
+    assert "seeds 0, 1." in sheet.pictures[0].footer
+    assert "1 of 4 in (a)" in sheet.pictures[0].footer
+
+
+def test_many_games_take_several_pictures_on_one_colour_scale():
+    games = "ABCDEFGHIJKLM"
+    everywhere = _heat_panel({(game, 0): place for place, game in enumerate(games)})
+    _, *pages = _sheet([everywhere, everywhere, _heat_panel({("A", 0): 1})]).pictures
+    assert [page.path.name for page in pages] == ["f_by_game", "f_by_game_2", "f_by_game_3"]
+    assert [page.title for page in pages] == ["F: A to D", "F: E to H", "F: I to M"]
+    assert [page.columns for page in pages] == [3, 2, 2]
+    assert [slot.title[0] for page in pages for slot in page.panels[:: page.columns]] == [*games]
+    assert len({page.colour_limit for page in pages}) == 1
+
+
+def test_a_drawn_sheet_keeps_no_numbers(tmp_path):
+    layout = Layout([_heat_panel({("A", 0): 1})])
+    figure = Figure("f", (), "", "", "", lambda _: layout)
+    (sheet,), _ = draw([figure], Results("", {}, {}, {}), tmp_path, workers=1)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["f.csv", "f.pdf", "f.png"]
+    assert sheet.table.is_empty()
+    assert [picture.panels for picture in sheet.pictures] == [[]]

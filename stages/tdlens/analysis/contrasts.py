@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
-import numpy as np
 import polars as pl
 
 from tdlens.analysis import arms
 from tdlens.analysis import measures as m
 from tdlens.analysis.effects import Effect, mean, relative, slope
+from tdlens.analysis.gains import SETTLING, halves
 from tdlens.analysis.intervals import student
 from tdlens.analysis.results import Arm, Results, Stored, Untestable
 
 Measure = Callable[[Stored], float]
-_SETTLING = 0.1
-"""The share of training that G16 leaves out: the paper excepts "the first few iterations"."""
 
 
 def _shape(estimator: str, band: str = "near", scoring: str = "td") -> Measure:
@@ -44,8 +42,12 @@ def _score_gap(results: Results, first: Arm, second: Arm) -> Effect:
     """Scores can be compared only once one of the two agents has learnt something."""
     score = partial(m.final, trace="evaluations", column="score")
 
+    @cache
+    def by_chance(game: str) -> float:
+        return float(m.scores(results.experts[game], "random").mean())
+
     def lead(run: Stored) -> float:
-        return score(run) - float(m.scores(results.experts[run.game], "random").mean())
+        return score(run) - by_chance(run.game)
 
     leads = [Effect.of(arm, lead).by_seed() for arm in (first, second)]
     if not any(len(values) and student(values).low > 0 for values in leads):
@@ -184,9 +186,8 @@ def lambda_spread(results: Results) -> Effect:
 
 def drift(results: Results, estimator: str, study: str) -> Effect:
     def late_minus_early(run: Stored) -> float:
-        start, middle, end = run.record.results["updates"] * np.linspace(_SETTLING, 1, 3)
-        late = m.shape(run, estimator, "near", span=(middle, end))
-        return late - m.shape(run, estimator, "near", span=(start, middle))
+        early, late = (m.shape(run, estimator, "near", span=s) for s in halves(run, SETTLING))
+        return late - early
 
     return mean(getattr(arms, study)(results), late_minus_early)
 

@@ -47,8 +47,10 @@ class Effect:
 
     def by_game(self) -> dict[str, float]:
         """Each game's mean over seeds."""
-        known = self._known()
-        return {g: float(np.mean([v for (h, _), v in known.items() if h == g])) for g, _ in known}
+        games: dict[str, list[float]] = {}
+        for (game, _), value in self._known().items():
+            games.setdefault(game, []).append(value)
+        return {game: float(np.mean(values)) for game, values in games.items()}
 
     def by_seed(self) -> np.ndarray:
         """Each seed's mean over games: seeds are the unit, and one seed's games share weights.

@@ -8,12 +8,23 @@ import polars as pl
 from scipy.special import stdtrit
 
 _RESAMPLES = 2000
+_POINTS_AT_ONCE = 256
+"""A curve's resamples are held for this many of its points at a time."""
 
 
 class Interval(NamedTuple):
     mean: float
     low: float
     high: float
+
+
+class _Game(NamedTuple):
+    weights: np.ndarray
+    """[1 + resamples, seeds]: how often each seed is drawn."""
+    values: np.ndarray
+    """[seeds, points]"""
+    known: np.ndarray
+    """[seeds, points]: which values exist."""
 
 
 def bootstrap(table: pl.DataFrame) -> pl.DataFrame:
@@ -25,8 +36,7 @@ def bootstrap(table: pl.DataFrame) -> pl.DataFrame:
     table = table.filter(pl.col("y").is_finite()).sort("game", "seed", "x", maintain_order=True)
     xs = np.unique(table["x"].to_numpy())
     rng = np.random.default_rng(0)
-    # Row 0 is the sample itself; the others are resamples.
-    totals, games = np.zeros((2, 1 + _RESAMPLES, len(xs)))
+    games = []
     runs, most = np.zeros((2, len(xs)), np.int64)
     for rows in table.partition_by("game", maintain_order=True):
         seeds, seed = np.unique(rows["seed"].to_numpy(), return_inverse=True)
@@ -35,17 +45,40 @@ def bootstrap(table: pl.DataFrame) -> pl.DataFrame:
         np.add.at(sums, cell, rows["y"].to_numpy())
         np.add.at(counts, cell, 1)
         draws = rng.multinomial(len(seeds), np.full(len(seeds), 1 / len(seeds)), _RESAMPLES)
+        # Row 0 is the sample itself; the others are resamples.
         weights = np.vstack([np.ones(len(seeds)), draws])
-        drawn = weights @ (counts > 0)
-        totals += weights @ (sums / np.maximum(counts, 1)) / np.maximum(drawn, 1)
-        games += drawn > 0
+        games.append(_Game(weights, sums / np.maximum(counts, 1), counts > 0))
         runs += (counts > 0).sum(axis=0)
         most = np.maximum(most, (counts > 0).sum(axis=0))
-    means = np.where(games > 0, totals / np.maximum(games, 1), np.nan)
-    bounds = np.nanquantile(means[1:], [0.025, 0.975], axis=0) if len(xs) else np.zeros((2, 0))
-    low, high = np.where(most > 1, bounds, np.nan)
-    columns = {"x": xs.astype(float), "mean": means[0], "low": low, "high": high, "runs": runs}
+    if not (most > 1).any():
+        games = [game._replace(weights=game.weights[:1]) for game in games]
+    mean, low, high = np.full((3, len(xs)), np.nan)
+    parts = np.array_split(np.arange(len(xs)), 1 + len(xs) // _POINTS_AT_ONCE)
+    for points in filter(len, parts):
+        means = _resampled(games, points)
+        mean[points] = means[0]
+        if (varied := most[points] > 1).any():
+            # The plain quantile is many times faster.
+            quantile = np.nanquantile if np.isnan(means).any() else np.quantile
+            bounds = quantile(means[1:], [0.025, 0.975], axis=0)
+            low[points], high[points] = np.where(varied, bounds, np.nan)
+    columns = {"x": xs.astype(float), "mean": mean, "low": low, "high": high, "runs": runs}
     return pl.DataFrame(columns).fill_nan(None)
+
+
+def _resampled(games: list[_Game], points: np.ndarray) -> np.ndarray:
+    """[1 + resamples, points]: the mean over the games whose drawn seeds have each point."""
+    totals = np.zeros((len(games[0].weights), len(points)))
+    having: int | np.ndarray = 0
+    for weights, values, known in games:
+        present = known.take(points, axis=1)
+        drawn = len(present) if present.all() else weights @ present.astype(float)
+        sums = weights @ values.take(points, axis=1)
+        sums /= np.maximum(drawn, 1)
+        totals += sums
+        having = having + (drawn > 0)
+    totals /= np.where(having, having, np.nan)
+    return totals
 
 
 def half_width(deviation: float, count: int) -> float:

@@ -71,20 +71,23 @@ class Verdict:
 
 
 def judge(claim: Claim, results: Results) -> Verdict:
-    try:
-        return weigh(claim, claim.effect(results))
-    except Untestable as reason:
-        return Verdict(claim, note=f"Not tested: {reason}.")
+    return judge_both_ways(claim, results)[0]
 
 
 def judge_by_game(claim: Claim, results: Results) -> dict[str, Verdict]:
     """The same rule on each game alone; nothing for a claim that does not pool games."""
+    return judge_both_ways(claim, results)[1]
+
+
+def judge_both_ways(claim: Claim, results: Results) -> tuple[Verdict, dict[str, Verdict]]:
+    """Over all games and on each, from one pass through the runs."""
     try:
         effect = claim.effect(results)
-    except Untestable:
-        return {}
+    except Untestable as reason:
+        return Verdict(claim, note=f"Not tested: {reason}."), {}
     games = sorted({game for game, _ in effect.values} | {run.game for run in effect.diverged})
-    return {game: weigh(claim, effect.on(game)) for game in games} if len(games) > 1 else {}
+    alone = {game: weigh(claim, effect.on(game)) for game in games} if len(games) > 1 else {}
+    return weigh(claim, effect), alone
 
 
 def weigh(claim: Claim, effect: Effect) -> Verdict:

@@ -1,21 +1,24 @@
 """From one run's traces to its curves and numbers."""
 
 import math
-from functools import cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
 
+from tdlens.analysis.gains import WHOLE, Span, halves, mean_gains
 from tdlens.analysis.results import Stored, Untestable
 
 _K = pl.col("offset")
 BANDS = {
-    "self": _K == 0,
-    "near": _K.abs().is_between(1, 10),
-    "future": _K.is_between(1, 10),
-    "past": _K.is_between(-10, -1),
-    "far": _K.abs().is_between(11, 30),
+    "self": [0],
+    "near": [*range(-10, 0), *range(1, 11)],
+    "future": [*range(1, 11)],
+    "past": [*range(-10, 0)],
+    "far": [*range(-30, -10), *range(11, 31)],
 }
+_NEAR = _K.is_in(BANDS["near"])
+_FACTORS: WeakKeyDictionary[Stored, pl.DataFrame] = WeakKeyDictionary()
 
 
 def pooled(table: pl.DataFrame, keys: list[str], value: str) -> pl.DataFrame:
@@ -35,30 +38,25 @@ def ratio(numerator: float, denominator: float) -> float:
     return numerator / denominator if denominator > 0 else math.nan
 
 
-@cache
-def gain_table(run: Stored, after: float = 0, until: float = math.inf) -> pl.DataFrame:
-    """Mean gain by estimator, scoring and offset, over the probes in (after, until]."""
-    probes = run.trace("gain").filter(pl.col("update").is_between(after, until, closed="right"))
-    means = pooled(probes, ["estimator", "scored_by", "offset"], "gain")
-    return means.cast({"estimator": pl.String, "scored_by": pl.String})
+def gain_table(run: Stored, span: Span = WHOLE) -> pl.DataFrame:
+    """Mean gain by estimator, scoring and offset, over the probes of a span."""
+    return mean_gains(run, [span])[0].table()
 
 
 def gain_curve(
-    run: Stored, estimator: str, scoring: str = "td", span: tuple[float, ...] = ()
+    run: Stored, estimator: str, scoring: str = "td", span: Span = WHOLE
 ) -> pl.DataFrame:
     """The baseline has a null offset."""
-    return gain_table(run, *span).filter(estimator=estimator, scored_by=scoring)
+    return gain_table(run, span).filter(estimator=estimator, scored_by=scoring)
 
 
-def gain(
-    run: Stored, estimator: str, band: str, scoring: str = "td", span: tuple[float, ...] = ()
-) -> float:
-    return mean_of(gain_curve(run, estimator, scoring, span).filter(BANDS[band]), "gain")
+def gain(run: Stored, estimator: str, band: str, scoring: str = "td", span: Span = WHOLE) -> float:
+    offsets, gains = mean_gains(run, [span])[0].curve(estimator, scoring)
+    inside = gains[(offsets[:, None] == BANDS[band]).any(axis=1)]
+    return float(inside.mean()) if len(inside) else math.nan
 
 
-def shape(
-    run: Stored, estimator: str, band: str, scoring: str = "td", span: tuple[float, ...] = ()
-) -> float:
+def shape(run: Stored, estimator: str, band: str, scoring: str = "td", span: Span = WHOLE) -> float:
     """A band's mean gain, over the mean `own` gain at offset 0."""
     own = gain(run, estimator, "self", "own", span)
     return ratio(gain(run, estimator, band, scoring, span), own)
@@ -68,22 +66,34 @@ def gain_by_phase(run: Stored, estimator: str, phases: int = 20) -> pl.DataFrame
     """TD gain by offset in equal parts of training, none shorter than the probe period."""
     total, period = run.record.results["updates"], run.record.settings["gain_period"]
     width = period * math.ceil(total / period / phases) if period else total
-    probes = run.trace("gain").filter(_K.is_not_null(), estimator=estimator, scored_by="td")
-    probes = probes.with_columns(start=(pl.col("update") - 1) // width * width)
-    means = pooled(probes, ["start", "offset"], "gain")
-    return means.with_columns(end=(pl.col("start") + width).clip(upper_bound=total))
+    starts = range(0, total, width)
+    # The figure of the phases also quotes the halves, so one reading serves both.
+    means = mean_gains(run, [*((start, start + width) for start in starts), *halves(run)])
+    offsets, gains = zip(*(one.curve(estimator, "td") for one in means[:-2]), strict=True)
+    table = pl.DataFrame(
+        {
+            "start": np.repeat(starts, [len(some) for some in offsets]),
+            "offset": np.concatenate(offsets),
+            "gain": np.concatenate(gains),
+        }
+    )
+    return table.with_columns(end=(pl.col("start") + width).clip(upper_bound=total))
 
 
-@cache
 def factors(run: Stored) -> pl.DataFrame:
     """Reach (`movement`) and error correlation (`error_product`), each over its value at 0."""
-    means = pooled(run.trace("factors"), ["factor", "offset"], "value")
-    at_zero = pl.col("value").filter(_K == 0).first().over("factor")
-    return means.with_columns(pl.when(at_zero > 0).then(pl.col("value") / at_zero))
+    if run not in _FACTORS:
+        trace = run.trace("factors")
+        # Codes sort faster than words, and a row of words would keep its trace's text alive.
+        coded = trace.cast({"factor": pl.Enum(["error_product", "movement"])})
+        means = pooled(coded, ["factor", "offset"], "value")
+        at_zero = pl.col("value").filter(_K == 0).first().over("factor")
+        _FACTORS[run] = means.with_columns(pl.when(at_zero > 0).then(pl.col("value") / at_zero))
+    return _FACTORS[run]
 
 
 def reach(run: Stored) -> float:
-    return mean_of(factors(run).filter(BANDS["near"], factor="movement").drop_nulls(), "value")
+    return mean_of(factors(run).filter(_NEAR, factor="movement").drop_nulls(), "value")
 
 
 def lasting_gain(run: Stored) -> float:
@@ -133,7 +143,7 @@ def feature_distance(run: Stored) -> float:
 
 
 def near_cosine(run: Stored) -> float:
-    return mean_of(run.trace("cosine_by_offset").filter(BANDS["near"]), "cosine")
+    return mean_of(run.trace("cosine_by_offset").filter(_NEAR), "cosine")
 
 
 def pair_cosine(run: Stored) -> float:

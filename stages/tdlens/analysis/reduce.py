@@ -7,9 +7,13 @@ from tdlens.analysis.intervals import bootstrap
 CELL = ["x", "x_end", "y", "y_end"]
 
 
-def cell_means(table: pl.DataFrame) -> pl.DataFrame:
-    """A heat map's cells, averaged over seeds and then over games."""
-    by_game = _grouped(table, [*CELL, "game"], pl.col("value").mean(), pl.len().alias("runs"))
+def game_cells(table: pl.DataFrame) -> pl.DataFrame:
+    """A heat map's cells, averaged over each game's seeds."""
+    return _grouped(table, [*CELL, "game"], pl.col("value").mean(), pl.len().alias("runs"))
+
+
+def cell_means(by_game: pl.DataFrame) -> pl.DataFrame:
+    """The cells of `game_cells`, averaged over games."""
     return _grouped(by_game, CELL, pl.col("value").mean(), pl.col("runs").sum().cast(pl.Int64))
 
 

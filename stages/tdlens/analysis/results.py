@@ -1,9 +1,11 @@
 """The runs that the parameters name, grouped into arms."""
 
+import contextlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
 from tdlens.errors import UserError
@@ -83,16 +85,17 @@ class Arm:
 
     def table(self, measure: Callable[[Stored], pl.DataFrame]) -> pl.DataFrame:
         """A measure of each run that has it, with `game` and `seed`; no columns if none has."""
-        tables = []
+        tables = {}
         for run in self.runs:
-            try:
-                table = measure(run)
-            except Untestable:
-                continue
-            tables.append(
-                table.with_columns(game=pl.lit(run.game), seed=pl.lit(run.seed, pl.Int64))
-            )
-        return pl.concat(tables, how="vertical_relaxed") if tables else pl.DataFrame()
+            with contextlib.suppress(Untestable):
+                tables[run] = measure(run)
+        if not tables:
+            return pl.DataFrame()
+        owner = np.repeat(np.arange(len(tables)), [len(table) for table in tables.values()])
+        return pl.concat(tables.values(), how="vertical_relaxed", rechunk=True).with_columns(
+            game=pl.Series([run.game for run in tables]).gather(owner),
+            seed=pl.Series([run.seed for run in tables], dtype=pl.Int64).gather(owner),
+        )
 
 
 class Results:

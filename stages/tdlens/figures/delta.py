@@ -15,6 +15,7 @@ from tdlens.figures.spec import (
     Panel,
     columns,
     curves,
+    heat_maps,
     number,
     shared_games,
 )
@@ -43,7 +44,7 @@ def _beyond(run: Stored) -> float:
 
 
 def delta_maps(arms: Sequence[Arm], styles: Sequence[Look]) -> Layout:
-    series, every = curves(arms, _cells, styles), pl.lit(True)
+    series, every = heat_maps(arms, _cells, styles), pl.lit(True)
     panels = [
         Panel(one.look.label, "updates", "Δ", [one], "heat", y_scale="symlog", value="density of Δ")
         for one in series

@@ -9,8 +9,9 @@ import polars as pl
 
 from tdlens.analysis import measures as m
 from tdlens.analysis.arms import pooled_evaluation
+from tdlens.analysis.gains import halves, mean_gains
 from tdlens.analysis.results import Arm, Results, Stored, Untestable
-from tdlens.figures.spec import Figure, Layout, Panel, curves, number, xy
+from tdlens.figures.spec import Figure, Layout, Panel, curves, heat_maps, number
 from tdlens.figures.style import Look, describe, looks
 
 OFFSET = "offset k (steps)"
@@ -32,9 +33,9 @@ def gain_panel(
 
     def measure(run: Stored) -> pl.DataFrame:
         scale = m.ratio(1, m.gain(run, estimator, "self", "own", span)) if scaled else 1
-        offsets = pl.col("offset").cast(pl.Float64).fill_null(math.inf)
-        curve = xy(m.gain_curve(run, estimator, scoring, span), offsets, pl.col("gain") * scale)
-        return curve if peak else curve.filter(pl.col("x") != 0)
+        offsets, gains = mean_gains(run, [span])[0].curve(estimator, scoring, baseline=True)
+        shown = (offsets != 0) | peak
+        return pl.DataFrame({"x": offsets[shown], "y": gains[shown] * scale})
 
     unit = f"{name} gain ÷ own gain at 0" if scaled else f"{name} gain (drop in loss)"
     summary = (f"{name} gain at 0", pl.col("x") == 0) if peak else (f"Near {name} gain", NEAR)
@@ -96,13 +97,14 @@ def control_beside_evaluation(results: Results) -> tuple[list[Arm], list[Look]]:
 
 def _control(results: Results, estimator: str, early: bool = False) -> Layout:
     arms, styles = control_beside_evaluation(results)
-    if not early:
-        return three_views(arms, estimator, styles=styles)
     until = results.base["updates"]
     longest = max((run.record.results["updates"] for arm in arms for run in arm.runs), default=0)
     if longest <= until:
         until = results.base["snapshot_update"]
+    # Asked for first, the early span shares its reading of these long traces with the whole.
     layout = three_views(arms, estimator, until, styles)
+    if not early:
+        return three_views(arms, estimator, styles=styles)
     return replace(layout, remark=f"Only the first {until:,} updates.")
 
 
@@ -116,9 +118,7 @@ def _over_training(results: Results, estimator: str) -> Layout:
         ).cast(pl.Float64)
 
     def half(run: Stored, late: bool) -> float:
-        total = run.record.results["updates"]
-        span = (total / 2, total) if late else (0, total / 2)
-        return m.shape(run, estimator, "near", span=span)
+        return m.shape(run, estimator, "near", span=halves(run)[late])
 
     arms, styles = [], []
     for study, objective in (
@@ -132,7 +132,7 @@ def _over_training(results: Results, estimator: str) -> Layout:
     unit = "TD gain ÷ own gain at 0"
     maps = [
         Panel(one.look.label, "updates", OFFSET, [one], "heat", value=unit)
-        for one in curves(arms, cells, styles)
+        for one in heat_maps(arms, cells, styles)
     ]
     quoted = [
         Panel(

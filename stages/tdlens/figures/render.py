@@ -1,7 +1,9 @@
 """Drawing panels whose numbers are already worked out."""
 
+import gc
 import math
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,11 @@ import matplotlib.style
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
@@ -21,6 +26,7 @@ from tdlens.figures.style import RC, Look
 _PANEL_INCHES = (3.9, 2.8)
 _LINEAR_WITHIN = 0.01
 """A `symlog` axis is linear this close to zero."""
+_HEAT_PIXELS = (480, 320)
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,8 @@ class Picture:
     footer: str
     panels: list[Panel | None]
     columns: int
+    colour_limit: float = 1.0
+    """Where the colour scale of its heat maps ends."""
 
 
 def render(picture: Picture) -> None:
@@ -39,8 +47,10 @@ def render(picture: Picture) -> None:
     with matplotlib.style.context(["default", RC]):
         figure = _compose(picture)
         figure.savefig(picture.path.with_suffix(".png"))
-        figure.set_layout_engine("none")
         figure.savefig(picture.path.with_suffix(".pdf"), metadata={"CreationDate": None})
+    # A figure is full of cycles, so it would stay until the collector's next full pass.
+    del figure
+    gc.collect()
 
 
 def _compose(picture: Picture) -> Figure:
@@ -57,12 +67,14 @@ def _compose(picture: Picture) -> Figure:
     below = 0.14 * footer.count("\n") + 0.22
     legend = 0.19 * lines + 0.1 * bool(keys)
     height = _PANEL_INCHES[1] * rows + 0.35 + below + legend
-    figure = Figure((width, height))
     top = (below + legend) / height
-    figure.set_layout_engine("constrained", rect=(0, top, 1, 1 - top))
+    layout = ConstrainedLayoutEngine(rect=(0, top, 1, 1 - top))
+    figure = Figure((width, height), dpi=RC["savefig.dpi"], layout=layout)
+    FigureCanvasAgg(figure)
     figure.suptitle(picture.title, x=0.008, ha="left", fontweight="bold", fontsize=11)
     figure.text(0.008, 0.06 / height, footer, fontsize=7.5, color="#555555", va="bottom")
-    norm = _norm([panel for panel in panels if panel.kind == "heat"])
+    limit, densities = picture.colour_limit, any(p.y_scale == "symlog" for p in panels)
+    norm = LogNorm(limit * 1e-4, limit, clip=True) if densities else Normalize(-limit, limit)
     maps = []
     for place, panel in enumerate(picture.panels):
         if panel:
@@ -79,6 +91,9 @@ def _compose(picture: Picture) -> Figure:
         handles = [_handle(look, kind) for look, kind in keys.items()]
         anchor = (0.5, (below - 0.04) / height)
         figure.legend(handles=handles, loc="lower center", bbox_to_anchor=anchor, ncols=across)
+    layout.execute(figure)
+    # With any engine left, even that of "none", Matplotlib draws each file twice.
+    figure.set_layout_engine(None)
     return figure
 
 
@@ -169,23 +184,24 @@ def _dots(axes: Axes, series: list[Series]) -> None:
         axes.axvline(0, color="#888888", linewidth=0.6, zorder=0)
 
 
-def _norm(panels: list[Panel]) -> Normalize:
-    """One scale for all of a picture's heat maps: logarithmic for densities, else about zero."""
-    if not panels:
-        return Normalize()
-    values = np.concatenate([panel.series[0].table["value"].to_numpy() for panel in panels])
-    if panels[0].y_scale == "symlog":
-        top = values.max() or 1.0
-        return LogNorm(top * 1e-4, top, clip=True)
-    top = float(np.quantile(np.abs(values), 0.95)) or 1.0
-    return Normalize(-top, top)
+def colour_limit(panels: Sequence[Panel]) -> float:
+    """One scale for all these heat maps: logarithmic for densities, else about zero."""
+    if not (maps := [panel for panel in panels if panel.kind == "heat"]):
+        return 1.0
+    values = np.concatenate([panel.series[0].table["value"].to_numpy() for panel in maps])
+    densities = maps[0].y_scale == "symlog"
+    return float(values.max() if densities else np.quantile(np.abs(values), 0.95)) or 1.0
 
 
 def _heat(axes: Axes, panel: Panel, norm: Normalize) -> Any:
     cells = panel.series[0].table
     xs, ys = (np.union1d(cells[name], cells[f"{name}_end"]) for name in "xy")
-    values = np.full((len(ys) - 1, len(xs) - 1), np.nan)
-    values[np.searchsorted(ys, cells["y"]), np.searchsorted(xs, cells["x"])] = cells["value"]
+    # The first and last row and column are blank, for whatever lies beyond the cells.
+    values = np.full((len(ys) + 1, len(xs) + 1), np.nan, np.float32)
+    values[1 + np.searchsorted(ys, cells["y"]), 1 + np.searchsorted(xs, cells["x"])] = cells[
+        "value"
+    ]
+    axes.set(xlim=(xs[0], xs[-1]), ylim=(ys[0], ys[-1]))
     if panel.y_scale == "symlog":
         axes.set_yscale("symlog", linthresh=_LINEAR_WITHIN)
         axes.set_ylim(-10, 10)
@@ -194,4 +210,22 @@ def _heat(axes: Axes, panel: Panel, norm: Normalize) -> Any:
         values[values == 0] = np.nan
     axes.xaxis.set_major_locator(MaxNLocator(4))
     colours = "magma_r" if panel.y_scale == "symlog" else "RdBu_r"
-    return axes.pcolormesh(xs, ys, values, norm=norm, cmap=colours, rasterized=True)
+    # For each rasterised mesh, Matplotlib's PDF would hold a canvas as large as the whole picture.
+    across, up = map(_pixel_centres, (axes.xaxis, axes.yaxis), _HEAT_PIXELS)
+    return axes.imshow(
+        values[np.ix_(np.searchsorted(ys, up), np.searchsorted(xs, across))],
+        cmap=colours,
+        norm=norm,
+        aspect="auto",
+        interpolation="none",
+        origin="lower",
+        extent=(0, 1, 0, 1),
+        transform=axes.transAxes,
+    )
+
+
+def _pixel_centres(axis: Axis, pixels: int) -> np.ndarray:
+    """The values at even steps along an axis, whatever its scale."""
+    scale = axis.get_transform()
+    low, high = scale.transform(np.array(axis.get_view_interval()))
+    return scale.inverted().transform(low + (high - low) * (np.arange(pixels) + 0.5) / pixels)

@@ -1,5 +1,7 @@
 """One figure, worked out: its pictures, its CSV, and what its caption says of these runs."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from string import ascii_lowercase
@@ -9,13 +11,17 @@ import polars as pl
 from tdlens.analysis.intervals import bootstrap
 from tdlens.analysis.reduce import cell_means, overall
 from tdlens.analysis.results import Results, Untestable
-from tdlens.figures.render import Picture
+from tdlens.figures.render import Picture, colour_limit
 from tdlens.figures.spec import Figure, Panel, Series, shared_games
 from tdlens.figures.style import spelt
 
 POOLED = "all"
 """The CSV's `game` for a curve that pools games."""
 _ENOUGH_SEEDS = 10
+_MOST_ROWS = 6
+"""Of a picture by game. More games go on to further pictures."""
+_LONE_COLUMNS = 4
+"""Games side by side, where there are many and each has one panel."""
 
 
 @dataclass(frozen=True)
@@ -23,9 +29,14 @@ class Sheet:
     figure: Figure
     study: str
     pictures: list[Picture]
-    """The pooled one, then one with a row for each game if a panel has several."""
+    """The pooled one, then those with a row for each game if a panel has several."""
     table: pl.DataFrame
     findings: list[str]
+
+    def without_numbers(self) -> "Sheet":
+        """What the page needs, once the CSV is written and the pictures are with the painters."""
+        pictures = [replace(picture, panels=[]) for picture in self.pictures]
+        return replace(self, pictures=pictures, table=pl.DataFrame())
 
 
 def work_out(figure: Figure, results: Results) -> Sheet:
@@ -51,23 +62,40 @@ def work_out(figure: Figure, results: Results) -> Sheet:
             for p, q in zip(pooled, panels, strict=True)
         ]
     footer = _footer(panels, results, remark)
-    pictures = [Picture(path, figure.title, footer, [*pooled], layout.columns)]
+    pictures = [
+        Picture(path, figure.title, footer, [*pooled], layout.columns, colour_limit(pooled))
+    ]
     if any(len(_games([panel])) > 1 for panel in whole):
-        grid: list[Panel | None] = []
-        for game in games:
-            for panel, together in zip(whole, panels, strict=True):
+        grid: dict[str, list[Panel | None]] = {game: [] for game in games}
+        pooled_games = [_games([panel]) for panel in panels]
+        for game, row in grid.items():
+            for panel, together in zip(whole, pooled_games, strict=True):
                 alone = _reduced(panel.on({game}))
-                grid.append(
-                    replace(alone, title=f"{game}: {alone.title}") if alone.series else None
-                )
-                if alone.series and _games([together]) != (game,):
+                row.append(replace(alone, title=f"{game}: {alone.title}") if alone.series else None)
+                if alone.series and together != (game,):
                     rows.append(_rows(alone, game))
-        by_game = path.with_name(f"{figure.name}_by_game")
-        footer = _footer(whole, results, remark)
-        pictures.append(Picture(by_game, figure.title, footer, grid, len(whole)))
+        limit = colour_limit([panel for row in grid.values() for panel in row if panel])
+        for number, (some, slots, columns) in enumerate(_pages(grid), start=1):
+            name = f"{figure.name}_by_game" + f"_{number}" * (number > 1)
+            footer = _footer([panel.on(set(some)) for panel in whole], results, remark)
+            title = figure.title + f": {some[0]} to {some[-1]}" * (len(some) < len(games))
+            pictures.append(Picture(path.with_name(name), title, footer, slots, columns, limit))
     quoted = [*panels, *(_finite(panel).comparable() for panel in layout.quoted)]
     findings = [sentence for panel in quoted if (sentence := _finding(panel))]
     return Sheet(figure, study, pictures, pl.concat(rows, how="diagonal_relaxed"), findings)
+
+
+def _pages(
+    grid: dict[str, list[Panel | None]],
+) -> Iterator[tuple[tuple[str, ...], list[Panel | None], int]]:
+    """The games, the slots and the columns of each picture by game."""
+    games = tuple(grid)
+    across = _LONE_COLUMNS if len(grid[games[0]]) == 1 and len(games) > _MOST_ROWS else 1
+    count = math.ceil(len(games) / (_MOST_ROWS * across))
+    for page in range(count):
+        some = games[page * len(games) // count : (page + 1) * len(games) // count]
+        used = [column for column in zip(*map(grid.__getitem__, some), strict=True) if any(column)]
+        yield some, [slot for row in zip(*used, strict=True) for slot in row], len(used) * across
 
 
 def _apart(panels: list[Panel]) -> list[Panel]:
@@ -89,8 +117,7 @@ def _letter(place: int) -> str:
 
 
 def _finite(panel: Panel) -> Panel:
-    known = pl.col("value" if panel.kind == "heat" else "y").is_finite() & pl.col("x").is_not_nan()
-    series = [replace(one, table=one.table.filter(known)) for one in panel.series]
+    series = [one.finite() for one in panel.series]
     return replace(panel, series=[one for one in series if len(one.table)])
 
 
@@ -98,7 +125,7 @@ def _undefined(asked: list[Panel], drawn: list[Panel]) -> str:
     """Names the panels that lost whole runs, so that none goes missing in silence."""
 
     def runs(panel: Panel) -> int:
-        return sum(one.table.n_unique(["game", "seed"]) for one in panel.series)
+        return sum(len(one.runs) for one in panel.series)
 
     losses = [
         f"{lost} of {runs(before)} in ({_letter(place)})"
@@ -124,7 +151,7 @@ def _listed(games: tuple[str, ...]) -> str:
 def _reduced(panel: Panel) -> Panel:
     def reduce(one: Series) -> Series:
         if panel.kind == "heat":
-            return replace(one, table=cell_means(one.table))
+            return Series(one.look, cell_means(one.table))
         if panel.kind == "scatter":
             return replace(one, table=one.table.with_columns(low=None, high=None))
         return replace(one, table=bootstrap(one.table).rename({"mean": "y"}))
@@ -149,7 +176,7 @@ def _rows(panel: Panel, game: str) -> pl.DataFrame:
 
 
 def _footer(panels: list[Panel], results: Results, remark: str) -> str:
-    seeds = sorted({seed for p in panels for one in p.series for seed in one.table["seed"]})
+    seeds = sorted({seed for p in panels for one in p.series for seed in one.runs["seed"]})
     listed = f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
     listed = listed if len(seeds) <= 10 else f"{len(seeds)} seeds"
     size = f"Size {results.size}; " if results.size else ""

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 import polars as pl
 
+from tdlens.analysis.reduce import game_cells
 from tdlens.analysis.results import Arm, Results, Stored
 from tdlens.figures.style import Look, looks
 
@@ -17,11 +18,52 @@ Scale = Literal["linear", "log", "symlog"]
 class Series:
     look: Look
     table: pl.DataFrame
-    """`game`, `seed`, `x` and `y`; for a heat map, `x`, `x_end`, `y`, `y_end` and `value`."""
+    """`game`, `seed`, `x` and `y`."""
+
+    @property
+    def runs(self) -> pl.DataFrame:
+        """The `game` and `seed` of each run that it shows."""
+        return self.table.select("game", "seed").unique()
 
     @property
     def games(self) -> set[str]:
-        return set(self.table["game"])
+        return set(self.table["game"].unique())
+
+    def on(self, games: set[str]) -> Self:
+        return replace(self, table=self.table.filter(pl.col("game").is_in(sorted(games))))
+
+    def finite(self) -> Self:
+        return replace(self, table=self.table.filter(_finite("y")))
+
+
+@dataclass(frozen=True)
+class Heat(Series):
+    """A heat map, whose table has each game's mean `value` by `x`, `x_end`, `y` and `y_end`.
+
+    A run has thousands of cells, so seeds are averaged as soon as their game has been read.
+    """
+
+    members: pl.DataFrame
+    """Each run's `game` and `seed`, and whether any of its cells is `defined`."""
+
+    @property
+    def runs(self) -> pl.DataFrame:
+        return self.members.select("game", "seed")
+
+    @property
+    def games(self) -> set[str]:
+        return set(self.members["game"])
+
+    def on(self, games: set[str]) -> Self:
+        kept = pl.col("game").is_in(sorted(games))
+        return replace(self, table=self.table.filter(kept), members=self.members.filter(kept))
+
+    def finite(self) -> Self:
+        return replace(self, members=self.members.filter("defined"))
+
+
+def _finite(column: str) -> pl.Expr:
+    return pl.col(column).is_finite() & pl.col("x").is_not_nan()
 
 
 @dataclass(frozen=True)
@@ -42,9 +84,7 @@ class Panel:
 
     def on(self, games: set[str]) -> Self:
         """This panel, for some of its games."""
-        kept = pl.col("game").is_in(sorted(games))
-        series = [replace(s, table=s.table.filter(kept)) for s in self.series if s.games & games]
-        return replace(self, series=series)
+        return replace(self, series=[one.on(games) for one in self.series if one.games & games])
 
     def comparable(self) -> Self:
         """Points pooled over different games cannot be compared. So keep the games that all
@@ -93,6 +133,20 @@ def curves(
     """One series for each arm that has the measure."""
     pairs = zip(styles or looks(arms), (arm.table(measure) for arm in arms), strict=True)
     return [Series(look, table) for look, table in pairs if not table.is_empty()]
+
+
+def heat_maps(arms: Sequence[Arm], cells: Measure, styles: Sequence[Look]) -> list[Heat]:
+    """One for each arm that has the cells."""
+    maps = []
+    for look, arm in zip(styles, arms, strict=True):
+        tables, members, known = [], [], _finite("value")
+        for game in sorted(arm.games):
+            if not (table := arm.on({game}).table(cells)).is_empty():
+                tables.append(game_cells(table.filter(known)))
+                members.append(table.group_by("game", "seed").agg(defined=known.any()))
+        if tables:
+            maps.append(Heat(look, pl.concat(tables), pl.concat(members)))
+    return maps
 
 
 def columns(trace: str, x: str, y: str, **where: str) -> Measure:

@@ -2,8 +2,9 @@
 
 import multiprocessing
 import shutil
+from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import polars as pl
 
 from tdlens.analysis import tables
 from tdlens.analysis.claims import CLAIMS
-from tdlens.analysis.judge import judge, judge_by_game
+from tdlens.analysis.judge import judge_both_ways
 from tdlens.analysis.results import Results, Untestable
 from tdlens.analysis.summary import write_summary
 from tdlens.errors import UserError
@@ -27,6 +28,8 @@ from tdlens.figures.spec import Figure
 from tdlens.store.layout import WORK
 
 _MOST_PAINTERS = 8
+_MOST_WAITING = 24
+"""Pictures whose numbers are held until a painter has drawn them."""
 
 
 def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
@@ -37,17 +40,19 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
     shutil.rmtree(draft, ignore_errors=True)
     workers = min(Execution.model_validate(params["execution"]).workers or cores(), _MOST_PAINTERS)
     sheets, skipped = draw(catalogue(results), results, draft / "report", workers)
-    verdicts = [judge(claim, results) for claim in CLAIMS]
-    by_game = tables.claims_by_game_csv(judge_by_game(claim, results) for claim in CLAIMS)
+    verdicts, by_games = zip(*(judge_both_ways(claim, results) for claim in CLAIMS), strict=True)
+    by_game = tables.claims_by_game_csv(by_games)
     files = {
         "claims.csv": tables.claims_csv(verdicts),
         "claims_by_game.csv": by_game,
         "expert_scores.csv": tables.expert_scores(results),
         "diverged.csv": tables.diverged_csv(results),
         "memorisation/final_errors.csv": tables.label_errors(results),
-    } | {f"{study}/gain.csv": tables.gain_csv(arms) for study, arms in results.studies.items()}
+    }
     for name, table in files.items():
         write_csv(table, draft / "report" / name)
+    for study, arms in results.studies.items():
+        write_csv(tables.gain_csv(arms), draft / "report" / study / "gain.csv")
     (clips := draft / "report" / "clips").mkdir(exist_ok=True)
     for game, expert in results.experts.items():
         if "clip.gif" in expert.record.files:
@@ -71,7 +76,8 @@ def draw(
     figures: Iterable[Figure], results: Results, folder: Path, workers: int, by_study: bool = True
 ) -> tuple[list[Sheet], list[tuple[Figure, str]]]:
     """Write each figure's PNG, PDF and CSV. Returns those drawn, and why the others were not."""
-    sheets, skipped, painting = [], [], []
+    sheets, skipped = [], []
+    painting: deque[Future[None]] = deque()
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["tdlens.cli", render.__module__])
     with ProcessPoolExecutor(workers, context) as painters:
@@ -81,13 +87,15 @@ def draw(
             except Untestable as reason:
                 skipped.append((figure, str(reason)))
                 continue
-            sheets.append(sheet)
             home = folder / sheet.study if by_study else folder
             write_csv(sheet.table, home / f"{figure.name}.csv")
             for picture in sheet.pictures:
+                if len(painting) == _MOST_WAITING:
+                    painting.popleft().result()
                 painting.append(
                     painters.submit(render, replace(picture, path=home / picture.path.name))
                 )
+            sheets.append(sheet := sheet.without_numbers())
         for picture_done in painting:
             picture_done.result()
     return sheets, skipped
