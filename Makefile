@@ -7,7 +7,7 @@ RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 USABLE := $(shell test -x .venv/bin/pip && .venv/bin/python $(RECENT) 2>/dev/null && echo yes)
 CHECKED := .dvc/tmp/checked-params.yaml
 
-.PHONY: repro test lint bench env venv
+.PHONY: repro test test-slow rehearse lint bench env venv
 
 repro: env  ## Run the pipeline; it ends by printing the report's path.
 	@test -e .git || git init --quiet
@@ -18,7 +18,14 @@ repro: env  ## Run the pipeline; it ends by printing the report's path.
 	.venv/bin/dvc repro
 
 test: env
-	.venv/bin/pytest -n 2 --dist loadgroup
+	.venv/bin/pytest -n 2 --dist loadgroup -m "not slow"
+
+test-slow: env  ## Whole pipelines, through real DVC, Slurm and S3.
+	.venv/bin/pytest -n 2 --dist loadgroup -m slow
+
+rehearse: env  ## One job of each kind, and a report, at the size `paper`.
+	.venv/bin/python tests/rehearsal/jobs.py build/jobs
+	.venv/bin/python tests/rehearsal/report.py build/report
 
 lint: env
 	.venv/bin/ruff check .

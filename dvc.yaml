@@ -22,12 +22,11 @@ stages:
       - sizes.${item.size}.expert
     deps:
       - stages/plugins
-      - stages/tdlens/atari
+      - stages/tdlens/envs
       - stages/tdlens/errors.py
       - stages/tdlens/expert
       - stages/tdlens/fanout/environment.py
       - stages/tdlens/fanout/worker.py
-      - stages/tdlens/games
       - stages/tdlens/keys/vouched.json
       - stages/tdlens/learning
       - stages/tdlens/plugins.py
@@ -52,12 +51,11 @@ stages:
     deps:
       - data/${item.size}/experts
       - stages/plugins
-      - stages/tdlens/atari
+      - stages/tdlens/envs
       - stages/tdlens/errors.py
       - stages/tdlens/expert
       - stages/tdlens/fanout/environment.py
       - stages/tdlens/fanout/worker.py
-      - stages/tdlens/games
       - stages/tdlens/keys/vouched.json
       - stages/tdlens/learning
       - stages/tdlens/plugins.py
@@ -90,12 +88,11 @@ stages:
       - data/${item.size}/rollouts
       - data/imported
       - stages/plugins
-      - stages/tdlens/atari
+      - stages/tdlens/envs
       - stages/tdlens/errors.py
       - stages/tdlens/fanout/environment.py
       - stages/tdlens/fanout/worker.py
-      - stages/tdlens/games
-      - stages/tdlens/gridworld
+      - stages/tdlens/jobs.py
       - stages/tdlens/keys/vouched.json
       - stages/tdlens/learning
       - stages/tdlens/plugins.py
@@ -104,6 +101,7 @@ stages:
       - stages/tdlens/seeding.py
       - stages/tdlens/settings.py
       - stages/tdlens/store
+      - stages/tdlens/theory
     outs:
       - data/${item.size}/runs/${item.study}: {persist: true}
       - data/${item.size}/weights/${item.study}: {persist: true}

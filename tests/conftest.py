@@ -1,3 +1,4 @@
+import inspect
 import sys
 
 import pytest
@@ -7,6 +8,14 @@ from filelock import FileLock
 from project import Project
 
 torch.set_num_threads(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that drives a project through its commands takes 10 to 100 seconds."""
+    for item in items:
+        if {"tiny", "project", "meddled"} & inspect.signature(item.function).parameters.keys():
+            item.add_marker(pytest.mark.slow)
 
 
 def _once(tmp_path_factory, worker_id, name, build):

@@ -1,15 +1,11 @@
-"""Textbook networks: the slow twins of the tuned ones."""
+"""The plain definitions, with the weights of their fast twins."""
 
 import cv2
 import numpy as np
 import torch
 from torch import nn
 
-CONVOLUTIONS = {
-    "paper": [(4, 32, 8, 4, 4), (32, 64, 4, 2, 2), (64, 64, 3, 1, 1)],
-    "nature": [(4, 32, 8, 4, 0), (32, 64, 4, 2, 0), (64, 64, 3, 1, 0)],
-    "small": [(4, 32, 5, 5, 0), (32, 64, 5, 5, 0)],
-}
+from tdlens.learning.networks import textbook
 
 
 def pixels(name, stacks):
@@ -22,26 +18,23 @@ def pixels(name, stacks):
 
 @torch.no_grad()
 def twin(name, network):
-    """An NCHW `nn.Sequential` with the same weights."""
-    layers = []
-    for place, (shape, ours) in enumerate(zip(CONVOLUTIONS[name], network.layers, strict=True)):
-        layer, weight = nn.Conv2d(*shape), ours.weight
-        if name == "small":
-            weight = weight.view(64, 5, 5, 32).permute(0, 3, 1, 2) if place else weight
-        elif place:
-            weight = weight.permute(0, 3, 1, 2)
-        else:
-            weight = weight.view(32, 2, 2, 4, 4, 4).permute(0, 3, 1, 4, 2, 5)
+    """The textbook network, with the same weights."""
+    inputs, norm = network.layers[0].weight.shape[1:], isinstance(network.norm, nn.LayerNorm)
+    twin = textbook(inputs, network.head.out_features, name, norm)
+    weights = [layer.weight for layer in (*network.layers, network.hidden)]
+    if name != "mlp":
+        # Ours have their channels last, and a first kernel of 8×8 lies in cells of 4×4.
+        if name != "small":
+            weights[0] = weights[0].view(32, 2, 2, 4, 4, 4).permute(0, 3, 1, 4, 2, 5)
+        for place, layer in enumerate(network.layers[:-1], start=1):
+            weights[place] = weights[place].view(64, -1, len(layer.bias)).mT
+        weights[-1] = weights[-1].view(len(weights[-1]), -1, 64).mT
+    theirs = [layer for layer in twin if isinstance(layer, nn.Conv2d | nn.Linear)]
+    ours = [*network.layers, network.hidden, network.head]
+    for layer, own, weight in zip(theirs, ours, [*weights, network.head.weight], strict=True):
         layer.weight.copy_(weight.reshape(layer.weight.shape))
-        layer.bias.copy_(ours.bias)
-        layers += [layer, nn.LeakyReLU(0.01)]
-    hidden, head = (
-        nn.Linear(o.in_features, o.out_features) for o in (network.hidden, network.head)
-    )
-    hidden.weight.copy_(network.hidden.weight.view(hidden.out_features, -1, 64).mT.flatten(1))
-    hidden.bias.copy_(network.hidden.bias)
-    head.load_state_dict(network.head.state_dict())
-    return nn.Sequential(*layers, nn.Flatten(), hidden, nn.LeakyReLU(0.01), head)
+        layer.bias.copy_(own.bias)
+    return twin
 
 
 def optimizer(name, weights, lr, l2):

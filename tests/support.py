@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 
+from tdlens.learning.fast.cuts import CUTS
 from tdlens.learning.frames import Frames
-from tdlens.learning.networks import CUTS
 from tdlens.learning.settings import Learning
 from tdlens.learning.transitions import Transitions
 from tdlens.runs.fitting import Fitting
+from tdlens.runs.kinds import SOURCES, OfflineRun
 from tdlens.runs.training import Training
 from tdlens.store.rollouts import Rollout
 
@@ -59,7 +60,15 @@ def vectors(lengths=(30, 20), **settings):
 def fitting(data, updates, **settings):
     network = "mlp" if data.stacks.shape[1] == 1 else "small"
     values = {"network": network, "seed": 0, "batch_size": 8, "target_period": 5} | settings
-    return Fitting(Training(data, values, updates, ram_bytes=range(8)))
+    data.extras = {"state_bytes": range(8)}
+    return Fitting(Training(data, OfflineRun.parse(values | {"updates": updates})))
+
+
+def of_kind(source, values):
+    """Those of these settings that such a run has."""
+    groups = SOURCES[source].groups().values()
+    known = {"game", "seed", *(key for group in groups for key in group.names())}
+    return {key: value for key, value in values.items() if key in known}
 
 
 def trained(data, updates, **settings):
@@ -70,7 +79,7 @@ def trained(data, updates, **settings):
 
 
 def traces(training):
-    return {name: table for probe in training.probes for name, table in probe.traces().items()}
+    return training.probes.traces()
 
 
 def weights(network):

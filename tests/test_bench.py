@@ -7,11 +7,11 @@ from torch.utils.flop_counter import FlopCounterMode
 import plain
 from tdlens.bench import ours, suite
 from tdlens.errors import UserError
-from tdlens.learning.networks import build_network
+from tdlens.learning.fast.networks import QNetwork
 
 
 def test_useful_flops_are_those_of_the_textbook_network():
-    twin = plain.twin("nature", build_network("nature", ours.ACTIONS))
+    twin = plain.twin("nature", QNetwork("nature", ours.ACTIONS))
     with FlopCounterMode(display=False) as counter:
         twin(torch.zeros(ours.BATCH, 4, 84, 84)).sum().backward()
     assert counter.get_total_flops() == ours.update_flops()

@@ -102,6 +102,7 @@ def test_verify_names_any_damaged_file(inside):
         path.write_bytes(content)
 
 
+@pytest.mark.slow
 def test_a_damaged_trace_is_never_read_and_the_way_back_works(inside):
     path = Path("data/tiny/runs/memorisation", RUN, "loss.parquet")
     content = path.read_bytes()
@@ -121,6 +122,7 @@ def test_a_damaged_trace_is_never_read_and_the_way_back_works(inside):
     assert path.read_bytes() == content
 
 
+@pytest.mark.slow
 def test_clean_says_what_it_would_remove_and_asks(inside):
     inside.study({"objective": "q_learning", "gain_period": 0}, name="memorisation")
     inside.runs("memorisation")

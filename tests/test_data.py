@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from support import fitting, vectors
-from tdlens.learning.frames import Cut
-from tdlens.learning.networks import CUTS
+from tdlens.learning.fast.cuts import CUTS, Cut
 from tdlens.learning.replay import Replay, RowQueue
 from tdlens.learning.settings import Learning
 from tdlens.rollouts.job import record_episode

@@ -9,12 +9,12 @@ from torch import nn
 
 from support import ALL_PROBES, NO_PROBES, dataset, fitting, traces, trained, vectors, weights
 from tdlens.learning.learner import Learner
-from tdlens.learning.networks import Network
+from tdlens.learning.models import Network
 from tdlens.learning.objectives import OBJECTIVES
 from tdlens.learning.settings import Learning
-from tdlens.probes.gain import Gain
-from tdlens.probes.delta import Delta
 from tdlens.probes.base import jittered
+from tdlens.probes.delta import Delta
+from tdlens.probes.gain import Gain
 from tdlens.probes.settings import Probing
 
 
@@ -26,6 +26,10 @@ class Linear(Network):
 
     def forward(self, x):
         return self.head(x.flatten(1))
+
+    def draw(self, seed):
+        nn.init.xavier_uniform_(self.head.weight, generator=torch.Generator().manual_seed(seed))
+        nn.init.zeros_(self.head.bias)
 
 
 def _linear(data, **settings):

@@ -7,14 +7,14 @@ from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 
 from support import NO_PROBES
-from tdlens.theory import deep_linear, kernel
 from tdlens.envs.gridworld import Gridworld
 from tdlens.envs.settings import Maze
-from tdlens.theory.settings import Theory
 from tdlens.probes.rank import singular_values
-from tdlens.runs import maze
+from tdlens.runs import gridworld
 from tdlens.store.traces import read_trace
 from tdlens.store.workspace import Workspace
+from tdlens.theory import deep_linear, kernel
+from tdlens.theory.settings import Theory
 
 SMALL = Maze(maze_side=5)
 
@@ -50,7 +50,7 @@ def test_q_star_is_what_its_policy_earns():
 def test_the_shared_loop_solves_a_small_maze(objective, tmp_path):
     values = SMALL.plain() | NO_PROBES | {"network": "mlp", "seed": 0, "maze_steps": 3000}
     values |= {"objective": objective, "gamma": 0.9, "lr": 1e-3, "weight_decay": 0.0}
-    maze.run(values | {"updates": 3000, "target_period": 100}, Workspace(tmp_path, tmp_path))
+    gridworld.run(values | {"updates": 3000, "target_period": 100}, Workspace(tmp_path, tmp_path))
     final = read_trace(tmp_path / "out/exact.parquet").row(-1, named=True)
     assert final["error"] < 0.05
     assert final["return"] > 0.95 * final["optimal_return"]

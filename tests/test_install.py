@@ -21,6 +21,7 @@ def _contents(wheel):
         return {name: archive.read(name) for name in archive.namelist()}
 
 
+@pytest.mark.slow
 def test_a_wheel_runs_the_main_job_and_notices_an_upgrade(finished, tmp_path):
     source = Project.create(tmp_path / "source")
     for name in ("pyproject.toml", "README.md"):
@@ -49,8 +50,8 @@ def test_a_wheel_runs_the_main_job_and_notices_an_upgrade(finished, tmp_path):
     assert computed(user.repro()) == {"experts": 1, "rollouts": 1, "memorisation": 2}
     assert differing(finished.files("reports"), user.files("reports")) == []
 
-    probe = libraries / "tdlens/probes/fit.py"
-    probe.write_text(probe.read_text().replace("evenly(total, 5)", "evenly(total, 4)"))
+    probe = libraries / "tdlens/probes/base.py"
+    probe.write_text(probe.read_text().replace("return 5", "return 4"))
     assert user.repro("runs") == {"experts": (0, 1), "rollouts": (0, 1), "memorisation": (2, 0)}
 
 

@@ -6,8 +6,9 @@ from project import counts, read_params
 from tdlens.errors import UserError
 from tdlens.fanout.worker import claim_device
 from tdlens.keys import code, vouched
-from tdlens.keys.identity import ENTRIES, Identities
+from tdlens.keys.identity import Identities
 from tdlens.project import golden, vouch
+from tdlens.project.survey import KINDS
 
 MESSAGE = ("stages/tdlens/settings.py", "this key is missing", "this key is absent")
 SARSA = {"objective": "sarsa"}
@@ -29,7 +30,7 @@ def test_golden_numbers(case):
 def test_golden_numbers_cover_every_kind_objective_optimiser_network_and_trace():
     from tdlens.learning.settings import NETWORKS, OBJECTIVES, OPTIMIZERS, Learning
 
-    assert {kind for kind, _ in golden.CASES.values()} == ENTRIES.keys()
+    assert {kind for kind, _ in golden.CASES.values()} == KINDS.keys()
     runs = [Learning.pick(settings) for _, settings in golden.CASES.values()]
     for key, names in {
         "objective": OBJECTIVES,
@@ -57,8 +58,8 @@ def edited(inside, monkeypatch):
 
 def _names():
     identities = Identities()
-    names = {kind: identities.of(kind, {}).digest for kind in ENTRIES}
-    return names | {"sarsa": identities.of("offline", SARSA).digest}
+    names = {kind: identities.of(KINDS[kind], {}).digest for kind in KINDS}
+    return names | {"sarsa": identities.of(KINDS["offline"], SARSA).digest}
 
 
 def _changed(before):
@@ -72,7 +73,7 @@ def test_a_plug_ins_identity_follows_imports_and_data_but_not_prose(inside):
 
     def digest(name, text):
         (plugins / name).write_text(text)
-        return Identities().of("offline", {"probe": "plugins.outer:Probe"}).digest
+        return Identities().of(KINDS["offline"], {"probe": "plugins.outer:Probe"}).digest
 
     first = digest("inner.py", "x = 1\n")
     assert digest("inner.py", '"""Words."""\r\nx = (\r\n  1  # one\r\n)\r\n') == first
@@ -106,7 +107,7 @@ def test_a_correction_touches_only_its_jobs_and_outlives_later_edits(edited, mon
     assert _names() == unvouched
     list(vouch.vouch("a′ was wrong", only=["objective=sarsa"]))
     assert _changed(before) == {"sarsa"}
-    why = Identities().of("offline", SARSA).why_not(before["sarsa"])
+    why = Identities().of(KINDS["offline"], SARSA).why_not(before["sarsa"])
     assert why == "results version 2 corrects them: a′ was wrong"
     edited.replace(*MESSAGE)
     list(vouch.vouch())

@@ -1,5 +1,6 @@
 import copy
 import math
+import re
 
 import numpy as np
 import pytest
@@ -7,20 +8,27 @@ import torch
 from torch.testing import assert_close
 
 import plain
+from project import ROOT
 from support import NO_PROBES, dataset, fitting, traces, trained, vectors, weights
-from tdlens.learning.frames import state_input
-from tdlens.learning.networks import CUTS, build_network, evaluate, initialise
-from tdlens.learning.objective import chosen, masked_choice
-from tdlens.learning.penalty import singular_value_gap
+from tdlens.learning.fast import products
+from tdlens.learning.fast.cuts import CUTS, state_input
+from tdlens.learning.fast.device import chosen, masked_choice
+from tdlens.learning.fast.networks import QNetwork
+from tdlens.learning.fast.optimizers import fused
 from tdlens.learning.fast.products import dense, plain_dense
+from tdlens.learning.models import evaluate
+from tdlens.learning.networks import textbook
+from tdlens.learning.optimizers import TorchOptimizer, definition
+from tdlens.learning.penalty import singular_value_gap
+from tdlens.learning.settings import OPTIMIZERS, Learning
 
 NETWORKS = ["paper", "nature", "small"]
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_each_network_is_its_textbook_twin(name):
-    network = build_network(name, 5)
-    initialise(network, 0)
+    network = QNetwork(name, 5)
+    network.draw(0)
     for layer in network.layers:
         torch.nn.init.normal_(layer.bias, std=0.1)
     stack = np.random.default_rng(0).integers(256, size=(4, 84, 84), dtype=np.uint8)
@@ -28,10 +36,52 @@ def test_each_network_is_its_textbook_twin(name):
     assert_close(ours, plain.twin(name, network)(plain.pixels(name, stack[None])))
 
 
+@pytest.mark.parametrize(
+    ("name", "convolutions", "hidden"),
+    [
+        ("paper", [(32, 8, 4, 4), (64, 4, 2, 2), (64, 3, 1, 1)], (512, 9216)),
+        ("nature", [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)], (512, 3136)),
+        ("small", [(32, 5, 5, 0), (64, 5, 5, 0)], (256, 576)),
+    ],
+)
+def test_the_textbook_networks_are_the_papers(name, convolutions, hidden):
+    network = textbook((4, 84, 84), 5, name)
+    found = [(c.out_channels, c.kernel_size[0], c.stride[0], c.padding[0]) for c in network[:-4:2]]
+    assert (found, network[-3].weight.shape) == (convolutions, hidden)
+    assert {layer.negative_slope for layer in (*network[1:-4:2], network[-2])} == {0.01}
+
+
+def test_the_mlp_with_layer_norm_is_its_textbook_twin():
+    (network := QNetwork("mlp", 3, layer_norm=True, inputs=6)).draw(0)
+    states = torch.randn(4, 6)
+    assert_close(network(states[:, None]), plain.twin("mlp", network)(states))
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_each_fused_optimiser_and_its_step_sizes_are_torchs(name):
+    make, ends = definition(Learning(optimizer=name, lr=0.01, weight_decay=0.1)), []
+    for build in (fused, TorchOptimizer):
+        weight = torch.linspace(-1, 1, 12, requires_grad=True)
+        optimizer = build([weight], make)
+        for step in range(9):
+            if step == 4:
+                optimizer.reset()
+            optimizer.step((weight * step).sin().sum())
+        ends.append((weight.detach(), optimizer.step_sizes()))
+    assert_close(*ends)
+
+
+def test_private_torch_calls_live_in_one_folder():
+    private = re.compile(r"torch\.(_[a-zA-Z]|ops\.)")
+    source = ROOT / "stages/tdlens"
+    users = {path.parent for path in source.rglob("*.py") if private.search(path.read_text())}
+    assert users == {source / "learning/fast"}
+
+
 @pytest.mark.parametrize("name", NETWORKS)
 def test_weights_start_as_glorot_uniform(name):
-    network = build_network(name, 5)
-    initialise(network, 0)
+    network = QNetwork(name, 5)
+    network.draw(0)
     for layer in plain.twin(name, network):
         if hasattr(layer, "weight"):
             bound = math.sqrt(6 / sum(torch.nn.init._calculate_fan_in_and_fan_out(layer.weight)))
@@ -131,9 +181,12 @@ def test_a_diverged_run_stops_and_says_when():
     assert traces(training)["loss"]["count"].sum() == training.loss.diverged_at - 1
 
 
-@pytest.mark.parametrize(("rows", "leak"), [(32, 1), (33, 0.01), (800, 0.0), (1, 0.01)])
+@pytest.mark.parametrize(("rows", "leak"), [(32, 1), (33, 0.01), (800, 0.0), (2, 0.01), (1, 0.01)])
 def test_the_fast_dense_layer_and_its_gradients_equal_the_plain_ones(rows, leak, monkeypatch):
-    monkeypatch.setattr("tdlens.learning.fast.products._INTEL", False)
+    if not products._AVAILABLE:
+        pytest.skip("this PyTorch has no oneDNN, so there is no fast dense layer")
+    monkeypatch.setattr(products, "_INTEL", False)
+    monkeypatch.setattr(products, "_LEAST", 0)
     torch.manual_seed(0)
     leaves = [torch.randn(shape, requires_grad=True) for shape in ((rows, 576), (256, 576), (256,))]
     outer = torch.randn(rows, 256)
@@ -141,6 +194,8 @@ def test_the_fast_dense_layer_and_its_gradients_equal_the_plain_ones(rows, leak,
         (y := layer(*leaves, leak), *torch.autograd.grad(y, leaves, outer))
         for layer in (dense, plain_dense)
     )
+    # A single row is left to the plain path.
+    assert (ours[0].grad_fn.name() == "_DenseBackward") == (rows > 1)
     assert_close(ours, theirs, rtol=1e-4, atol=1e-3)
 
 

@@ -34,7 +34,8 @@ def _episodes(steps=60):
 
 def test_it_measures_what_the_pipeline_does(tmp_path):
     data = vectors((30, 20), terminated=[True, False], mc_tail=0.01)
-    loop = fitting(data, 18, weight_decay=0.0, lr=0.01, **PROBES | {"feature_states": 50})
+    shared = PROBES | {"feature_states": 50, "gradient_pairs": 8, "gradient_centres": 5}
+    loop = fitting(data, 18, weight_decay=0.0, lr=0.01, **shared | {"probe": "test_lens:Seen"})
     ours, rows = loop.training.learner, np.flatnonzero(data.usable)
     states, last = data.frames.store[:, 0].numpy(), ~data.usable[rows + 1]
     terminated = data.discount[rows] == 0
@@ -42,7 +43,7 @@ def test_it_measures_what_the_pipeline_does(tmp_path):
     episodes = tdlens.Episodes(*steps, terminated, last & ~terminated)
     model, frozen = copy.deepcopy(ours.network), copy.deepcopy(ours.network)
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    options = PROBES | {"feature_states": 50, "target": frozen}
+    options = shared | {"target": frozen, "probe": Seen}
     lens = tdlens.Lens(model, optimizer, episodes, updates=18, folder=tmp_path, **options)
     for update, minibatch in enumerate(loop.draw(18), start=1):
         (batch,) = ours.batches(minibatch[None])
@@ -58,11 +59,43 @@ def test_it_measures_what_the_pipeline_does(tmp_path):
     assert found.keys() == wanted.keys() - {"loss"}
     for name, table in found.items():
         assert table.schema == wanted[name].schema
-    for name in ("gain", "factors", "lasting", "delta_sums", "step_size"):
+    for name in (
+        "gain",
+        "factors",
+        "lasting",
+        "delta_sums",
+        "step_size",
+        "seen",
+        "cosine_by_offset",
+        "cosine_pairs",
+    ):
         # The baseline's transitions are drawn by row number, which differs.
         a, b = (t[name].drop_nulls().select(pl.selectors.numeric()) for t in (found, wanted))
         assert a.to_numpy() == pytest.approx(b.to_numpy(), rel=2e-3, abs=1e-4)
     assert found["features"]["srank"].to_list() == wanted["features"]["srank"].to_list()
+
+
+class Seen(tdlens.Probe):
+    """Reads all that the manual promises a probe."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.rows = []
+
+    def after(self, update, batch, result):
+        data, rows = self.data, batch.rows
+        near, inside = data.neighbours(rows, np.array([-1, 2]))
+        seen = [
+            *(result.loss, self.outputs(rows).sum(), self.outputs(data.after(rows)).sum()),
+            *(column[rows].sum() for column in (data.action, data.reward, data.discount)),
+            *(np.nansum(data.mc_return[rows]), data.reward[near][inside].sum()),
+            self.outputs(data.after(rows[inside[:, 1]], 2)).sum(),
+            next(self.learner.network.parameters()).detach().norm(),
+        ]
+        self.rows.append({str(place): float(value) for place, value in enumerate(seen)})
+
+    def traces(self):
+        return {"seen": pl.DataFrame(self.rows)}
 
 
 def _train(folder, probed):
@@ -70,13 +103,16 @@ def _train(folder, probed):
     hidden = nn.Linear(5, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.5)
     model = nn.Sequential(*hidden, nn.Linear(16, 2))
     optimizer = torch.optim.RMSprop(model.parameters(), 0.01, momentum=0.5)
-    lens = probed and tdlens.Lens(model, optimizer, episodes, updates=20, folder=folder, **PROBES)
+    own = PROBES | {"probe": [Seen], "gradient_pairs": 4, "gradient_centres": 2}
+    lens = probed and tdlens.Lens(model, optimizer, episodes, updates=20, folder=folder, **own)
     for _ in range(20):
         rows = torch.randint(60, (8,))
         with lens.update(rows) if probed else contextlib.nullcontext():
             optimizer.zero_grad()
             (model(episodes.states[rows])[:, 0] - episodes.rewards[rows]).square().mean().backward()
             optimizer.step()
+        if probed:
+            lens.traces()
     return lens, [model.state_dict(), optimizer.state_dict()["state"], torch.get_rng_state()]
 
 
@@ -126,6 +162,8 @@ def test_neighbours_stop_at_a_rings_write_head(tmp_path):
         ({"gamma": 2}, [0], "gamma"),
         ({"features": "hidden"}, [0], "no submodule `hidden`"),
         ({"loss": nn.MSELoss()}, [0, 1], "one number for each transition"),
+        ({"probe": dict}, [0], "subclass of `tdlens.Probe`"),
+        ({"distance_period": 5}, [0], "needs the emulator's RAM"),
         ({}, [60], "from 0 to 59"),
         ({}, [0.5], "whole numbers"),
     ],

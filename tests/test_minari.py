@@ -57,6 +57,7 @@ def test_pictures_and_endings_come_through(write, options):
     assert rollout.actions.tolist() == [t % 3 for t in range(20)] * 2
 
 
+@pytest.mark.slow
 def test_an_imported_dataset_goes_through_the_pipeline(write, inside):
     folder = write(spaces.Box(0, 200, (3,)))
     assert "40 steps in 2 episodes" in inside.run("tdlens", "import-minari", folder, "Demos")

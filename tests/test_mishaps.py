@@ -64,7 +64,7 @@ def test_a_second_repro_and_an_edit_disturb_nothing(meddled):
 
 def test_code_edited_during_a_stage_fails_it(meddled):
     stage = _paused(meddled, "tdlens", "runs", "tiny", "mine")
-    meddled.replace("stages/tdlens/probes/fit.py", "evenly(total, 5)", "evenly(total, 4)")
+    meddled.replace("stages/tdlens/probes/base.py", "return 5", "return 4")
     (meddled.root / "meddle").unlink()
     assert "edited during this stage" in stage.communicate()[0]
     assert stage.returncode
@@ -81,7 +81,7 @@ def test_no_worker_outlives_a_killed_stage(meddled):
 @pytest.mark.parametrize(
     ("block", "words"),
     [
-        ({"source": "online", "steps": 10**10, "buffer": 10**10}, "GB of memory"),
+        ({"source": "online", "steps": 10**10, "buffer": 10**10, "gain_period": 0}, "GB of memory"),
         ({"updates": 10**12, "gain_period": 1}, "GB of disk"),
     ],
 )

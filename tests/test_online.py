@@ -3,8 +3,9 @@ import polars as pl
 import pytest
 import torch
 
-from support import ALL_PROBES, NO_PROBES, traces, weights
+from support import ALL_PROBES, NO_PROBES, of_kind, traces, weights
 from tdlens.runs import offline, online
+from tdlens.runs.kinds import OnlineRun
 from tdlens.runs.settings import Online
 from tdlens.runs.withholding import Withholding
 from tdlens.store.traces import read_trace
@@ -16,7 +17,7 @@ SHORT |= {"evaluations": 1, "evaluation_episodes": 1}
 
 
 def _played(**settings):
-    control, used = online.Control(SHORT | settings, torch.device("cpu")), []
+    control, used = online.Control(OnlineRun.parse(SHORT | settings), torch.device("cpu")), []
     step = control.training.step
 
     def spy(batch):
@@ -91,7 +92,8 @@ def test_a_short_run_of_each_kind_on_the_paper_network(kind, finished, tmp_path)
     space = Workspace(
         tmp_path, tmp_path, {"rollout": finished.root / "data/tiny/rollouts/MsPacman/seed0.h5"}
     )
-    assert (offline if "objective" in kind else online).run(values, space)["diverged_at"] is None
+    entry, source = (offline, "offline") if "objective" in kind else (online, "online")
+    assert entry.run(of_kind(source, values), space)["diverged_at"] is None
     gain = read_trace(space.out / "gain.parquet")
     assert gain["gain"].is_finite().all()
     assert gain.filter(pl.col("offset") == 0, scored_by="own")["gain"].abs().min() > 0

@@ -8,7 +8,8 @@ from tdlens.errors import UserError
 from tdlens.expert.settings import resolve_expert
 from tdlens.params import load_params
 from tdlens.params.cautions import unlike_the_expert
-from tdlens.runs.studies import defaults, expand, read_by
+from tdlens.runs.kinds import OfflineRun
+from tdlens.runs.studies import defaults, expand
 
 TEXT = (ROOT / "params.yaml").read_text()
 
@@ -123,7 +124,7 @@ def test_settings_left_out_of_a_runs_key_cannot_change_it(objective, optimizer):
     others = {"target_period": 2, "lambda": 0.7, "lambda_form": "q", "classes": 3, "momentum": 0.5}
     others |= {"adam_beta1": 0.1, "adam_beta2": 0.5, "rmsprop_decay": 0.5, "optimizer_eps": 0.1}
     chosen = {"objective": objective, "optimizer": optimizer}
-    read = read_by("offline", defaults(read_params(), "quick") | chosen)
+    read = OfflineRun.reads(defaults(read_params(), "quick") | chosen)
     unread = {key: value for key, value in others.items() if key not in read}
     runs = (trained(vectors(), 8, **chosen, **NO_PROBES, **extra) for extra in ({}, unread))
     first, second = (weights(run.learner.network) for run in runs)

@@ -13,6 +13,7 @@ from tdlens.expert import stage as experts
 from tdlens.keys import vouched
 from tdlens.keys.code import source_file
 from tdlens.keys.identity import Identities
+from tdlens.project.survey import KINDS
 from tdlens.rollouts import stage as rollouts
 from tdlens.runs import stage as runs
 
@@ -59,7 +60,7 @@ def test_comments_figures_and_execution_train_nothing(project):
 
 
 def test_an_edited_probe_retrains_the_runs_alone(project):
-    project.replace("stages/tdlens/probes/fit.py", "evenly(total, 5)", "evenly(total, 4)")
+    project.replace("stages/tdlens/probes/base.py", "return 5", "return 4")
     assert project.repro("runs") == {"memorisation": (2, 0)}
 
 
@@ -97,7 +98,7 @@ def test_a_diverged_run_is_shown_and_stops_nothing(project):
 )
 def test_deps_are_what_a_stage_imports(stage, kinds):
     code = Identities()
-    modules = [name for kind in kinds for name in code.modules(kind)]
+    modules = [name for kind in kinds for name in code.modules(KINDS[kind])]
     used = {
         vouched.PATH,
         *map(source_file, modules or code.source.imported("tdlens.figures.stage")),

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import tdlens
 from project import counts
 from support import ALL_PROBES, NO_PROBES, fitting, traces, trained, vectors, weights
-from tdlens.learning.networks import evaluate
+from tdlens.learning.models import evaluate
 from tdlens.params import load_params
 from tdlens.project.trial import try_out
 
@@ -58,6 +58,7 @@ def test_probes_leave_a_network_with_dropout_bit_identical():
     assert traces(probed)["features"]["srank"].max() <= 16
 
 
+@pytest.mark.slow
 def test_an_edit_recomputes_only_the_runs_that_use_the_file(inside):
     inside.study(
         {"objective": ["sarsa", "plugins.n_step:NStep(n=5)", "plugins.hl_gauss:HLGauss"]},
@@ -80,6 +81,7 @@ def _own_games(project, **games):
         params["sizes"]["tiny"]["games"] = list(games)
 
 
+@pytest.mark.slow
 def test_own_environments_with_an_own_expert_or_rainbow(inside):
     _own_games(inside, Corridor=CORRIDOR, Pole={"environment": "CartPole-v1", "max_steps": 15})
     inside.study(
@@ -107,7 +109,7 @@ def test_own_environments_with_an_own_expert_or_rainbow(inside):
         ({"optimizer": "plugins.mine:Sign"}, "Set `weight_decay: 0`"),
         ({"network": "plugins.mine:three_outputs"}, r"\[2, 9\], but gave \[2, 3\]"),
         ({"objective": "plugins.mine:Sign"}, "subclass of `tdlens.Objective`"),
-        ({"objective": "plugins.mine:Column"}, r"one number for each|line \d+"),
+        ({"objective": "plugins.mine:Column"}, r"`Column.targets` must give one number for each"),
         ({"objective": "plugins.mine:Slip"}, r"mine.py, line \d+: ZeroDivisionError"),
         ({"objective": "plugins.n_step:NStep(m=2)"}, "unexpected keyword argument 'm'"),
     ],

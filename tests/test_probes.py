@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
 from support import NO_PROBES, dataset, fitting, traces, trained, vectors
-from tdlens.learning.networks import evaluate
+from tdlens.learning.models import evaluate
 from tdlens.probes import rank
-from tdlens.probes.gradients import gradient_gram
 from tdlens.probes.delta import EDGES
+from tdlens.probes.gradients import gradient_gram
 
 
 def _predictions(network, data, columns):
@@ -27,29 +27,26 @@ def test_delta_against_a_dictionary(objective):
     data = vectors()
     loop = fitting(data, 300, objective=objective, lr=1e-3, phases=2, **NO_PROBES | {"delta": True})
     learner, last, deltas, ages = loop.training.learner, {}, [[], []], []
-    columns, rounding = learner.objective.columns(np.arange(data.capacity)), [[], []]
+    columns = learner.objective.columns(np.arange(data.capacity))
+
+    def predictions(rows):
+        """On the minibatch itself, since a value's last bit depends on the batch that it is in."""
+        return evaluate(learner.network, data, rows).numpy()[range(len(rows)), columns[rows]]
+
     for update, rows in enumerate(loop.draw(300)):
         if update == 200:
             data.serial[:10] += 1000
             last = {row: visit for row, visit in last.items() if row >= 10}
-        now = _predictions(learner.network, data, columns)
-        deltas[update // 150] += [now[row] - last[row][0] for row in rows if row in last]
-        rounding[update // 150] += [1e-6 * np.abs(now).max() for row in rows if row in last]
+        now = zip(rows, predictions(rows), strict=True)
+        deltas[update // 150] += [value - last[row][0] for row, value in now if row in last]
         ages += [update - last[row][1] for row in rows if row in last]
         loop.training.step(*learner.batches(rows[None]))
-        now = _predictions(learner.network, data, columns)
-        last |= {row: (now[row], update) for row in rows}
+        last |= {row: (value, update) for row, value in zip(rows, predictions(rows), strict=True)}
     measured = traces(loop.training)
     assert measured["delta_sums"]["revisits"].to_list() == [len(phase) for phase in deltas]
     assert_allclose(measured["delta_sums"]["delta"], [sum(phase) for phase in deltas], 1e-5, 1e-2)
     counts = measured["delta"].filter(update=300)["count"].to_numpy()
-    # A value within float32's rounding of an edge may fall on either side of it.
-    fewest, most = (
-        np.histogram(np.add(deltas[1], sign * np.array(rounding[1])), EDGES)[0].cumsum()
-        for sign in (1, -1)
-    )
-    assert np.all((fewest <= counts.cumsum()) & (counts.cumsum() <= most))
-    assert (most - fewest).sum() < 0.05 * counts.sum()
+    assert counts.tolist() == np.histogram(deltas[1], EDGES)[0].tolist()
     by_age = measured["delta_by_age"].group_by("age").sum().sort("age")["count"]
     assert by_age.to_list() == [n for n in np.bincount(np.log2(ages).astype(int)) if n]
 

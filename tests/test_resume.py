@@ -12,12 +12,12 @@ import pytest
 import torch
 
 from project import wait_until
-from support import ALL_PROBES, NO_PROBES, differing, files, fitting, vectors, weights
+from support import ALL_PROBES, NO_PROBES, differing, files, fitting, of_kind, vectors, weights
 from tdlens.expert import job as expert
 from tdlens.learning.frames import Frames
 from tdlens.learning.target_network import TargetNetwork
 from tdlens.rollouts import job as rollouts
-from tdlens.runs import maze, offline, online
+from tdlens.runs import gridworld, offline, online
 from tdlens.store.checkpoint import load_checkpoint, save_checkpoint
 from tdlens.store.workspace import Workspace
 
@@ -36,8 +36,8 @@ JOBS = {
     "td_lambda": (offline, RUN | {"objective": "td_lambda", "optimizer": "momentum"}),
     "labels": (offline, RUN | {"objective": "random_labels", "optimizer": "rmsprop"}),
     "plug-ins": (offline, RUN | OWN),
-    "online": (online, RUN | ONLINE | {"epsilon_steps": 20}),
-    "maze": (maze, RUN | {"network": "mlp", "maze_side": 4, "maze_steps": 100, "gamma": 0.9}),
+    "online": (online, of_kind("online", RUN | ONLINE | {"epsilon_steps": 20})),
+    "maze": (gridworld, RUN | {"network": "mlp", "maze_side": 4, "maze_steps": 100, "gamma": 0.9}),
 }
 
 

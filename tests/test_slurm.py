@@ -14,6 +14,7 @@ from support import differing
 
 MISSING = [program for program in servers.SLURM_PROGRAMS if not shutil.which(program)]
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(bool(MISSING), reason=f"Slurm's tests need {', '.join(MISSING)}"),
     pytest.mark.skipif(os.geteuid() != 0, reason="only root can start Slurm"),
     pytest.mark.xdist_group("slurm"),

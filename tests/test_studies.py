@@ -5,6 +5,7 @@ import pytest
 from project import read_params
 from tdlens.errors import UserError
 from tdlens.params.checks import check_params
+from tdlens.runs.kinds import OfflineRun
 from tdlens.runs.studies import expand
 
 
@@ -29,3 +30,9 @@ def test_two_runs_of_one_name_are_refused():
     blocks = {"source": "online", "network": "mlp"}, {"network": "mlp"}
     with pytest.raises(UserError, match="both be called `Pole_online_q_learning"):
         check_params(_study(["Pole", "Pole_online"], *blocks))
+
+
+@pytest.mark.parametrize("key", ["maze_side", "warmup", "udpates"])
+def test_a_run_refuses_a_setting_that_its_kind_does_not_read(key):
+    with pytest.raises(ValueError, match=f"`offline` has no `{key}`"):
+        OfflineRun.parse({key: 4})

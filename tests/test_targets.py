@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from support import NO_PROBES, dataset, fitting, vectors
-from tdlens.learning.networks import evaluate
+from tdlens.learning.models import evaluate
 from tdlens.learning.targets import lambda_returns, monte_carlo, n_step
 
 

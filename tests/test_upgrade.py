@@ -59,6 +59,7 @@ def test_traces_and_networks_load_as_before(old):
 
 
 @pytest.mark.parametrize("made_by", ["old", "clone"])
+@pytest.mark.slow
 def test_an_upgrade_computes_nothing(made_by, request):
     project = request.getfixturevalue(made_by)
     before = project.files("data/tiny")
@@ -80,6 +81,7 @@ def test_checkpoints_resume(old):
     assert bias.tolist() == pytest.approx(wanted, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_users_own_edits_still_recompute(clone):
     (clone.root / "stages/plugins/data/scale.txt").write_text("3")
     assert counts(clone.runs("done")) == {"done": (3, 4)}

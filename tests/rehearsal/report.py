@@ -20,12 +20,12 @@ import numpy as np
 import polars as pl
 import psutil
 from ruamel.yaml import YAML
+from tdlens.probes.probe import evenly, grid, jittered
 
 from tdlens.expert.settings import resolve_expert
 from tdlens.params import load_params
 from tdlens.probes import distance, last_visit
 from tdlens.probes.gain import ESTIMATORS, SCORINGS
-from tdlens.probes.probe import evenly, grid, jittered
 from tdlens.runs.settings import Online
 from tdlens.runs.studies import Run, expand
 from tdlens.store import layout

@@ -8,7 +8,8 @@ from safetensors.numpy import load_file
 from tdlens.envs.settings import SIDE, Emulator, environment_settings, own_game
 from tdlens.errors import UserError
 from tdlens.expert.settings import DIVERGED, Rainbow, resolve_expert
-from tdlens.fanout.job import Cost, Job, Kind, Plan
+from tdlens.fanout.job import Job, Plan
+from tdlens.jobs import Cost, Kind
 from tdlens.keys.version1 import keyed
 from tdlens.store import layout
 

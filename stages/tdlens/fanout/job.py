@@ -4,14 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from tdlens.keys.identity import Code, Identities, Kind
+from tdlens.jobs import Cost, Kind
+from tdlens.keys.identity import Code, Identities
 from tdlens.store.layout import FINISHED, RECORD, RUNNING, WORK, JobStore
 from tdlens.store.records import Record, fingerprint
-
-EPISODE_STEPS = 600
-"""Assumed, since an episode's length is unknown until it is played."""
 
 
 @dataclass(frozen=True)
@@ -28,17 +26,6 @@ class Input:
 
     def record(self) -> Record:
         return Record.read(self.store.path(self.job, RECORD))
-
-
-class Cost(NamedTuple):
-    memory: int = 0
-    """Bytes of data that a job holds, beyond what any worker needs."""
-    shared_memory: int = 0
-    """Bytes that it shares with every job on the same inputs."""
-    disk: int = 0
-    """Bytes that it leaves."""
-    work: float = 1
-    """Roughly, in updates of the `small` network. It only orders jobs and weighs their progress."""
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ named by its digest, so that an edit never gets old numbers.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from tdlens import plugins
+from tdlens.jobs import Kind
 from tdlens.keys.code import Module, Source, Stamps, digest, is_ours, untouched
 from tdlens.keys.version1 import first_digest
 from tdlens.keys.vouched import Vouched
@@ -16,14 +17,6 @@ from tdlens.store.records import fingerprint
 
 _WORKER = ("tdlens.fanout.worker", "tdlens.fanout.environment")
 """These set up every job's arithmetic. What they import only does bookkeeping."""
-
-
-class Kind(NamedTuple):
-    """A kind of job."""
-
-    name: str
-    entry: str
-    """A module whose `run(settings, workspace)` gives the record's results."""
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from typing import Any
 
 from tdlens import plugins
 from tdlens.expert import stage as experts
-from tdlens.fanout.job import EPISODE_STEPS, Input, Job, Plan, pin, stored_digest
+from tdlens.fanout.job import Input, Job, Plan, pin, stored_digest
 from tdlens.fanout.reuse import Output
+from tdlens.jobs import EPISODE_STEPS
 from tdlens.rollouts import stage as rollouts
 from tdlens.rollouts.settings import Recording
 from tdlens.runs import stage as runs

@@ -22,8 +22,9 @@ from tdlens.envs.settings import Game, environment_settings, rom_ids
 from tdlens.expert.agent import Agent
 from tdlens.expert.policy import OwnPolicy, Policy
 from tdlens.expert.settings import resolve_expert
-from tdlens.fanout.job import EPISODE_STEPS, Job
+from tdlens.fanout.job import Job
 from tdlens.fanout.worker import claim_device
+from tdlens.jobs import EPISODE_STEPS
 from tdlens.learning.models import evaluate
 from tdlens.probes.base import Probe
 from tdlens.probes.registry import choose

@@ -3,7 +3,8 @@
 from typing import Any
 
 from tdlens.envs.settings import SIDE, Emulator, environment_settings, own_game
-from tdlens.fanout.job import EPISODE_STEPS, Cost, Input, Job, Kind, Plan
+from tdlens.fanout.job import Input, Job, Plan
+from tdlens.jobs import EPISODE_STEPS, Cost, Kind
 from tdlens.keys.version1 import keyed
 from tdlens.rollouts.settings import Recording
 from tdlens.store import layout

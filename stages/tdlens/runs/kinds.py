@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from tdlens import plugins
 from tdlens.envs.settings import MAZE, SIDE, Game, Maze
-from tdlens.fanout.job import EPISODE_STEPS, Cost, Kind
+from tdlens.jobs import EPISODE_STEPS, Cost, Kind
 from tdlens.learning.settings import SIZES, Learning
 from tdlens.probes.settings import Probing
 from tdlens.runs.demands import Demand, of_training
