@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from project import read_params
-from tdlens.analysis.results import Arm, Results
+from tdlens.report.loading.results import Arm, Results
 from tdlens.runs.studies import defaults, expand
 
 K = np.arange(-30, 31)

@@ -1,21 +1,28 @@
 import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import synthetic
-from tdlens.analysis.claims import CLAIMS
-from tdlens.analysis.judge import judge, judge_by_game
-from tdlens.analysis.tables import claims_by_game_csv
-from tdlens.figures.catalogue import catalogue
-from tdlens.figures.sheet import work_out
+from project import ROOT
+from tdlens.report import declare
+from tdlens.report.catalogue import CLAIMS, catalogue
+from tdlens.report.drawing.prepare import prepare
+from tdlens.report.stats.verdicts import judge
+from tdlens.report.tables import claims_by_game_csv
 
 BY_ID = {claim.id: claim for claim in CLAIMS}
 
 
+def _verdict(claim, results):
+    return judge(claim, results)[0]
+
+
 def _not(verdict, results):
-    return {claim.id for claim in CLAIMS if judge(claim, results).verdict != verdict}
+    return {claim.id for claim in CLAIMS if _verdict(claim, results).verdict != verdict}
 
 
 def test_every_claim_of_the_study_has_a_row():
@@ -35,50 +42,122 @@ def test_reversed_effects_are_contradicted(seeds):
     assert _not("contradicted", synthetic.results(-1, seeds)) == {"G8c"}
 
 
+def test_claims_come_in_the_order_of_their_ids():
+    ids = list(BY_ID)
+    assert ids[:4] == ["G1", "G1-single", "G2a", "G2a-single"]
+    assert ids.index("G9b") < ids.index("G10a") < ids.index("R1a") < ids.index("X1")
+
+
+def test_a_mistyped_setting_is_refused_and_an_unread_one_is_none():
+    arm = synthetic.results(1, 1, studies=["supervised"]).arms("supervised")[0]
+    assert [arm[key] for key in ("lambda", "withhold", "sticky", "label")] == [None] * 4
+    with pytest.raises(KeyError, match="Did you mean `optimizer`"):
+        arm["optimiser"]
+
+
+def test_an_id_cannot_be_declared_twice():
+    first = BY_ID["G1"]
+    with pytest.raises(ValueError, match="`G1` is declared twice"):
+        declare.claim("G1", first.region, declare.FIGURES[first.figure], "")(synthetic.results)
+
+
+TOPIC = '''"""The size of the weights through training."""
+
+from functools import partial
+
+from tdlens.report.declare import claim, figure
+from tdlens.report.drawing.figure import LAST, Layout, Panel, columns, curves
+from tdlens.report.loading.measures import final
+from tdlens.report.loading.results import Results
+from tdlens.report.stats.effects import Effect, difference
+from tdlens.report.stats.verdicts import above
+
+
+@figure("weight_norm", ("evaluation",), "Size of the weights", "The L2 norm of all weights.")
+def weight_norm(results: Results) -> Layout:
+    series = curves(results.arms("evaluation"), columns("weight_norm", "update", "norm"))
+    return Layout([Panel("", "updates", "L2 norm", series, summary=("The final norm", LAST))])
+
+
+@claim("X3", above(), weight_norm, "difference in final norm")
+def rmsprop_norm(results: Results) -> Effect:
+    """The weights end larger under RMSProp than under Adam."""
+    rmsprop = results.one("evaluation", objective="q_learning", optimizer="rmsprop")
+    adam = results.one("evaluation", objective="q_learning", optimizer="adam")
+    return difference(rmsprop, adam, partial(final, trace="weight_norm", column="norm"))
+'''
+
+_WITH_TOPIC = """
+import sys
+from tdlens.report import topics
+topics.__path__.append(sys.argv[1])
+
+import synthetic
+from tdlens.report.catalogue import CLAIMS, catalogue
+from tdlens.report.drawing.prepare import prepare
+from tdlens.report.stats.verdicts import judge
+
+synthetic.Run.weight_norm = lambda run: {"update": [0, 1000], "norm": [1, 2 + run.rmsprop]}
+results = synthetic.results(1, 3, studies=["evaluation"])
+verdict, _ = judge(CLAIMS[-1], results)
+print(verdict.claim.id, verdict.claim.statement, verdict.verdict, verdict.effect, sep="; ")
+print(*prepare(catalogue(results)[-1], results).findings)
+"""
+
+
+def test_one_new_file_adds_a_figure_and_a_claim(tmp_path):
+    (tmp_path / "weight_norm.py").write_text(TOPIC)
+    command = [sys.executable, "-c", _WITH_TOPIC, tmp_path]
+    claim, caption = subprocess.check_output(command, cwd=ROOT / "tests", text=True).splitlines()
+    assert claim == "X3; The weights end larger under RMSProp than under Adam; supported; 1.0"
+    assert caption.startswith("The final norm ranges from 2 [2, 2] for")
+
+
 def test_errors_that_depend_on_n_contradict_g8c():
     results = synthetic.results(1, 3, studies=["memorisation"])
     for arm in results.arms("memorisation", classes=50):
         for run in arm.runs:
             run.truth = 2
-    assert judge(BY_ID["G8c"], results).verdict == "contradicted"
+    assert _verdict(BY_ID["G8c"], results).verdict == "contradicted"
 
 
 def test_a_classifier_near_chance_decides_nothing():
     results = synthetic.results(2, 3, studies=["memorisation"])
-    assert "N = 2 the error is still near chance" in judge(BY_ID["G8a"], results).note
+    assert "N = 2 the error is still near chance" in _verdict(BY_ID["G8a"], results).note
 
 
 @pytest.mark.parametrize("name", ["fig02_evaluation_gain", "gain_factors"])
 def test_an_arm_on_one_game_does_not_narrow_a_pooled_figure(name):
     results = synthetic.results(1, 3, studies=["evaluation"])
     (figure,) = (figure for figure in catalogue(results) if figure.name == name)
-    assert set(work_out(figure, results).table.filter(game="all")["runs"]) == {6}
+    assert set(prepare(figure, results).table.filter(game="all")["runs"]) == {6}
 
 
 @pytest.mark.parametrize("seeds", [3, 5, 10])
 def test_no_effect_seldom_gets_a_verdict(seeds):
     on_edge = [c for c in CLAIMS if 0 in (c.region.low, c.region.high) or c.id in ("G8a", "X1")]
     trials = [synthetic.results(0, seeds, trial) for trial in range(12 // seeds)]
-    verdicts = [judge(claim, results) for results in trials for claim in on_edge]
+    verdicts = [_verdict(claim, results) for results in trials for claim in on_edge]
     assert all(verdict.seeds == seeds for verdict in verdicts)
     assert np.mean([verdict.verdict != "inconclusive" for verdict in verdicts]) < 0.12
 
 
 def test_a_switched_off_study_says_so():
-    verdict = judge(BY_ID["G4"], synthetic.results(1, 3, studies=["evaluation"]))
+    verdict = _verdict(BY_ID["G4"], synthetic.results(1, 3, studies=["evaluation"]))
     assert verdict.verdict == "inconclusive"
     assert "`supervised` is switched off" in verdict.note
 
 
 def test_scores_are_not_compared_before_agents_beat_random_play():
-    verdict = judge(BY_ID["G17"], synthetic.results(1, 3, studies=["control"], random_score=5e3))
+    verdict = _verdict(BY_ID["G17"], synthetic.results(1, 3, studies=["control"], random_score=5e3))
     assert verdict.verdict == "inconclusive"
     assert "random play" in verdict.note
 
 
 def test_x1_leaves_out_the_game_that_suggested_it():
     assert (
-        judge(BY_ID["X1"], synthetic.results(1, 3, studies=["supervised", "evaluation"])).games == 1
+        _verdict(BY_ID["X1"], synthetic.results(1, 3, studies=["supervised", "evaluation"])).games
+        == 1
     )
 
 
@@ -86,7 +165,7 @@ def test_a_diverged_run_is_counted_in_the_note():
     results = synthetic.results(1, 4, studies=["td_lambda"])
     first = results.studies["td_lambda"][0]
     results.studies["td_lambda"][0] = replace(first, runs=first.runs[1:], diverged=first.runs[:1])
-    verdict = judge(BY_ID["G12c"], results)
+    verdict = _verdict(BY_ID["G12c"], results)
     assert (verdict.verdict, verdict.seeds) == ("supported", 3)
     assert "1 diverged" in verdict.note
 
@@ -97,7 +176,7 @@ def test_games_that_disagree_get_their_own_verdicts():
         run.truth = 1 if run.game == "MsPacman" else -1
     first = results.studies["evaluation"][0]
     results.studies["evaluation"][0] = replace(first, runs=first.runs[1:], diverged=first.runs[:1])
-    table = claims_by_game_csv(judge_by_game(BY_ID[id], results) for id in ("G21", "G22a", "G4"))
+    table = claims_by_game_csv(judge(BY_ID[id], results)[1] for id in ("G21", "G22a", "G4"))
     # G22a has runs on one game only, and G4 has none.
     assert table.select("id", "game", "verdict", "seeds").rows() == [
         ("G21", "Asterix", "contradicted", 4),

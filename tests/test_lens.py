@@ -19,7 +19,7 @@ from torch.testing import assert_close
 import tdlens
 from project import ROOT
 from support import ALL_PROBES, fitting, traces, vectors
-from tdlens.figures.plot import plot_runs
+from tdlens.report.plot import plot_runs
 from tdlens.sb3 import LensCallback
 
 PROBES = {k: v for k, v in ALL_PROBES.items() if not k.startswith(("distance", "gradient"))}

@@ -13,10 +13,10 @@ import plain
 import tdlens
 from project import Project, counts
 from support import differing
-from tdlens.analysis.claims import CLAIMS
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.policy import Policy
 from tdlens.expert.settings import Rainbow
+from tdlens.report.catalogue import CLAIMS
 from tdlens.store.records import Record
 from tdlens.store.weights import load_weights
 

@@ -7,16 +7,16 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tdlens.analysis import measures
-from tdlens.analysis.effects import Effect, relative
-from tdlens.analysis.gains import SETTLING, halves
-from tdlens.analysis.intervals import bootstrap, student
-from tdlens.analysis.judge import Claim, above, below, weigh, within
-from tdlens.analysis.results import Arm, Results
-from tdlens.figures.sheet import work_out
-from tdlens.figures.spec import Figure, Layout, Panel, Series, heat_maps
-from tdlens.figures.stage import draw
-from tdlens.figures.style import Look
+from tdlens.report.drawing.figure import Figure, Layout, Panel, Series, heat_maps
+from tdlens.report.drawing.prepare import prepare
+from tdlens.report.drawing.style import Style
+from tdlens.report.loading import measures
+from tdlens.report.loading.gains import SETTLING, halves
+from tdlens.report.loading.results import Arm, Results
+from tdlens.report.stage import draw
+from tdlens.report.stats.effects import Effect, relative
+from tdlens.report.stats.intervals import bootstrap, student
+from tdlens.report.stats.verdicts import Claim, above, below, judge_effect, within
 
 
 def _table(**games):
@@ -49,7 +49,7 @@ def _effect(values, game="Pong"):
 
 
 def _verdict(region, effect, grain=0):
-    return weigh(Claim("T", "", "", region, "", None, grain), effect)
+    return judge_effect(Claim("T", "", "", region, "", None, grain), effect)
 
 
 def test_comparisons_pair_seeds():
@@ -104,19 +104,19 @@ def test_a_relative_difference_of_pure_noise_seldom_gets_a_verdict():
 
 def test_a_pooled_curve_keeps_the_points_that_every_game_has():
     table = pl.DataFrame({"game": list("AABB"), "seed": 0, "x": [1, 2, 2, 3], "y": [1, 1, 5, 5]})
-    (curve,) = Panel("", "", "", [Series(Look("flat"), table)]).comparable().series
+    (curve,) = Panel("", "", "", [Series(Style("flat"), table)]).comparable().series
     assert curve.table["x"].to_list() == [2, 2]
 
 
 def test_curves_with_no_game_in_common_are_not_pooled():
     tables = {"both": _table(A=[1], B=[5]), "first": _table(A=[2]), "second": _table(B=[3])}
-    series = [Series(Look(label), table) for label, table in tables.items()]
+    series = [Series(Style(label), table) for label, table in tables.items()]
     layout = Layout([Panel("", "", "", series, summary=("Gain", pl.lit(True)))])
-    sheet = work_out(Figure("f", (), "", "", "", lambda _: layout), Results("", {}, {}, {}))
-    assert sheet.table.select("game", "series", "y").rows() == [
+    prepared = prepare(Figure("f", (), "", "", "", lambda _: layout), Results("", {}, {}, {}))
+    assert prepared.table.select("game", "series", "y").rows() == [
         ("A", "both", 1), ("A", "first", 2), ("B", "both", 5), ("B", "second", 3)
     ]  # fmt: skip
-    assert sheet.findings[0] == "Gain on A is 2 for first; 1 for both."
+    assert prepared.findings[0] == "Gain on A is 2 for first; 1 for both."
 
 
 def _bytes_held_and_at_the_peak(make):
@@ -207,8 +207,8 @@ def test_what_is_known_of_a_run_ends_with_it():
     assert watched() is None
 
 
-def _sheet(panels):
-    return work_out(Figure("f", (), "F", "", "", lambda _: Layout(panels)), Results("", {}, {}, {}))
+def _prepared(panels):
+    return prepare(Figure("f", (), "F", "", "", lambda _: Layout(panels)), Results("", {}, {}, {}))
 
 
 def _heat_panel(values):
@@ -219,24 +219,24 @@ def _heat_panel(values):
         return pl.DataFrame(edges | {"value": float(values[run.game, run.seed])})
 
     arm = Arm(None, tuple(_Run(*key) for key in values))
-    return Panel("", "", "", heat_maps([arm], cells, [Look("map")]), "heat")
+    return Panel("", "", "", heat_maps([arm], cells, [Style("map")]), "heat")
 
 
 def test_a_heat_map_keeps_each_games_mean_and_counts_its_runs():
     panel = _heat_panel({("A", 0): 1, ("A", 1): 3, ("A", 2): np.nan, ("B", 0): 10})
     assert len(panel.series[0].table) == 2
-    sheet = _sheet([panel])
-    assert sheet.table.select("game", "value", "runs").rows() == [
+    prepared = _prepared([panel])
+    assert prepared.table.select("game", "value", "runs").rows() == [
         ("all", 6, 3), ("A", 2, 2), ("B", 10, 1)
     ]  # fmt: skip
-    assert "seeds 0, 1." in sheet.pictures[0].footer
-    assert "1 of 4 in (a)" in sheet.pictures[0].footer
+    assert "seeds 0, 1." in prepared.pictures[0].footer
+    assert "1 of 4 in (a)" in prepared.pictures[0].footer
 
 
 def test_many_games_take_several_pictures_on_one_colour_scale():
     games = "ABCDEFGHIJKLM"
     everywhere = _heat_panel({(game, 0): place for place, game in enumerate(games)})
-    _, *pages = _sheet([everywhere, everywhere, _heat_panel({("A", 0): 1})]).pictures
+    _, *pages = _prepared([everywhere, everywhere, _heat_panel({("A", 0): 1})]).pictures
     assert [page.path.name for page in pages] == ["f_by_game", "f_by_game_2", "f_by_game_3"]
     assert [page.title for page in pages] == ["F: A to D", "F: E to H", "F: I to M"]
     assert [page.columns for page in pages] == [3, 2, 2]
@@ -244,10 +244,10 @@ def test_many_games_take_several_pictures_on_one_colour_scale():
     assert len({page.colour_limit for page in pages}) == 1
 
 
-def test_a_drawn_sheet_keeps_no_numbers(tmp_path):
+def test_a_drawn_figure_keeps_no_numbers(tmp_path):
     layout = Layout([_heat_panel({("A", 0): 1})])
     figure = Figure("f", (), "", "", "", lambda _: layout)
-    (sheet,), _ = draw([figure], Results("", {}, {}, {}), tmp_path, workers=1)
+    (prepared,), _ = draw([figure], Results("", {}, {}, {}), tmp_path, workers=1)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["f.csv", "f.pdf", "f.png"]
-    assert sheet.table.is_empty()
-    assert [picture.panels for picture in sheet.pictures] == [[]]
+    assert prepared.table.is_empty()
+    assert [picture.panels for picture in prepared.pictures] == [[]]

@@ -128,7 +128,7 @@ def plot(
     out: Annotated[Path, typer.Option(help="Where the figures go.")] = Path("plots"),
 ) -> None:
     """Draw gain, Δ and rank from traces, such as those of a `tdlens.Lens`."""
-    from tdlens.figures.plot import plot_runs
+    from tdlens.report.plot import plot_runs
 
     print(*plot_runs(runs, out), sep="\n")
 
@@ -205,7 +205,7 @@ def runs(size: str, study: str) -> None:
 @app.command(rich_help_panel=_STAGES)
 def report(size: str) -> None:
     """Judge the claims, and draw the figures and the page."""
-    from tdlens.figures.stage import write_report
+    from tdlens.report.stage import write_report
 
     with work_lock():
         print(f"Report: {write_report(lambda: load_params(size=size), size).resolve()}")

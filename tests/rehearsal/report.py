@@ -23,9 +23,9 @@ from ruamel.yaml import YAML
 
 from tdlens.expert.settings import resolve_expert
 from tdlens.params import load_params
-from tdlens.probes import distance, last_visit
-from tdlens.probes.gain import ESTIMATORS, SCORINGS
-from tdlens.probes.probe import evenly, grid, jittered
+from tdlens.probes import delta, distance
+from tdlens.probes.base import SCORINGS, evenly, grid, jittered
+from tdlens.probes.gain import ESTIMATORS
 from tdlens.runs.settings import Online
 from tdlens.runs.studies import Run, expand
 from tdlens.store import layout
@@ -81,7 +81,7 @@ def gain_traces(values: Values, rng: np.random.Generator) -> Traces:
 
 
 def delta_traces(values: Values, rng: np.random.Generator) -> Traces:
-    ends, edges = evenly(values["total"], values["phases"]), last_visit.EDGES
+    ends, edges = evenly(values["total"], values["phases"]), delta.EDGES
     samples = values["total"] * values["batch_size"] // len(ends)
     scales = noisy(rng, np.linspace(0.05, 0.2, len(ends)) * (1 + values.get("lambda", 0)))
     shares = np.diff(np.tanh(edges / scales[:, None])) / 2
@@ -301,7 +301,7 @@ def measure(size: str) -> int:
     print(
         f"{runs:,} runs: {time.monotonic() - start:,.0f} s of wall time, "
         f"{sum(seconds.values()):,.0f} s of CPU time ({seconds.get(stage.pid, 0):,.0f} s outside "
-        f"the painters), {peak / 1e9:.2f} GB at the peak"
+        f"the workers), {peak / 1e9:.2f} GB at the peak"
     )
     return stage.returncode
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
-from tdlens.analysis.results import study_arms
 from tdlens.errors import UserError
 from tdlens.params import load_params
+from tdlens.report.loading.results import study_arms
 from tdlens.settings import suggest
 
 _ALWAYS = ("objective", "optimizer", "network", "lr")

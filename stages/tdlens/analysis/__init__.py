@@ -1,1 +1,0 @@
-"""From traces to tables, intervals and verdicts. Imports no torch."""

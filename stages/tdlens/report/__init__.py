@@ -1,0 +1,1 @@
+"""The `report` stage: from traces to verdicts, figures and the page. Imports no torch."""

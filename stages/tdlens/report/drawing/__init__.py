@@ -1,0 +1,1 @@
+"""From per-seed tables to pictures."""

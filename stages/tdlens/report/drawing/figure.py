@@ -1,0 +1,181 @@
+"""What a figure is: panels of per-seed tables, with the words of its caption."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import polars as pl
+
+from tdlens.report.drawing.style import Style, styles_of
+from tdlens.report.loading.results import Arm, Results, Scalar, Stored
+
+Measure = Callable[[Stored], pl.DataFrame]
+Scale = Literal["linear", "log", "symlog"]
+_CELL = ["x", "x_end", "y", "y_end"]
+
+
+@dataclass(frozen=True)
+class Series:
+    style: Style
+    table: pl.DataFrame
+    """`game`, `seed`, `x` and `y`."""
+
+    @property
+    def runs(self) -> pl.DataFrame:
+        """The `game` and `seed` of each run that it shows."""
+        return self.table.select("game", "seed").unique()
+
+    @property
+    def games(self) -> set[str]:
+        return set(self.runs["game"])
+
+    def on(self, games: set[str]) -> Self:
+        return replace(self, table=self.table.filter(pl.col("game").is_in(sorted(games))))
+
+    def finite(self) -> Self:
+        return replace(self, table=self.table.filter(_finite("y")))
+
+
+@dataclass(frozen=True)
+class Heat(Series):
+    """A heat map, whose table has each game's mean `value` by `x`, `x_end`, `y` and `y_end`.
+
+    A run has thousands of cells, so seeds are averaged as soon as their game has been read.
+    """
+
+    members: pl.DataFrame
+    """Each run's `game` and `seed`, and whether any of its cells is `defined`."""
+
+    @property
+    def runs(self) -> pl.DataFrame:
+        return self.members.select("game", "seed")
+
+    def on(self, games: set[str]) -> Self:
+        kept = pl.col("game").is_in(sorted(games))
+        return replace(self, table=self.table.filter(kept), members=self.members.filter(kept))
+
+    def finite(self) -> Self:
+        return replace(self, members=self.members.filter("defined"))
+
+
+def _finite(column: str) -> pl.Expr:
+    return pl.col(column).is_finite() & pl.col("x").is_not_nan()
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    x: str
+    y: str
+    series: list[Series]
+    kind: Literal["line", "marked", "gain", "dots", "scatter", "heat", "quoted"] = "line"
+    """`marked` lines have a marker at each point. `gain` sets offset 0 and the baseline, whose x
+    is infinite, apart from the curve. `dots` gives each series a row. `scatter` draws each run."""
+    x_scale: Scale = "linear"
+    y_scale: Scale = "linear"
+    value: str = ""
+    """What a heat map's colour means."""
+    summary: tuple[str, pl.Expr] | None = None
+    """For the caption: words, and the rows over which each series is averaged."""
+
+    def on(self, games: set[str]) -> Self:
+        """This panel, for some of its games."""
+        return replace(self, series=[one.on(games) for one in self.series if one.games & games])
+
+    def comparable(self) -> Self:
+        """Points pooled over different games cannot be compared. So keep the games that all
+        curves have, and the points that all those games have."""
+        if self.kind == "scatter" or not self.series:
+            return self
+        panel = self.on(common) if (common := shared_games(self.series)) else self
+        everywhere = pl.col("game").n_unique().over("x") == pl.col("game").n_unique()
+        cut = [replace(one, table=one.table.filter(everywhere)) for one in panel.series]
+        return replace(panel, series=[one for one in cut if len(one.table)] or panel.series)
+
+
+def shared_games(series: Sequence[Series]) -> set[str]:
+    return set.intersection(*(one.games for one in series)) if series else set()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A figure's content. Panels with nothing to draw are left out."""
+
+    panels: list[Panel]
+    columns: int = 3
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    studies: tuple[str, ...]
+    """It is filed under the first of these that is switched on; without any, at the top."""
+    title: str
+    drawn: str
+    source: str
+    """What the source found."""
+    layout: Callable[[Results], Layout]
+
+
+ALL = pl.lit(True)
+LAST = pl.col("x") == pl.col("x").max()
+
+
+def curves(arms: Sequence[Arm], measure: Measure, styles: Sequence[Style] = ()) -> list[Series]:
+    """One series for each arm that has the measure."""
+    pairs = zip(styles or styles_of(arms), (arm.table(measure) for arm in arms), strict=True)
+    return [Series(style, table) for style, table in pairs if not table.is_empty()]
+
+
+def numbers(arms: Sequence[Arm], measure: Scalar, styles: Sequence[Style] = ()) -> list[Series]:
+    """The same for one number a run."""
+    return curves(arms, lambda run: pl.DataFrame({"x": [0.0], "y": [float(measure(run))]}), styles)
+
+
+def dots(title: str, unit: str, series: list[Series], words: str) -> Panel:
+    """A row for each series of `numbers`, which the caption quotes after `words`."""
+    return Panel(title, unit, "", series, "dots", summary=(words, ALL))
+
+
+def quote(words: str, series: list[Series], rows: pl.Expr = ALL) -> Panel:
+    """A panel that is not drawn: the caption gives each series' mean over these rows."""
+    return Panel("", "", "", series, "quoted", summary=(words, rows))
+
+
+def heat_maps(arms: Sequence[Arm], cells: Measure, styles: Sequence[Style]) -> list[Heat]:
+    """One for each arm that has the cells."""
+    maps = []
+    for style, arm in zip(styles or styles_of(arms), arms, strict=True):
+        tables, members, known = [], [], _finite("value")
+        for game in sorted(arm.games):
+            if not (table := arm.on({game}).table(cells)).is_empty():
+                tables.append(game_cells(table.filter(known)))
+                members.append(table.group_by("game", "seed").agg(defined=known.any()))
+        if tables:
+            maps.append(Heat(style, pl.concat(tables), pl.concat(members)))
+    return maps
+
+
+def game_cells(table: pl.DataFrame) -> pl.DataFrame:
+    """A heat map's cells, averaged over each game's seeds."""
+    return _grouped(table, [*_CELL, "game"], pl.col("value").mean(), pl.len().alias("runs"))
+
+
+def cell_means(by_game: pl.DataFrame) -> pl.DataFrame:
+    """The cells of `game_cells`, averaged over games."""
+    return _grouped(by_game, _CELL, pl.col("value").mean(), pl.col("runs").sum().cast(pl.Int64))
+
+
+def _grouped(table: pl.DataFrame, keys: list[str], *aggregates: pl.Expr) -> pl.DataFrame:
+    return table.sort(keys, maintain_order=True).group_by(keys, maintain_order=True).agg(aggregates)
+
+
+def columns(trace: str, x: str, y: str, **where: str) -> Measure:
+    """Two columns of a trace, in the rows that match `where`."""
+
+    return lambda run: xy(run.trace(trace).filter(ALL, **where), x, y)
+
+
+def xy(table: pl.DataFrame, x: str | pl.Expr, y: str | pl.Expr) -> pl.DataFrame:
+    return table.select(x=x, y=y).cast(pl.Float64)

@@ -1,0 +1,204 @@
+"""The panels of gain, Δ, scores and rank that several figures share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from tdlens.report.drawing.figure import (
+    Layout,
+    Panel,
+    Series,
+    curves,
+    dots,
+    heat_maps,
+    numbers,
+    quote,
+    shared_games,
+    xy,
+)
+from tdlens.report.drawing.style import Style, describe, styles_of
+from tdlens.report.loading import measures as m
+from tdlens.report.loading.gains import mean_gains
+from tdlens.report.loading.results import Arm, Results, Stored, Untestable
+
+OFFSET = "offset k (steps)"
+NEAR = pl.col("x").abs().is_between(1, 10)
+END = pl.col("x") == pl.col("x").max().over("game", "seed")
+SCORE = "score (raw points)"
+GAIN_DRAWN = (
+    "How much one update lowers the TD loss k steps from a sample that it used: the whole curve, "
+    "the neighbours alone, and the neighbours as a share of the sample's own gain. The marks on "
+    "the right are random transitions of other episodes."
+)
+DELTA_DRAWN = (
+    "How far a state's prediction drifts between two updates that use it, through training. A "
+    "table would keep it at exactly 0. The vertical axis is linear within ±0.01 and logarithmic "
+    "beyond."
+)
+SCORES_DRAWN = "Training episodes, exploration included, and evaluation episodes at the final ε."
+_RANDOM = Style("random play", "#777777", "dotted", "x")
+_MERGED = 0.0033
+"""The bins of Δ within this of zero are drawn as one; each would be thinner than a line."""
+_RANK_MEASURES = {
+    "srank": ("features", "srank", "srank of the features", "linear"),
+    "ratio": ("features", "Singular-value ratio", "σ₁ ÷ σ a fifth of the way down", "log"),
+    "loss": ("loss", "Training error", "mean loss", "log"),
+    "error": ("exact", "Error to Q*", "root mean square error", "log"),
+    "return": ("exact", "Greedy return", "discounted return", "linear"),
+    "lyle_rank": ("features", "Lyle's rank", "singular values above the threshold", "linear"),
+    "entropy_rank": ("features", "Entropy rank", "exp of the spectrum's entropy", "linear"),
+    "dormant": ("features", "Dormant units", "share of hidden units", "linear"),
+    "dr3": ("features", "DR3's product", "mean φ(s)·φ(s′)", "log"),
+}
+
+
+def gain_panel(
+    arms: Sequence[Arm],
+    estimator: str,
+    title: str,
+    scoring: str = "td",
+    peak: bool = True,
+    scaled: bool = False,
+    until: float = math.inf,
+    styles: Sequence[Style] = (),
+) -> Panel:
+    """Without `peak`, offset 0 is left out; `scaled` divides by each run's own gain at 0."""
+    span, name = (0, until), scoring.upper()
+
+    def measure(run: Stored) -> pl.DataFrame:
+        scale = m.ratio(1, m.gain(run, estimator, "self", "own", span)) if scaled else 1
+        offsets, gains = mean_gains(run, [span])[0].curve(estimator, scoring, baseline=True)
+        shown = (offsets != 0) | peak
+        return pl.DataFrame({"x": offsets[shown], "y": gains[shown] * scale})
+
+    unit = f"{name} gain ÷ own gain at 0" if scaled else f"{name} gain (drop in loss)"
+    summary = (f"{name} gain at 0", pl.col("x") == 0) if peak else (f"Near {name} gain", NEAR)
+    if scaled:
+        summary = (f"As a share of own gain at 0, near {name} gain", NEAR)
+    return Panel(title, OFFSET, unit, curves(arms, measure, styles), "gain", summary=summary)
+
+
+def three_views(
+    arms: Sequence[Arm], estimator: str, until: float = math.inf, styles: Sequence[Style] = ()
+) -> Layout:
+    panel = partial(gain_panel, arms, estimator, until=until, styles=styles)
+    return Layout(
+        [
+            panel("TD gain"),
+            panel("Neighbours only", peak=False),
+            panel("Shape of the curve", peak=False, scaled=True),
+        ]
+    )
+
+
+def control_beside_evaluation(results: Results) -> tuple[list[Arm], list[Style]]:
+    """The control arms, then offline Q-learning with the same optimisers in lighter shades."""
+    online = results.arms("control")
+    styles = {
+        arm: replace(k, label=f"control: {k.label}")
+        for arm, k in zip(online, styles_of(online), strict=True)
+    }
+    for way in ("adam", "rmsprop"):
+        try:
+            offline = results.one("evaluation", objective="q_learning", optimizer=way)
+            style = styles[results.one("control", optimizer=way)].lighter()
+        except Untestable:
+            continue
+        styles[offline] = replace(style, label=f"evaluation: {describe(offline, ['optimizer'])}")
+    return list(styles), list(styles.values())
+
+
+def _delta_cells(run: Stored) -> pl.DataFrame:
+    phases = run.trace("delta_sums").select("update", x=pl.col("update").shift(fill_value=0))
+    shares = m.delta_shares(run, _MERGED).join(phases, on="update", maintain_order="left")
+    width = pl.col("high") - pl.col("low")
+    return (
+        shares.filter(width.is_finite())
+        .select("x", x_end="update", y="low", y_end="high", value=pl.col("share") / width)
+        .cast(pl.Float64)
+    )
+
+
+def _beyond(run: Stored) -> float:
+    """The share of Δ that lies off the plot."""
+    bins = run.trace("delta")
+    outside = bins.filter((pl.col("low") >= 10) | (pl.col("high") <= -10))
+    return m.ratio(float(outside["count"].sum()), float(bins["count"].sum()))
+
+
+def delta_maps(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
+    series = heat_maps(arms, _delta_cells, styles)
+    panels = [
+        Panel(
+            one.style.label, "updates", "Δ", [one], "heat", y_scale="symlog", value="density of Δ"
+        )
+        for one in series
+    ]
+    if common := shared_games(series):
+        panels = [panel.on(common) for panel in panels]
+    panels += [
+        quote("Mean |Δ| over the spread of predictions", numbers(arms, m.delta_spread, styles)),
+        quote("Mean Δ over mean |Δ|", numbers(arms, m.delta_lean, styles)),
+    ]
+    off = max((y for s in numbers(arms, _beyond, styles) for y in s.table["y"]), default=0)
+    remark = f"Up to {off:.2%} of a run's Δ lies beyond ±10." if off else ""
+    return Layout(panels, remark=remark)
+
+
+def training_scores(run: Stored, clock: str = "step") -> pl.DataFrame:
+    total = run.record.settings["steps"] if clock == "step" else run.record.results["updates"]
+    return xy(m.binned(run.trace("episodes"), clock, "score", total), clock, "score")
+
+
+def with_random_play(results: Results, series: list[Series]) -> list[Series]:
+    """The curves, and a level line at each of their games' random score."""
+    if not series or not results.experts:
+        return series
+    rows = pl.concat([one.table for one in series])
+    levels = {game: float(m.scores(e, "random").mean()) for game, e in results.experts.items()}
+    ends = pl.DataFrame({"x": [0.0, rows["x"].max()]})
+    level = (
+        rows.select("game", seed=pl.col("seed").min().over("game"))
+        .unique(maintain_order=True)
+        .join(ends, how="cross", maintain_order="left_right")
+        .with_columns(y=pl.col("game").replace_strict(levels))
+    )
+    return [*series, Series(_RANDOM, level)]
+
+
+def score_panels(results: Results, arms: Sequence[Arm]) -> list[Panel]:
+    styles = styles_of(arms)
+    playing = with_random_play(results, curves(arms, training_scores, styles))
+    final = with_random_play(results, numbers(arms, m.final_score, styles))
+    return [
+        Panel("While training", "steps", SCORE, playing, "marked"),
+        dots("At the end", SCORE, final, "The final score"),
+    ]
+
+
+def rank_panel(
+    arms: Sequence[Arm], styles: Sequence[Style], name: str, clock: str = "updates"
+) -> Panel:
+    """One measure through training, by `updates`, by `iterations` or by environment `steps`."""
+    trace, title, unit, scale = _RANK_MEASURES[name]
+
+    def measure(run: Stored) -> pl.DataFrame:
+        settings, x = run.record.settings, pl.col("update")
+        if clock == "steps":
+            x = settings["warmup"] + x / settings["updates_per_step"]
+        elif clock == "iterations":
+            # A regression has no iterations; it takes the longest that it is drawn beside.
+            x = x / settings.get("target_period", max(arm["target_period"] or 1 for arm in arms))
+        return xy(run.trace(trace), x, name)
+
+    series = curves(arms, measure, styles)
+    summary = (f"{title} at the end", END)
+    return Panel(title, clock, unit, series, y_scale=scale, summary=summary)  # type: ignore[arg-type]
+
+
+def rank_measures(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
+    names = ("srank", "ratio", "lyle_rank", "entropy_rank", "dormant", "dr3")
+    return Layout([rank_panel(arms, styles or styles_of(arms), name) for name in names])

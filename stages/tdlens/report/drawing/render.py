@@ -1,0 +1,230 @@
+"""Drawing panels whose numbers are already computed."""
+
+import gc
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from tdlens.report.drawing.figure import Panel, Series
+from tdlens.report.drawing.style import RC, Style
+
+_PANEL_INCHES = (3.9, 2.8)
+_LINEAR_WITHIN = 0.01
+"""A `symlog` axis is linear this close to zero."""
+_HEAT_PIXELS = (480, 320)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Its series' tables hold `x, y, low, high`, or a heat map's cells. None is an empty slot."""
+
+    path: Path
+    title: str
+    footer: str
+    panels: list[Panel | None]
+    columns: int
+    colour_limit: float = 1.0
+    """Where the colour scale of its heat maps ends."""
+
+
+def render(picture: Picture) -> None:
+    """Write the PNG and the PDF."""
+    with matplotlib.style.context(["default", RC]):
+        figure = _compose(picture)
+        figure.savefig(picture.path.with_suffix(".png"))
+        figure.savefig(picture.path.with_suffix(".pdf"), metadata={"CreationDate": None})
+    # A figure is full of cycles, so it would stay until the collector's next full pass.
+    del figure
+    gc.collect()
+
+
+def _compose(picture: Picture) -> Figure:
+    columns = min(picture.columns, len(picture.panels))
+    rows = math.ceil(len(picture.panels) / columns)
+    panels = [panel for panel in picture.panels if panel]
+    keys = {s.style: p.kind for p in panels if p.kind not in ("heat", "dots") for s in p.series}
+    width = max(6.0, _PANEL_INCHES[0] * columns)
+    longest = max((len(style.label) for style in keys), default=1)
+    across = max(1, min(len(keys), int(width / (0.75 + 0.065 * longest))))
+    lines = math.ceil(len(keys) / across)
+    across = math.ceil(len(keys) / max(1, lines))
+    footer = textwrap.fill(_literal(picture.footer), int(width * 17))
+    below = 0.14 * footer.count("\n") + 0.22
+    legend = 0.19 * lines + 0.1 * bool(keys)
+    height = _PANEL_INCHES[1] * rows + 0.35 + below + legend
+    top = (below + legend) / height
+    layout = ConstrainedLayoutEngine(rect=(0, top, 1, 1 - top))
+    figure = Figure((width, height), dpi=RC["savefig.dpi"], layout=layout)
+    FigureCanvasAgg(figure)
+    figure.suptitle(picture.title, x=0.008, ha="left", fontweight="bold", fontsize=11)
+    figure.text(0.008, 0.06 / height, footer, fontsize=7.5, color="#555555", va="bottom")
+    limit, densities = picture.colour_limit, any(p.y_scale == "symlog" for p in panels)
+    norm = LogNorm(limit * 1e-4, limit, clip=True) if densities else Normalize(-limit, limit)
+    maps = []
+    for place, panel in enumerate(picture.panels):
+        if panel:
+            axes = figure.add_subplot(rows, columns, place + 1)
+            axes.set(title=textwrap.fill(_literal(panel.title), 46), xlabel=panel.x, ylabel=panel.y)
+            if panel.kind == "heat":
+                maps.append((_heat(axes, panel, norm), axes, panel.value))
+            else:
+                _plot(axes, panel)
+    if maps:
+        (mesh, _, label), beyond = maps[0], "min" if isinstance(norm, LogNorm) else "both"
+        figure.colorbar(mesh, ax=[m[1] for m in maps], label=label, aspect=18 * rows, extend=beyond)
+    if keys:
+        handles = [_handle(style, kind) for style, kind in keys.items()]
+        anchor = (0.5, (below - 0.04) / height)
+        figure.legend(handles=handles, loc="lower center", bbox_to_anchor=anchor, ncols=across)
+    layout.execute(figure)
+    # With any engine left, even that of "none", Matplotlib draws each file twice.
+    figure.set_layout_engine(None)
+    return figure
+
+
+def _literal(text: str) -> str:
+    """Users' labels are not formulas, and a leading underscore must not hide one."""
+    return (" " * text.startswith("_") + text).replace("$", r"\$")
+
+
+def _handle(style: Style, kind: str) -> Line2D:
+    dash: Any = "none" if kind == "scatter" else style.dash
+    marker = "" if kind == "line" else style.marker
+    return Line2D(
+        [], [], color=style.colour, linestyle=dash, marker=marker, label=_literal(style.label)
+    )
+
+
+def _arrays(table: pl.DataFrame) -> np.ndarray:
+    return table.select("x", "y", "low", "high").cast(pl.Float64).to_numpy().T
+
+
+def _line(axes: Axes, style: Style, table: pl.DataFrame, marked: bool = False) -> None:
+    if len(table) == 1:
+        _point(axes, style, table)
+        return
+    x, y, low, high = _arrays(table)
+    axes.fill_between(x, low, high, color=style.colour, alpha=0.16, linewidth=0)
+    axes.plot(x, y, color=style.colour, linestyle=style.dash, marker=style.marker if marked else "")
+
+
+def _point(axes: Axes, style: Style, table: pl.DataFrame) -> None:
+    x, y, low, high = _arrays(table)
+    axes.vlines(x, low, high, color=style.colour, alpha=0.45, linewidth=2.5)
+    axes.plot(x, y, color=style.colour, linestyle="none", marker=style.marker)
+
+
+def _plot(axes: Axes, panel: Panel) -> None:
+    if panel.kind == "gain":
+        _gain(axes, panel.series)
+    elif panel.kind == "dots":
+        _dots(axes, panel.series)
+    else:
+        for one in panel.series:
+            if panel.kind == "scatter":
+                _point(axes, one.style, one.table)
+            else:
+                _line(axes, one.style, one.table, marked=panel.kind == "marked")
+    for name, scale in (("x", panel.x_scale), ("y", panel.y_scale)):
+        if scale == "log" and any((one.table[name] > 0).any() for one in panel.series):
+            axes.set(**{f"{name}scale": "log"})
+    if axes.get_xscale() == "linear" and panel.kind != "gain":
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+    low, high = axes.get_ylim()
+    if low < 0 < high and panel.kind != "dots":
+        axes.axhline(0, color="#888888", linewidth=0.6, zorder=0)
+
+
+def _gain(axes: Axes, series: list[Series]) -> None:
+    x = pl.col("x")
+    edge = max(np.abs(one.table.filter(x.is_finite())["x"].to_numpy()).max() for one in series)
+    for place, one in enumerate(series):
+        style, table = one.style, one.table
+        _line(axes, style, table.filter(x < 0))
+        _line(axes, style, table.filter(x > 0, x.is_finite()))
+        if len(centre := table.filter(x == 0)):
+            peak = table.filter(x.abs() <= 1)
+            axes.plot(peak["x"], peak["y"], color=style.colour, linewidth=0.5, alpha=0.6)
+            _point(axes, style, centre)
+        aside = edge * (1.3 + 0.3 * ((place + 0.5) / len(series) - 0.5))
+        _point(axes, style, table.filter(x.is_infinite()).with_columns(x=pl.lit(aside)))
+    ticks = [t for t in MaxNLocator(6, integer=True).tick_values(-edge, edge) if abs(t) <= edge]
+    labels = [f"{tick:g}".replace("-", "−") for tick in ticks]
+    if any(one.table["x"].is_infinite().any() for one in series):
+        ticks, labels = [*ticks, 1.3 * edge], [*labels, "other\nepisodes"]
+    axes.set_xticks(ticks, labels)
+
+
+def _dots(axes: Axes, series: list[Series]) -> None:
+    for row, one in enumerate(series):
+        _, y, low, high = _arrays(one.table)
+        axes.hlines([row] * len(y), low, high, color=one.style.colour, alpha=0.45, linewidth=3)
+        axes.plot(y, [row] * len(y), color=one.style.colour, marker=one.style.marker)
+    axes.set_yticks(
+        range(len(series)), [textwrap.fill(_literal(one.style.label), 18) for one in series]
+    )
+    axes.set_ylim(len(series) - 0.5, -0.5)
+    low, high = axes.get_xlim()
+    if low < 0 < high:
+        axes.axvline(0, color="#888888", linewidth=0.6, zorder=0)
+
+
+def colour_limit(panels: Sequence[Panel]) -> float:
+    """One scale for all these heat maps: logarithmic for densities, else about zero."""
+    if not (maps := [panel for panel in panels if panel.kind == "heat"]):
+        return 1.0
+    values = np.concatenate([panel.series[0].table["value"].to_numpy() for panel in maps])
+    densities = maps[0].y_scale == "symlog"
+    return float(values.max() if densities else np.quantile(np.abs(values), 0.95)) or 1.0
+
+
+def _heat(axes: Axes, panel: Panel, norm: Normalize) -> Any:
+    cells = panel.series[0].table
+    xs, ys = (np.union1d(cells[name], cells[f"{name}_end"]) for name in "xy")
+    # The first and last row and column are blank, for whatever lies beyond the cells.
+    values = np.full((len(ys) + 1, len(xs) + 1), np.nan, np.float32)
+    row, column = np.searchsorted(ys, cells["y"]), np.searchsorted(xs, cells["x"])
+    values[1 + row, 1 + column] = cells["value"]
+    axes.set(xlim=(xs[0], xs[-1]), ylim=(ys[0], ys[-1]))
+    if panel.y_scale == "symlog":
+        axes.set_yscale("symlog", linthresh=_LINEAR_WITHIN)
+        axes.set_ylim(-10, 10)
+        axes.set_yticks(ticks := [-10, -1, -0.1, -0.01, 0, 0.01, 0.1, 1, 10])
+        axes.set_yticklabels([f"{tick:g}".replace("-", "−") for tick in ticks])
+        values[values == 0] = np.nan
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    colours = "magma_r" if panel.y_scale == "symlog" else "RdBu_r"
+    # For each rasterised mesh, Matplotlib's PDF would hold a canvas as large as the whole picture.
+    across, up = map(_pixel_centres, (axes.xaxis, axes.yaxis), _HEAT_PIXELS)
+    return axes.imshow(
+        values[np.ix_(np.searchsorted(ys, up), np.searchsorted(xs, across))],
+        cmap=colours,
+        norm=norm,
+        aspect="auto",
+        interpolation="none",
+        origin="lower",
+        extent=(0, 1, 0, 1),
+        transform=axes.transAxes,
+    )
+
+
+def _pixel_centres(axis: Axis, pixels: int) -> np.ndarray:
+    """The values at even steps along an axis, whatever its scale."""
+    scale = axis.get_transform()
+    low, high = scale.transform(np.array(axis.get_view_interval()))
+    return scale.inverted().transform(low + (high - low) * (np.arange(pixels) + 0.5) / pixels)

@@ -1,0 +1,158 @@
+"""One style for every figure. The colours are Okabe and Ito's, safe for colour-blind readers."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.colors import to_hex, to_rgb
+
+from tdlens.report.loading.arms import varying_keys
+from tdlens.report.loading.results import Arm
+
+RC: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.limits": (-3, 5),
+    "axes.formatter.use_mathtext": True,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "legend.handlelength": 2.6,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 110,
+}
+
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
+_SPARE = ("#882255", "#000000", "#999933", "#999999")
+_OBJECTIVES = {
+    "q_learning": "#0072b2",
+    "sarsa": "#e69f00",
+    "mc": "#d55e00",
+    "reg": "#009e73",
+    "td_star": "#cc79a7",
+    "td_lambda": "#440154",
+    "random_labels": "#000000",
+}
+_OPTIMIZERS = {
+    "adam": ("Adam", "solid", "o", "#0072b2"),
+    "rmsprop": ("RMSProp", "dashed", "s", "#d55e00"),
+    "sgd": ("SGD", "dotted", "^", "#009e73"),
+    "momentum": ("momentum", "dashdot", "D", "#cc79a7"),
+}
+_WORDS = {
+    "lambda": "λ = {}",
+    "classes": "N = {}",
+    "dataset_steps": "{:,} states",
+    "target_period": "{:,} steps an iteration",
+    "updates_per_step": "updates a step: {}",
+    "withhold": "p = {}",
+    "withhold_by": "by {}",
+    "reset_period": "reset every {:,}",
+    "layer_norm": "LayerNorm",
+    "penalty": "penalty {}",
+    "updates": "{:,} updates",
+}
+_OFF_AT_ZERO = ("reset_period", "layer_norm", "penalty", "dataset_steps", "probe")
+
+
+@dataclass(frozen=True)
+class Style:
+    label: str
+    colour: str = PALETTE[0]
+    dash: str = "solid"
+    marker: str = "o"
+
+    def lighter(self, share: float = 0.55) -> "Style":
+        return replace(self, colour=to_hex([c + (1 - c) * share for c in to_rgb(self.colour)]))  # type: ignore[arg-type]
+
+
+def format_number(value: float | None) -> str:
+    """A number as the page and the captions write it."""
+    if value is None or value != value:
+        return "–"
+    return (f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}").replace("-", "−")
+
+
+def ramp(share: float) -> str:
+    """A colour for an ordered setting, from 0 to 1."""
+    return to_hex(colormaps["viridis"](0.88 * share))
+
+
+def describe(arm: Arm, keys: Sequence[str]) -> str:
+    """An arm's values of these settings, in words."""
+    words = []
+    for key in keys:
+        value = arm[key]
+        if value is None or (key in _OFF_AT_ZERO and not value):
+            continue
+        if key == "optimizer":
+            words.append(_optimizer(arm)[0])
+        elif key in ("objective", "label"):
+            words.append(_short(value))
+        else:
+            shown = int(value) if isinstance(value, float) and value.is_integer() else value
+            words.append(_WORDS.get(key, f"{key} {{}}").format(_short(shown)))
+    return ", ".join(words)
+
+
+def _short(value: Any) -> Any:
+    """A plug-in's path without the package that they all lie in."""
+    return value.removeprefix("plugins.") if isinstance(value, str) else value
+
+
+def _own_place(arm: Arm, arms: Sequence[Arm], key: str, known: Collection[str]) -> int:
+    """Which of these arms' plug-ins an arm uses."""
+    return list(dict.fromkeys(a[key] for a in arms if a[key] not in known)).index(arm[key])
+
+
+def _optimizer(arm: Arm, arms: Sequence[Arm] = ()) -> tuple[str, str, str, str]:
+    if (name := arm["optimizer"] or "adam") in _OPTIMIZERS:
+        return _OPTIMIZERS[name]
+    place = _own_place(arm, arms or [arm], "optimizer", _OPTIMIZERS)
+    return _short(name), ("dashdot", "dotted")[place % 2], "PXv*"[place % 4], _SPARE[place % 4]
+
+
+def _colour(arm: Arm, arms: Sequence[Arm]) -> str:
+    if arm["objective"] is None or arm["objective"] in _OBJECTIVES:
+        return _OBJECTIVES.get(arm["objective"], PALETTE[0])
+    return _SPARE[_own_place(arm, arms, "objective", _OBJECTIVES) % len(_SPARE)]
+
+
+def styles_of(arms: Sequence[Arm], *leave_out: str, by_objective: bool = False) -> list[Style]:
+    """The line style always tells the optimiser; the colour tells the objective, or λ.
+
+    Where only the optimiser or another setting tells arms apart, that takes the colour, unless
+    `by_objective`.
+    """
+    named = [key for key in ("objective", "optimizer") if len({arm[key] for arm in arms}) > 1]
+    if by_objective:
+        named = ["objective", "optimizer"]
+    keys = [key for key in varying_keys(arms) if key not in leave_out]
+    mixed = len({arm.condition.source for arm in arms}) > 1
+    alike = [[a for a in arms if all(a[key] == arm[key] for key in named)] for arm in arms]
+    # Two shades of one colour can be told apart, but three cannot.
+    crowded = max(map(len, alike), default=0) > 2 and len(arms) <= len(PALETTE)
+    drawn: list[Style] = []
+    for arm, twins in zip(arms, alike, strict=True):
+        _, dash, marker, own_colour = _optimizer(arm, arms)
+        label = describe(arm, [*named, *keys]) or describe(arm, ["label", "objective", "optimizer"])
+        if mixed and arm.condition.source != "offline":
+            label += f", {arm.condition.source}"
+        place = twins.index(arm)
+        if arm["lambda"] is not None and keys == ["lambda"]:
+            style = Style(label, ramp(arm["lambda"]), dash, marker)
+        elif not named and len(twins) > 1:
+            style = Style(label, ramp(place / (len(twins) - 1)), dash, marker)
+        elif crowded:
+            style = Style(label, PALETTE[len(drawn)], dash, marker)
+        else:
+            colour = _colour(arm, arms)
+            style = Style(label, own_colour if named == ["optimizer"] else colour, dash, marker)
+            style = style.lighter(0.75 * place / len(twins))
+        drawn.append(style)
+    return drawn

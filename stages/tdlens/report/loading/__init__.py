@@ -1,0 +1,1 @@
+"""The stored runs, grouped into arms, and each run's curves and numbers."""

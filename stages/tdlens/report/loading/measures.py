@@ -1,0 +1,214 @@
+"""From one run's traces to its curves and numbers."""
+
+import math
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import polars as pl
+
+from tdlens.report.loading.gains import WHOLE, Span, halves, mean_gains
+from tdlens.report.loading.results import Scalar, Stored, Untestable
+
+_K = pl.col("offset")
+BANDS = {
+    "self": [0],
+    "near": [*range(-10, 0), *range(1, 11)],
+    "future": [*range(1, 11)],
+    "past": [*range(-10, 0)],
+    "far": [*range(-30, -10), *range(11, 31)],
+}
+_NEAR = _K.is_in(BANDS["near"])
+_FACTORS: WeakKeyDictionary[Stored, pl.DataFrame] = WeakKeyDictionary()
+
+
+def pooled(table: pl.DataFrame, keys: list[str], value: str) -> pl.DataFrame:
+    """The mean of `value` over all counted samples, for each key."""
+    count = pl.col("count").cast(pl.Int64)
+    # Polars' grouped sums are repeatable only on sorted rows, grouped in order.
+    groups = table.sort(keys, maintain_order=True).group_by(keys, maintain_order=True)
+    return groups.agg((pl.col(value).cast(pl.Float64) * count).sum() / count.sum(), count.sum())
+
+
+def mean_of(table: pl.DataFrame, value: str) -> float:
+    return float(table[value].to_numpy().mean()) if len(table) else math.nan
+
+
+def ratio(numerator: float, denominator: float) -> float:
+    """NaN unless the denominator, a scale, is positive."""
+    return numerator / denominator if denominator > 0 else math.nan
+
+
+def gain_table(run: Stored, span: Span = WHOLE) -> pl.DataFrame:
+    """Mean gain by estimator, scoring and offset, over the probes of a span."""
+    return mean_gains(run, [span])[0].table()
+
+
+def gain(run: Stored, estimator: str, band: str, scoring: str = "td", span: Span = WHOLE) -> float:
+    offsets, gains = mean_gains(run, [span])[0].curve(estimator, scoring)
+    inside = gains[(offsets[:, None] == BANDS[band]).any(axis=1)]
+    return float(inside.mean()) if len(inside) else math.nan
+
+
+def shape(run: Stored, estimator: str, band: str, scoring: str = "td", span: Span = WHOLE) -> float:
+    """A band's mean gain, over the mean `own` gain at offset 0."""
+    own = gain(run, estimator, "self", "own", span)
+    return ratio(gain(run, estimator, band, scoring, span), own)
+
+
+def gain_of(estimator: str, band: str, scoring: str = "td") -> Scalar:
+    return partial(gain, estimator=estimator, band=band, scoring=scoring)
+
+
+def shape_of(estimator: str, band: str, scoring: str = "td") -> Scalar:
+    return partial(shape, estimator=estimator, band=band, scoring=scoring)
+
+
+def log_of(measure: Scalar) -> Scalar:
+    return lambda run: math.log(value) if (value := measure(run)) > 0 else math.nan
+
+
+def gain_by_phase(run: Stored, estimator: str, phases: int = 20) -> pl.DataFrame:
+    """TD gain by offset in equal parts of training, none shorter than the probe period."""
+    total, period = run.record.results["updates"], run.record.settings["gain_period"]
+    width = period * math.ceil(total / period / phases) if period else total
+    starts = range(0, total, width)
+    # The figure of the phases also quotes the halves, so one reading serves both.
+    means = mean_gains(run, [*((start, start + width) for start in starts), *halves(run)])
+    offsets, gains = zip(*(one.curve(estimator, "td") for one in means[:-2]), strict=True)
+    table = pl.DataFrame(
+        {
+            "start": np.repeat(starts, [len(some) for some in offsets]),
+            "offset": np.concatenate(offsets),
+            "gain": np.concatenate(gains),
+        }
+    )
+    return table.with_columns(end=(pl.col("start") + width).clip(upper_bound=total))
+
+
+def factors(run: Stored) -> pl.DataFrame:
+    """Reach (`movement`) and error correlation (`error_product`), each over its value at 0."""
+    if run not in _FACTORS:
+        trace = run.trace("factors")
+        # Codes sort faster than words, and a row of words would keep its trace's text alive.
+        coded = trace.cast({"factor": pl.Enum(["error_product", "movement"])})
+        means = pooled(coded, ["factor", "offset"], "value")
+        at_zero = pl.col("value").filter(_K == 0).first().over("factor")
+        _FACTORS[run] = means.with_columns(pl.when(at_zero > 0).then(pl.col("value") / at_zero))
+    return _FACTORS[run]
+
+
+def reach(run: Stored) -> float:
+    return mean_of(factors(run).filter(_NEAR, factor="movement").drop_nulls(), "value")
+
+
+def lasting_gain(run: Stored) -> float:
+    """Leaves out a minibatch whose targets or weights were replaced before it was scored again."""
+    probes, settings = run.trace("lasting").filter(scored_by="td"), run.record.settings
+    first = pl.col("update") - 1
+    for period in filter(None, map(settings.get, ("target_period", "reset_period"))):
+        probes = probes.filter(first // period == (first + settings["lasting_lag"]) // period)
+    return mean_of(pooled(probes, ["scored_by"], "gain"), "gain")
+
+
+def delta_spread(run: Stored) -> float:
+    """Mean |Δ| over the predictions' standard deviation, which is taken within each phase."""
+    sums = run.trace("delta_sums")
+    squares = sums["prediction_squared"] - sums["prediction"] ** 2 / sums["samples"]
+    spread = math.sqrt(max(0, math.fsum(squares)) / math.fsum(sums["samples"]))
+    return ratio(ratio(math.fsum(sums["delta_abs"]), math.fsum(sums["revisits"])), spread)
+
+
+def delta_lean(run: Stored) -> float:
+    """Mean Δ over mean |Δ|: 1 if predictions only ever rise between visits."""
+    sums = run.trace("delta_sums")
+    return ratio(math.fsum(sums["delta"]), math.fsum(sums["delta_abs"]))
+
+
+def delta_shares(run: Stored, merged: float = 0) -> pl.DataFrame:
+    """Each phase's histogram of Δ, as shares. The bins within ±`merged` become one."""
+    count, low, high = pl.col("count"), pl.col("low"), pl.col("high")
+    place = pl.when((low < -merged) | (high > merged)).then(low).alias("bin")
+    bins = run.trace("delta").group_by("update", place, maintain_order=True)
+    summed = bins.agg(low.min(), high.max(), count.sum()).drop("bin")
+    return summed.with_columns(share=count / count.sum().over("update"))
+
+
+def distance_contrast(run: Stored, metric: str) -> float:
+    """Gain in the nearer half of the test transitions minus the farther, over `own` gain at 0."""
+    bins = run.trace("distance").filter(metric=metric)
+    counts, gains = bins["count"].to_numpy(), bins["gain"].to_numpy()
+    half = counts.sum() / 2
+    nearer = np.clip(half - (np.cumsum(counts) - counts), 0, counts)
+    return ratio(float((2 * nearer - counts) @ gains / half), gain(run, "step", "self", "own"))
+
+
+def feature_distance(run: Stored) -> float:
+    bins = run.trace("distance").filter(metric="feature")
+    return mean_of(pooled(bins, ["metric"], "distance"), "distance")
+
+
+def near_cosine(run: Stored) -> float:
+    return mean_of(run.trace("cosine_by_offset").filter(_NEAR), "cosine")
+
+
+def pair_cosine(run: Stored) -> float:
+    bins = run.trace("cosine_pairs")
+    return ratio(math.fsum(bins["sum"]), math.fsum(bins["count"]))
+
+
+def weight_spectrum(run: Stored, early: bool = False) -> pl.DataFrame:
+    """The last hidden weights' singular values at the end, or at `snapshot_update`."""
+    update = run.record.settings["snapshot_update"] if early else run.record.results["updates"]
+    values = run.trace("spectrum").filter(matrix="weights", update=update)
+    if values.is_empty():
+        raise Untestable("its runs end before `snapshot_update`")
+    return values
+
+
+def spectrum_mean(run: Stored) -> float:
+    return mean_of(weight_spectrum(run), "value")
+
+
+def spectrum_spread(run: Stored, early: bool = False) -> float:
+    return float(weight_spectrum(run, early)["value"].to_numpy().std())
+
+
+def steepest_drop(run: Stored, width: int = 20) -> float:
+    """The index around which log σ falls most over `width` values, the outer tenths aside."""
+    logs = np.log(weight_spectrum(run)["value"].to_numpy().clip(min=1e-300))
+    edge = len(logs) // 10
+    drops = (logs[:-width] - logs[width:])[edge:-edge]
+    return float(edge + drops.argmax() + 1 + width / 2)
+
+
+def final(run: Stored, trace: str, column: str) -> float:
+    """A trace's value at its last update; the mean, if several rows share that."""
+    return mean_of(run.trace(trace).filter(pl.col("update") == pl.col("update").max()), column)
+
+
+final_srank = partial(final, trace="features", column="srank")
+final_score = partial(final, trace="evaluations", column="score")
+
+
+def late_loss(run: Stored) -> float:
+    """The mean training loss over the last fifth of the updates."""
+    late = run.trace("loss").filter(pl.col("update") > 0.8 * pl.col("update").max())
+    return float(np.average(late["loss"], weights=late["count"]))
+
+
+def binned(table: pl.DataFrame, clock: str, value: str, total: int, bins: int = 10) -> pl.DataFrame:
+    """The mean of `value` in each equal part of `total` that has a row, at that part's end."""
+    end = (pl.col(clock) * bins / total).ceil() * total / bins
+    return pooled(table.select(end, value, count=1), [clock], value)
+
+
+def rank_correlations(points: pl.DataFrame) -> pl.DataFrame:
+    """Spearman's correlation of `x` and `y` within each game and seed, as `y`."""
+    groups = points.filter(pl.col("y").is_finite()).group_by("game", "seed", maintain_order=True)
+    return groups.agg(x=pl.lit(0.0), y=pl.corr("x", "y", method="spearman"))
+
+
+def scores(expert: Stored, player: str) -> np.ndarray:
+    """The evaluation scores of `expert` or `random` play."""
+    return expert.trace("scores").filter(player=player)["score"].to_numpy()

@@ -1,0 +1,114 @@
+"""The report's page: one file beside its pictures, which needs no network."""
+
+import io
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+from ruamel.yaml import YAML
+
+from tdlens.envs.settings import Emulator
+from tdlens.expert.settings import resolve_expert
+from tdlens.learning.settings import Learning
+from tdlens.params.cautions import unlike_the_expert
+from tdlens.report import tables
+from tdlens.report.drawing.figure import Figure
+from tdlens.report.drawing.prepare import PreparedFigure
+from tdlens.report.drawing.style import format_number
+from tdlens.report.loading.results import Results
+from tdlens.report.stats.verdicts import Verdict
+from tdlens.rollouts.settings import Recording
+from tdlens.runs.settings import Offline, Online
+
+_CHOSEN_BY_STUDIES = {"objective", "optimizer", "lambda", "classes", "withhold", "withhold_by"}
+_NOT_IN_THE_PAPER = {"evaluations", "evaluation_episodes", "divergence_loss", "mc_tail"}
+_PAPER_EXPERT = {"network": "nature", "steps": 50_000_000, "n_step": 3, "lr": 6.25e-5}
+_PAPER_EXPERT |= {"update_period": 4, "target_period": 8000, "warmup": 20_000, "replay": 1_000_000}
+
+
+def _settings(params: Mapping[str, Any], size: str) -> str:
+    """The parameters that decided these results; how the work was spread did not."""
+    shown = {key: value for key, value in params.items() if key not in ("execution", "sizes")}
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.dump(shown | {"size": size, "sizes": {size: params["sizes"][size]}}, text)
+    return text.getvalue()
+
+
+def page(
+    params: Mapping[str, Any],
+    results: Results,
+    verdicts: Sequence[Verdict],
+    by_game: bool,
+    figures: Sequence[PreparedFigure],
+    skipped: Sequence[tuple[Figure, str]],
+) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tdlens", "report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["figure"] = format_number
+    return environment.get_template("page.html").render(
+        size=results.size,
+        sized=params["sizes"][results.size],
+        runs=len({run.record.key for _, run in results.every_run()}),
+        verdicts=verdicts,
+        by_game=by_game,
+        tally=Counter(verdict.verdict for verdict in verdicts),
+        figures=figures,
+        drawn={prepared.figure.name for prepared in figures},
+        skipped=skipped,
+        clips=[game for game, e in results.experts.items() if "clip.gif" in e.record.files],
+        scores=tables.expert_scores(results).to_dicts(),
+        label_errors=tables.label_errors(results).to_dicts(),
+        diverged=tables.diverged_csv(results).to_dicts(),
+        caution=unlike_the_expert(params, results.size),
+        against_paper=against_paper(params, results),
+        made_with=made_with(results),
+        settings=_settings(params, results.size),
+    )
+
+
+def against_paper(params: Mapping[str, Any], results: Results) -> list[tuple[str, Any, Any]]:
+    """Each setting that differs, with its value here and in the paper.
+
+    The settings classes' defaults are the paper's.
+    """
+    sized = params["sizes"][results.size]
+    expert = resolve_expert(params["expert"], sized["expert"]).plain()
+    recording = Recording.model_validate(params["rollouts"] | sized["rollouts"]).plain()
+    rows = [
+        ("games", len(sized["games"]), 24),
+        ("seeds", len(sized["seeds"]), 10),
+        *((f"expert: {key}", expert[key], value) for key, value in _PAPER_EXPERT.items()),
+        *(
+            (f"rollouts: {key}", recording[key], value)
+            for key, value in Recording().plain().items()
+        ),
+        *(
+            (f"{words}: {key}", results.base[key], value)
+            for words, group in (
+                ("atari", Emulator),
+                ("runs", Learning),
+                ("runs", Offline),
+                ("online", Online),
+            )
+            for key, value in group.pick({}).plain().items()
+            if key not in _CHOSEN_BY_STUDIES | _NOT_IN_THE_PAPER
+        ),
+        ("runs: gain_period", results.base["gain_period"], 500),
+    ]
+    return [row for row in rows if row[1] != row[2]]
+
+
+def made_with(results: Results) -> dict[str, Counter[str]]:
+    """The device and each library, with how many jobs used each of its values."""
+    jobs = [*results.experts.values(), *(run for _, run in results.every_run())]
+    used: dict[str, Counter[str]] = {}
+    for record in {job.record.key: job.record for job in jobs}.values():
+        for name, value in ({"device": record.device} | record.versions).items():
+            used.setdefault(name, Counter())[value] += 1
+    return used

@@ -1,0 +1,109 @@
+"""The `report` stage: verdicts, tables, figures and the page."""
+
+import shutil
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from tdlens.errors import UserError
+from tdlens.fanout.machine import cores
+from tdlens.fanout.pool import forkserver
+from tdlens.fanout.settings import Execution
+from tdlens.keys.code import Source, digest
+from tdlens.report import tables
+from tdlens.report.catalogue import CLAIMS, TOPICS, catalogue
+from tdlens.report.drawing.figure import Figure
+from tdlens.report.drawing.prepare import PreparedFigure, prepare
+from tdlens.report.drawing.render import render
+from tdlens.report.loading.results import Results, Untestable
+from tdlens.report.page import page
+from tdlens.report.stats.verdicts import judge
+from tdlens.report.summary import write_summary
+from tdlens.store.layout import WORK
+
+_MOST_WORKERS = 8
+_MOST_WAITING = 24
+"""Pictures whose numbers are held until a worker has rendered them."""
+
+
+def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
+    """Replace `reports/<size>` and the summary for DVC; returns the page's path."""
+    params, code = load_params(), _code()
+    results = Results.load(params, size)
+    draft = WORK / "report"
+    shutil.rmtree(draft, ignore_errors=True)
+    workers = min(Execution.model_validate(params["execution"]).workers or cores(), _MOST_WORKERS)
+    drawn, skipped = draw(catalogue(results), results, draft / "report", workers)
+    verdicts, by_games = zip(*(judge(claim, results) for claim in CLAIMS), strict=True)
+    by_game = tables.claims_by_game_csv(by_games)
+    files = {
+        "claims.csv": tables.claims_csv(verdicts),
+        "claims_by_game.csv": by_game,
+        "expert_scores.csv": tables.expert_scores(results),
+        "diverged.csv": tables.diverged_csv(results),
+        "memorisation/final_errors.csv": tables.label_errors(results),
+    }
+    for name, table in files.items():
+        write_csv(table, draft / "report" / name)
+    for study, arms in results.studies.items():
+        write_csv(tables.gain_csv(arms), draft / "report" / study / "gain.csv")
+    (clips := draft / "report" / "clips").mkdir(exist_ok=True)
+    for game, expert in results.experts.items():
+        if "clip.gif" in expert.record.files:
+            clip = expert.record.verified("clip.gif", expert.store.path(game, "clip.gif"))
+            shutil.copyfile(clip, clips / f"{game}.gif")
+    html = page(params, results, verdicts, not by_game.is_empty(), drawn, skipped)
+    (draft / "report" / "index.html").write_text(html, encoding="utf-8")
+    write_summary(draft / "summary", results, verdicts)
+    unread = {"execution": None}
+    if load_params() | unread != params | unread or _code() != code:
+        raise UserError("Parameters or code were edited during this stage. Run `dvc repro` again.")
+    report = Path("reports", size)
+    for name, home in (("summary", Path("data", size, "summary")), ("report", report)):
+        shutil.rmtree(home, ignore_errors=True)
+        home.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(draft / name, home)
+    return report / "index.html"
+
+
+def _code() -> str:
+    return digest(Source().imported(__name__, *TOPICS))
+
+
+def draw(
+    figures: Iterable[Figure], results: Results, folder: Path, workers: int, by_study: bool = True
+) -> tuple[list[PreparedFigure], list[tuple[Figure, str]]]:
+    """Write each figure's PNG, PDF and CSV. Returns those drawn, and why the others were not."""
+    drawn, skipped = [], []
+    rendering: deque[Future[None]] = deque()
+    context = forkserver("tdlens.commands", render.__module__)
+    with ProcessPoolExecutor(workers, context) as pool:
+        for figure in figures:
+            try:
+                prepared = prepare(figure, results)
+            except Untestable as reason:
+                skipped.append((figure, str(reason)))
+                continue
+            home = folder / prepared.study if by_study else folder
+            write_csv(prepared.table, home / f"{figure.name}.csv")
+            for picture in prepared.pictures:
+                if len(rendering) == _MOST_WAITING:
+                    rendering.popleft().result()
+                rendering.append(
+                    pool.submit(render, replace(picture, path=home / picture.path.name))
+                )
+            drawn.append(prepared.without_numbers())
+        for picture_done in rendering:
+            picture_done.result()
+    return drawn, skipped
+
+
+def write_csv(table: pl.DataFrame, path: Path) -> None:
+    if table.width:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        table.write_csv(path)

@@ -1,0 +1,1 @@
+"""From each run's numbers to paired effects, intervals and verdicts."""

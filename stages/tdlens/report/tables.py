@@ -1,0 +1,101 @@
+"""The CSV files of a report that are not a figure's."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import polars as pl
+
+from tdlens.report.loading import measures
+from tdlens.report.loading.arms import random_labels, varying_keys
+from tdlens.report.loading.results import Arm, Results, Untestable
+from tdlens.report.stats.effects import Effect
+from tdlens.report.stats.intervals import student
+from tdlens.report.stats.verdicts import Verdict
+
+PAPER_ERRORS = {
+    "dataset_steps": {10_000: 0.105, 100_000: 0.227, 500_000: 0.342},
+    "classes": {2: 0.144, 50: 0.161},
+}
+"""The gain paper's final errors on random labels (its section 3.4)."""
+
+
+def gain_csv(arms: Sequence[Arm]) -> pl.DataFrame:
+    """Mean gain for each seed. Any other setting that the study varies gets a column at the end."""
+    extra = [key for key in varying_keys(arms) if key != "lambda"]
+    tables = []
+    for arm in arms:
+        if not (table := arm.table(measures.gain_table)).is_empty():
+            tables.append(
+                table.drop_nulls("offset").select(
+                    "game",
+                    *(pl.lit(arm[key]).alias(key) for key in ("objective", "optimizer")),
+                    pl.lit(arm["lambda"], pl.Float64).alias("lambda"),
+                    *("seed", "estimator", "scored_by", "offset", "gain"),
+                    *(pl.lit(arm[key]).alias(key) for key in extra),
+                )
+            )
+    return pl.concat(tables, how="vertical_relaxed") if tables else pl.DataFrame()
+
+
+def claims_csv(verdicts: Sequence[Verdict]) -> pl.DataFrame:
+    rows = [
+        {"id": v.claim.id, "verdict": v.verdict, "effect": v.effect, "low": v.low, "high": v.high}
+        | {"seeds": v.seeds, "games": v.games, "claim": v.claim.statement}
+        | {"measure": v.claim.measure, "holds_if": str(v.claim.region), "note": v.note or None}
+        for v in verdicts
+    ]
+    return pl.DataFrame(rows, infer_schema_length=None).fill_nan(None)
+
+
+def claims_by_game_csv(judged: Iterable[Mapping[str, Verdict]]) -> pl.DataFrame:
+    pairs = [pair for claim in judged for pair in claim.items()]
+    if not pairs:
+        return pl.DataFrame()
+    games, verdicts = zip(*pairs, strict=True)
+    table = claims_csv(verdicts).drop("games", "claim", "measure")
+    return table.insert_column(1, pl.Series("game", games))
+
+
+def label_errors(results: Results) -> pl.DataFrame:
+    """Final errors on random labels: each cell, then by size and by N beside the paper's."""
+    try:
+        labels = random_labels(results)
+    except Untestable:
+        return pl.DataFrame()
+    groups = [({key: arm[key] for key in PAPER_ERRORS}, [arm]) for arm in labels]
+    for key, paper in PAPER_ERRORS.items():
+        for value in sorted({arm[key] for arm in labels} | set(paper)):
+            groups.append(({key: value}, [arm for arm in labels if arm[key] == value]))
+    rows = []
+    for cell, group in groups:
+        errors = {
+            (f"{run.game} {place}", run.seed): measures.final(run, "classification", "error")
+            for place, arm in enumerate(group)
+            for run in arm.runs
+        }
+        seeds = Effect(errors).by_seed()
+        error, low, high = student(seeds) if len(seeds) else (None, None, None)
+        (key, value), *others = cell.items()
+        rows.append(
+            dict.fromkeys(PAPER_ERRORS)
+            | cell
+            | {"error": error, "low": low, "high": high, "seeds": len(seeds)}
+            | {"paper": None if others else PAPER_ERRORS[key].get(value)}
+        )
+    return pl.DataFrame(rows).fill_nan(None)
+
+
+def diverged_csv(results: Results) -> pl.DataFrame:
+    rows = [(study, run.name, run.diverged_at) for study, run in results.every_run()]
+    schema = {"study": pl.String, "run": pl.String, "update": pl.Int64}
+    return pl.DataFrame(rows, schema, orient="row").drop_nulls("update")
+
+
+def expert_scores(results: Results) -> pl.DataFrame:
+    """Mean scores with 95% t intervals over evaluation episodes."""
+    rows = []
+    for game, expert in results.experts.items():
+        for player in ("expert", "random"):
+            values = measures.scores(expert, player)
+            rows.append((game, player, *student(values), len(values)))
+    schema = {"game": str, "player": str, "score": float, "low": float, "high": float}
+    return pl.DataFrame(rows, schema | {"episodes": int}, orient="row").fill_nan(None)

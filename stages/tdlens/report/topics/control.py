@@ -1,0 +1,159 @@
+"""Learning by play: online Q-learning's gain and scores (figures 4 and 6), and the expert's."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from tdlens.report.declare import (
+    RELATIVE,
+    SAME_CURVE,
+    SHAPE,
+    claim,
+    figure,
+    gain_claim,
+    gain_figure,
+)
+from tdlens.report.drawing import plots
+from tdlens.report.drawing.figure import LAST, Layout, Panel, Series, columns, curves, xy
+from tdlens.report.drawing.style import PALETTE, Style, styles_of
+from tdlens.report.loading import measures as m
+from tdlens.report.loading.arms import ADAPTIVE
+from tdlens.report.loading.results import Arm, Results, Untestable
+from tdlens.report.stats.effects import Effect, difference, mean, score_gap
+from tdlens.report.stats.verdicts import above, below, within
+
+
+def _early_updates(results: Results, arms: list[Arm]) -> int:
+    longest = max((run.record.results["updates"] for arm in arms for run in arm.runs), default=0)
+    return results.base["updates" if longest > results.base["updates"] else "snapshot_update"]
+
+
+@gain_figure(
+    "fig04_control_gain",
+    ("control",),
+    "Figure 4. Gain in online Q-learning",
+    f"{plots.GAIN_DRAWN} Lighter lines are Q-learning on D*.",
+    "Neighbours gain more than in policy evaluation, and less than under regression. Momentum "
+    "resembles Adam, and plain SGD resembles RMSProp.",
+)
+def figure_4(results: Results, estimator: str) -> Layout:
+    arms, styles = plots.control_beside_evaluation(results)
+    # Asked for first, the early span shares its reading of these long traces with the whole.
+    plots.three_views(arms, estimator, _early_updates(results, arms), styles)
+    return plots.three_views(arms, estimator, styles=styles)
+
+
+@gain_figure(
+    "control_early_gain",
+    ("control",),
+    "Gain early in online Q-learning",
+    "Figure 4, from early updates alone: as many as an offline run makes or, where control is "
+    "no longer than that, up to `snapshot_update`.",
+    "Early in training, control's curve is already as broad as later on.",
+)
+def early_gain(results: Results, estimator: str) -> Layout:
+    arms, styles = plots.control_beside_evaluation(results)
+    layout = plots.three_views(arms, estimator, until := _early_updates(results, arms), styles)
+    return replace(layout, remark=f"Only the first {until:,} updates.")
+
+
+@gain_claim("G9a", above(), figure_4, f"difference in near gain, {SHAPE}")
+def control_over_evaluation(results: Results, estimator: str) -> Effect:
+    """Control has more near gain than policy evaluation."""
+    near = m.shape_of(estimator, "near")
+    control = mean(results.grid("control", ["q_learning"], ADAPTIVE), near)
+    return control - mean(results.grid("evaluation", ["q_learning"], ADAPTIVE), near)
+
+
+@gain_claim("G9b", above(), figure_4, f"near gain of reg minus control's, {SHAPE}")
+def regression_over_control(results: Results, estimator: str) -> Effect:
+    """Control has less near gain than regression."""
+    near = m.shape_of(estimator, "near")
+    regression = mean(results.grid("supervised", ["reg"], ADAPTIVE), near)
+    return regression - mean(results.grid("control", ["q_learning"], ADAPTIVE), near)
+
+
+@claim("G10a", within(SAME_CURVE), figure_4, f"difference in near gain, {SHAPE}")
+def momentum_like_adam(results: Results) -> Effect:
+    """Momentum's curve is like Adam's."""
+    momentum, adam = results.grid("control", ["q_learning"], ["momentum", "adam"])
+    return difference(momentum, adam, m.shape_of("step", "near"))
+
+
+@claim("G10b", within(SAME_CURVE), figure_4, f"difference in near gain, {SHAPE}")
+def sgd_like_rmsprop(results: Results) -> Effect:
+    """Plain SGD's curve is like RMSProp's."""
+    sgd, rmsprop = results.grid("control", ["q_learning"], ["sgd", "rmsprop"])
+    return difference(sgd, rmsprop, m.shape_of("step", "near"))
+
+
+@figure(
+    "control_returns",
+    ("control",),
+    "Scores of online Q-learning",
+    plots.SCORES_DRAWN,
+    "Agents trained with RMSProp score more than those trained with Adam.",
+)
+def scores(results: Results) -> Layout:
+    return Layout(plots.score_panels(results, results.arms("control")))
+
+
+@claim("G17", above(), scores, f"{RELATIVE} of final score")
+def rmsprop_score(results: Results) -> Effect:
+    """Control scores more with RMSProp than with Adam."""
+    return score_gap(results, *results.grid("control", ["q_learning"], ["rmsprop", "adam"]))
+
+
+@figure(
+    "fig06_withholding",
+    ("withholding",),
+    "Figure 6. Withholding states from training",
+    "Scores of agents that may not train on a share p of their transitions, chosen by a hash "
+    "of the RAM or, as a control, at random; and their TD error on what they never trained on.",
+    "The larger p is, the lower the score. The paper has no random control.",
+)
+def figure_6(results: Results) -> Layout:
+    arms = results.arms("withholding")
+    styles = styles_of(arms)
+    errors = [
+        replace(one, style=replace(style, label=f"{one.style.label}: {states}"))
+        for states in ("withheld", "kept")
+        for one in curves(arms, columns("withheld", "update", "loss", states=states), styles)
+        for style in [
+            replace(one.style, marker="X") if states == "withheld" else one.style.lighter()
+        ]
+    ]
+    title, summary = "TD error, withheld against kept", ("The final TD error", LAST)
+    error = Panel(title, "updates", "mean one-step loss", errors, "marked", summary=summary)
+    return Layout([*plots.score_panels(results, arms), error])
+
+
+@claim("G13", below(), figure_6, f"{RELATIVE} of final score, largest p against none")
+def withholding_cost(results: Results) -> Effect:
+    """An agent that may not train on some states scores less."""
+    none = results.one("withholding", withhold=0)
+    variants = results.variants("withholding", none, "withhold")
+    if not (by_ram := [arm for arm in variants if arm["withhold_by"] == "ram"]):
+        raise Untestable("`withholding` has no runs with withhold_by ram")
+    return score_gap(results, by_ram[-1], none)
+
+
+@figure(
+    "expert_curve",
+    (),
+    "The expert's learning curve",
+    "The mean score of the training episodes that end in each tenth of training.",
+    "Data-efficient Rainbow scores 1,204 on MsPacman after 100k steps without sticky actions; "
+    "Dopamine's Rainbow scores 3,861 after 50M steps with them.",
+)
+def learning_curve(results: Results) -> Layout:
+    curve = []
+    for game, expert in results.experts.items():
+        if expert.has("curve"):
+            steps = expert.record.settings["steps"]
+            rows = xy(m.binned(expert.trace("curve"), "step", "score", steps), "step", "score")
+            curve.append(rows.with_columns(game=pl.lit(game), seed=pl.lit(expert.seed, pl.Int64)))
+    series = [Series(Style("Rainbow", PALETTE[0]), pl.concat(curve))] if curve else []
+    summary = ("In the last tenth of training, the score", LAST)
+    playing = plots.with_random_play(results, series)
+    return Layout([Panel("", "steps", plots.SCORE, playing, "marked", summary=summary)])

@@ -1,0 +1,116 @@
+"""Gain by distance in RAM and in value (figure 7), and in features (figure 8)."""
+
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from tdlens.envs.ram import ANNOTATED
+from tdlens.report.declare import RELATIVE, SAME_CURVE, SHAPE, claim, figure
+from tdlens.report.drawing.figure import Layout, Panel, curves, numbers, quote, xy
+from tdlens.report.drawing.style import Style, styles_of
+from tdlens.report.loading import measures as m
+from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
+from tdlens.report.loading.results import Arm, Results, Stored
+from tdlens.report.stats.effects import Effect, mean, relative
+from tdlens.report.stats.verdicts import below, within
+
+_FEWEST = 20
+"""Test transitions that a run needs in a bin of distance, for that bin to be drawn."""
+_LOW, _HIGH = pl.col("low"), pl.col("high")
+_MIDDLE = (pl.when(_LOW == 0).then(_HIGH / 2).when(_HIGH.is_infinite()).then(_LOW * 1.5)).otherwise(
+    (_LOW * _HIGH).sqrt()
+)
+_DISTANCES = {
+    "ram": "L1 distance of RAM (byte values)",
+    "value": "distance of predicted values",
+    "feature": "cosine distance of features",
+}
+_TESTED = (
+    "TD gain on random transitions, by their distance from the nearest state of the minibatch. "
+    f"A run enters a bin if it has {_FEWEST} or more transitions there."
+)
+
+
+def _by_distance(arms: list[Arm], styles: list[Style], metric: str, title: str) -> list[Panel]:
+    """The panel, and the contrast that the caption quotes."""
+
+    def measure(run: Stored) -> pl.DataFrame:
+        bins = run.trace("distance").filter(pl.col("count") >= _FEWEST, metric=metric)
+        return xy(bins, _MIDDLE, "gain")
+
+    series, unit = curves(arms, measure, styles), "TD gain (drop in loss)"
+    contrast = numbers(arms, partial(m.distance_contrast, metric=metric), styles)
+    words = f"By {metric}, the nearer half's gain minus the farther's, over own gain at 0,"
+    panel = Panel(title, _DISTANCES[metric], unit, series, "marked", x_scale="log")
+    return [panel, quote(words, contrast)]
+
+
+@figure(
+    "fig07_gain_by_distance",
+    ("evaluation", "supervised"),
+    "Figure 7. Gain by distance in RAM and in value",
+    _TESTED,
+    "Gain stays near 0 at any RAM distance. By value, only the very closest states stand out.",
+)
+def figure_7(results: Results) -> Layout:
+    groups = {
+        "policy evaluation": pooled_evaluation(results),
+        "Monte-Carlo": results.arms("supervised", objective="mc"),
+    }
+    panels = []
+    for words, arms in groups.items():
+        for metric, name in (("ram", "RAM"), ("value", "Value")):
+            styles = styles_of(arms, by_objective=True)
+            panels += _by_distance(arms, styles, metric, f"{name}: {words}")
+    bare = sorted({g for p in panels[::2] for s in p.series for g in s.games} - ANNOTATED.keys())
+    remark = f"Without RAM annotations, so using all 128 bytes: {', '.join(bare)}." if bare else ""
+    return Layout(panels, 2, remark)
+
+
+@claim("G14a", within(SAME_CURVE), figure_7, f"nearer minus farther half, {SHAPE}")
+def by_ram(results: Results) -> Effect:
+    """Distance in RAM says little about gain."""
+    arms = results.grid("evaluation", ONE_STEP, ADAPTIVE)
+    return mean(arms, partial(m.distance_contrast, metric="ram"))
+
+
+@claim("G14b", within(SAME_CURVE), figure_7, f"nearer minus farther half, {SHAPE}")
+def by_value(results: Results) -> Effect:
+    """Distance in value says little about gain."""
+    arms = results.grid("evaluation", ONE_STEP, ADAPTIVE)
+    return mean(arms, partial(m.distance_contrast, metric="value"))
+
+
+@figure(
+    "fig08_gain_by_features",
+    ("evaluation",),
+    "Figure 8. Gain by distance in features",
+    f"{_TESTED} The objective is Q-learning, and the features are the last hidden layer's.",
+    "A slight dependence on distance. Under SGD, many states have nearly the same features.",
+)
+def figure_8(results: Results) -> Layout:
+    arms = results.arms("evaluation", objective="q_learning")
+
+    def shares(run: Stored) -> pl.DataFrame:
+        bins = run.trace("distance").filter(metric="feature")
+        return xy(bins, _MIDDLE, pl.col("count") / pl.col("count").sum())
+
+    gain, contrast = _by_distance(arms, styles_of(arms), "feature", "Gain")
+    spread = replace(gain, title="Where states lie", y="share of test transitions")
+    mean = quote("The mean cosine distance", numbers(arms, m.feature_distance))
+    return Layout([gain, replace(spread, series=curves(arms, shares)), contrast, mean])
+
+
+@claim("G22a", below(), figure_8, f"{RELATIVE} of cosine distance")
+def sgd_against_adam(results: Results) -> Effect:
+    """Features are more alike under SGD than under Adam."""
+    pair = results.grid("evaluation", ["q_learning"], ["sgd", "adam"])
+    return relative(*(Effect.of(arm, m.feature_distance) for arm in pair))
+
+
+@claim("G22b", below(), figure_8, f"{RELATIVE} of cosine distance")
+def sgd_against_rmsprop(results: Results) -> Effect:
+    """Features are more alike under SGD than under RMSProp."""
+    pair = results.grid("evaluation", ["q_learning"], ["sgd", "rmsprop"])
+    return relative(*(Effect.of(arm, m.feature_distance) for arm in pair))

@@ -1,0 +1,324 @@
+"""The rank poster's experiments, on D*, online and on the gridworld, and its two models."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from tdlens.report.declare import RELATIVE, claim, figure
+from tdlens.report.drawing import plots
+from tdlens.report.drawing.figure import LAST, Layout, Panel, columns, curves, quote
+from tdlens.report.drawing.style import PALETTE, Style, describe, styles_of
+from tdlens.report.loading import measures as m
+from tdlens.report.loading.results import REMEDIES, Arm, Results, Stored, Untestable
+from tdlens.report.stats.effects import Effect, difference, score_gap, slope
+from tdlens.report.stats.verdicts import above, below
+
+_RANK = ("rank",)
+_SRANK_SLOPE = "change in final srank for each doubling"
+_LOSS_SLOPE = "change in log late loss for each doubling"
+_FALL = "minus the first measured after training"
+
+
+def _offline(results: Results, objective: str) -> Arm:
+    return results.one("rank", "offline", objective=objective)
+
+
+def _with_remedy(results: Results, key: str) -> list[Arm]:
+    """The offline arms that switch one remedy on."""
+    base = _offline(results, "q_learning")
+    return [arm for arm in results.variants("rank", base, key) if arm[key] != base[key]]
+
+
+def _fresh_weights(results: Results) -> Arm:
+    for arm in _with_remedy(results, "reset_period"):
+        if arm["reset_period"] == arm["target_period"]:
+            return arm
+    raise Untestable("`rank` has no runs whose `reset_period` equals their `target_period`")
+
+
+def _penalised(results: Results) -> Arm:
+    if not (found := _with_remedy(results, "penalty")):
+        raise Untestable("`rank` has no runs with a `penalty`")
+    return min(found, key=lambda arm: abs(arm["penalty"] - 0.001))
+
+
+def _by_period(results: Results, source: str) -> list[Arm]:
+    """Q-learning by gradient steps an iteration."""
+    return results.sweep("rank", "target_period", "updates", source=source, objective="q_learning")
+
+
+def _online_by_rate(results: Results) -> list[Arm]:
+    return results.sweep("rank", "updates_per_step", source="online")
+
+
+def _change(arm: Arm, column: pl.Expr, since: int) -> Effect:
+    """The last measurement of the features, minus measurement number `since`."""
+
+    def change(run: Stored) -> float:
+        values = run.trace("features").select(column).to_series()
+        return float(values[-1] - values[since]) if len(values) > since + 1 else math.nan
+
+    return Effect.of(arm, change)
+
+
+@figure(
+    "rank_offline",
+    _RANK,
+    "Rank on D*, by gradient steps an iteration",
+    "Q-learning without weight decay. An iteration is the time between two target refreshes.",
+    "srank falls, large singular values pull away, and the training error rises; all the more "
+    "with more steps an iteration.",
+)
+def offline(results: Results) -> Layout:
+    base = _offline(results, "q_learning")
+    arms = results.variants("rank", base, "target_period", "updates")
+    styles = styles_of(arms, "updates")
+    return Layout(
+        [plots.rank_panel(arms, styles, name, "iterations") for name in ("srank", "ratio", "loss")]
+    )
+
+
+@claim("R2a", below(), offline, _SRANK_SLOPE, grain=0.5)
+def offline_srank(results: Results) -> Effect:
+    """On D*, more steps an iteration end at a lower srank."""
+    return slope(_by_period(results, "offline"), "target_period", m.final_srank, math.log2)
+
+
+@claim("R3a", above(), offline, _LOSS_SLOPE)
+def offline_loss(results: Results) -> Effect:
+    """On D*, more steps an iteration leave a larger training TD error."""
+    return slope(_by_period(results, "offline"), "target_period", m.log_of(m.late_loss), math.log2)
+
+
+@claim("R4", above(), offline, "log of their final ratio over the initial one")
+def ratio_growth(results: Results) -> Effect:
+    """Large singular values of the features pull away from small ones."""
+    return _change(_offline(results, "q_learning"), pl.col("ratio").log(), since=0)
+
+
+def _control_arms(results: Results) -> tuple[list[Arm], list[Style]]:
+    wanted: dict[Style, Callable[[Results], Arm]] = {
+        Style("q_learning", PALETTE[0]): partial(_offline, objective="q_learning"),
+        Style("mc: no bootstrapping", PALETTE[1]): partial(_offline, objective="mc"),
+        Style("sarsa: a fixed policy", PALETTE[4]): partial(_offline, objective="sarsa"),
+        Style("q_learning, fresh weights at each iteration", PALETTE[6]): _fresh_weights,
+        Style("q_learning with the penalty", PALETTE[5]): _penalised,
+    }
+    found = {}
+    for style, find in wanted.items():
+        with contextlib.suppress(Untestable):
+            found[find(results)] = style
+    return list(found), list(found.values())
+
+
+@figure(
+    "rank_controls",
+    _RANK,
+    "Is it bootstrapping? Three controls and the penalty",
+    "The same run with Monte-Carlo targets, with a fixed policy, with weights drawn afresh at "
+    "each iteration, and with the penalty on σ²max − σ²min.",
+    "Only Monte-Carlo targets and the penalty keep srank up.",
+)
+def controls(results: Results) -> Layout:
+    arms, styles = _control_arms(results)
+    return Layout([plots.rank_panel(arms, styles, name) for name in ("srank", "ratio", "loss")])
+
+
+@figure(
+    "rank_measures",
+    _RANK,
+    "Other measures of the same features",
+    "The runs of the controls under every measure that the feature probe takes.",
+    "The poster reports srank and the ratio only.",
+)
+def other_measures(results: Results) -> Layout:
+    return plots.rank_measures(*_control_arms(results))
+
+
+@claim("R1a", below(), controls, "difference in final srank", grain=1)
+def srank_against_mc(results: Results) -> Effect:
+    """On D*, Q-learning ends at a lower srank than Monte-Carlo regression."""
+    return difference(_offline(results, "q_learning"), _offline(results, "mc"), m.final_srank)
+
+
+@claim("R5a", below(), controls, f"final srank {_FALL}", grain=1)
+def fresh_fall(results: Results) -> Effect:
+    """srank falls even with fresh weights at each iteration."""
+    arm = _fresh_weights(results)
+    # Both ends must be the end of an iteration: mid-way, fresh weights are half trained.
+    at_ends = pl.col("srank").filter(pl.col("update") % arm["reset_period"] == 0)
+    return _change(arm, at_ends, since=1)
+
+
+@claim("R5b", below(), controls, f"final srank under Sarsa {_FALL}", grain=1)
+def sarsa_fall(results: Results) -> Effect:
+    """srank falls even when the policy is fixed."""
+    # Any training at all lowers the srank of random weights, so that first fall is left out.
+    return _change(_offline(results, "sarsa"), pl.col("srank"), since=1)
+
+
+@claim("R6", above(), controls, "difference in final srank", grain=1)
+def penalty_lift(results: Results) -> Effect:
+    """The penalty leaves a higher srank."""
+    return difference(_penalised(results), _offline(results, "q_learning"), m.final_srank)
+
+
+@figure(
+    "rank_remedies",
+    _RANK,
+    "What the remedies do to rank and to gain",
+    "Q-learning on D* with the singular-value penalty, with LayerNorm, and with resets.",
+    "The poster finds that its penalty keeps srank up. Neither source measures gain under it.",
+)
+def remedies(results: Results) -> Layout:
+    arms = [_offline(results, "q_learning")]
+    arms += [arm for key in REMEDIES for arm in _with_remedy(results, key)]
+    arms = [arm for arm in arms if arm["reset_period"] != arm["target_period"]]
+    colours = (PALETTE[0], PALETTE[5], PALETTE[2], PALETTE[3], PALETTE[6], PALETTE[1])
+    styles = [
+        Style(describe(arm, REMEDIES) or "no remedy", colours[place % len(colours)])
+        for place, arm in enumerate(arms)
+    ]
+    shape = partial(plots.gain_panel, arms, peak=False, scaled=True, styles=styles)
+    step = replace(shape("step", "Gain, step estimator"), summary=None)
+    single = shape("single", "Gain, single estimator")
+    return Layout([plots.rank_panel(arms, styles, "srank"), step, single])
+
+
+@figure(
+    "rank_online",
+    _RANK,
+    "Rank online, by updates a step",
+    "Online Q-learning without weight decay, against environment steps and against updates.",
+    "More updates a step give a lower srank, a larger training error and a lower score.",
+)
+def online(results: Results) -> Layout:
+    arms = sorted(results.arms("rank", "online"), key=lambda arm: arm["updates_per_step"])
+    styles, panels = styles_of(arms), []
+    for clock in ("steps", "updates"):
+        scores = curves(arms, partial(plots.training_scores, clock=clock.removesuffix("s")), styles)
+        row = [plots.rank_panel(arms, styles, name, clock) for name in ("srank", "loss")]
+        row.append(
+            Panel("Score", clock, plots.SCORE, plots.with_random_play(results, scores), "marked")
+        )
+        panels += row if clock == "steps" else [replace(panel, summary=None) for panel in row]
+    evaluated = curves(arms, columns("evaluations", "step", "score"), styles)
+    return Layout([*panels, quote("The final score", evaluated, plots.END)])
+
+
+@claim("R2b", below(), online, _SRANK_SLOPE, grain=0.5)
+def online_srank(results: Results) -> Effect:
+    """Online, more updates a step end at a lower srank."""
+    return slope(_online_by_rate(results), "updates_per_step", m.final_srank, math.log2)
+
+
+@claim("R3b", above(), online, _LOSS_SLOPE)
+def online_loss(results: Results) -> Effect:
+    """Online, more updates a step leave a larger training TD error."""
+    return slope(_online_by_rate(results), "updates_per_step", m.log_of(m.late_loss), math.log2)
+
+
+@claim("R3c", below(), online, f"{RELATIVE} of final score, most against fewest")
+def online_score(results: Results) -> Effect:
+    """Online, more updates a step lower the score."""
+    sweep = _online_by_rate(results)
+    return score_gap(results, sweep[-1], sweep[0])
+
+
+@figure(
+    "rank_gridworld",
+    _RANK,
+    "Rank on the gridworld",
+    "Fitted Q-iteration against regression to the exact Q*. The return is the greedy policy's, "
+    "solved exactly. The regression takes as many steps as the longer Q-iteration.",
+    "Bootstrapping ends at a lower srank than regression, and lower still with longer iterations.",
+)
+def gridworld(results: Results) -> Layout:
+    arms = results.arms("rank", "gridworld")
+    styles = styles_of(arms, "updates")
+    panels = [
+        plots.rank_panel(arms, styles, name, "iterations") for name in ("srank", "error", "return")
+    ]
+    best = [Style("optimal policy", "#777777", "dotted")]
+    ends = plots.rank_panel(arms[:1], best, "return", "iterations").series
+    levels = curves(arms[:1], columns("exact", "update", "optimal_return"), best)
+    for line, level in zip(ends, levels, strict=True):
+        panels[2].series.append(replace(line, table=line.table.with_columns(level.table["y"])))
+    return Layout(panels)
+
+
+@claim("R1b", below(), gridworld, "difference in final srank", grain=1)
+def srank_against_optimal(results: Results) -> Effect:
+    """On the gridworld, Q-iteration ends at a lower srank than regression to Q*."""
+    regressed = results.one("rank", "gridworld", objective="reg")
+    as_long = results.one("rank", "gridworld", objective="q_learning", updates=regressed["updates"])
+    return difference(as_long, regressed, m.final_srank)
+
+
+@claim("R2c", below(), gridworld, _SRANK_SLOPE, grain=0.25)
+def gridworld_srank(results: Results) -> Effect:
+    """On the gridworld, more steps an iteration end at a lower srank."""
+    return slope(_by_period(results, "gridworld"), "target_period", m.final_srank, math.log2)
+
+
+@figure(
+    "rank_theory",
+    _RANK,
+    "The two models of rank collapse",
+    "Kernel regression's M_k = Σ Sⁱ, whose singular values must draw apart if S is positive "
+    "semi-definite and need not otherwise; and the features of a deep linear network, whose "
+    "srank can barely move, since directions that never learn keep their first size.",
+    "Both models lose rank when they bootstrap.",
+)
+def models(results: Results) -> Layout:
+    arm = results.one("rank", "theory")
+    cases = {
+        "commuting": Style("kernel: commuting, semi-definite", PALETTE[4]),
+        "gridworld": Style("kernel: the gridworld's P", PALETTE[6]),
+        "counterexample": Style("kernel: S = diag(0.3, −0.9)", PALETTE[3]),
+        "bootstrapped": Style("deep linear: bootstrapped", PALETTE[0]),
+        "supervised": Style("deep linear: regression to Q*", PALETTE[2]),
+    }
+
+    def panel(title: str, y: str, *names: str) -> Panel:
+        series = [
+            one
+            for case in names
+            for one in curves([arm], columns("theory", "iteration", y, case=case), [cases[case]])
+        ]
+        unit = "srank" if y == "srank" else "large ÷ small singular value"
+        summary = (f"{title}: the final value", LAST) if y == "srank" else None
+        return Panel(title, "iterations", unit, series, summary=summary)
+
+    kernel, linear = ("commuting", "gridworld"), ("bootstrapped", "supervised")
+    return Layout(
+        [
+            panel("Kernel model, srank of M_k", "srank", *kernel),
+            panel("Kernel model, ratio", "ratio", *kernel),
+            panel("Where the result fails", "ratio", "counterexample"),
+            panel("Deep linear model, srank", "srank", *linear),
+            panel("Deep linear model, ratio", "ratio", *linear),
+        ]
+    )
+
+
+def _simulated(results: Results, case: str, place: int) -> Effect:
+    arm = results.one("rank", "theory")
+    return Effect.of(arm, lambda run: float(run.trace("theory").filter(case=case)["srank"][place]))
+
+
+@claim("R7a", below(), models, "srank of the last M_k minus that of M_2", grain=1)
+def kernel_fall(results: Results) -> Effect:
+    """The kernel model loses rank on the gridworld."""
+    # M_1 is the identity, whose rank anything would fall from.
+    return _simulated(results, "gridworld", -1) - _simulated(results, "gridworld", 1)
+
+
+@claim("R7b", below(), models, "difference in final srank", grain=1)
+def linear_gap(results: Results) -> Effect:
+    """A deep linear network ends at a lower srank if it bootstraps."""
+    return _simulated(results, "bootstrapped", -1) - _simulated(results, "supervised", -1)

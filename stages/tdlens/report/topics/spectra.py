@@ -1,0 +1,97 @@
+"""The singular values of the last hidden layer's weights: figures 9 and 10."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from tdlens.report.declare import RELATIVE, claim, figure
+from tdlens.report.drawing import plots
+from tdlens.report.drawing.figure import Layout, Panel, curves, numbers, quote, xy
+from tdlens.report.drawing.style import Style, styles_of
+from tdlens.report.loading import measures as m
+from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, lambda_sweep
+from tdlens.report.loading.results import Arm, Results, Stored, Untestable
+from tdlens.report.stats.effects import Effect, mean, relative, slope
+from tdlens.report.stats.verdicts import above, within
+
+NEAR_200TH = 50
+
+
+def _spectra(arms: Sequence[Arm], styles: Sequence[Style], early: bool) -> list[Panel]:
+    series = curves(arms, lambda run: xy(m.weight_spectrum(run, early), "index", "value"), styles)
+    spread = numbers(arms, partial(m.spectrum_spread, early=early), styles)
+    when = f"After {arms[0]['snapshot_update']:,} updates" if early and arms else "At the end"
+    return [
+        Panel(when, "index", "singular value of the weights", series, y_scale="log"),
+        quote(f"{when}, their standard deviation", spread),
+    ]
+
+
+@figure(
+    "fig09_early_spectra",
+    ("control", "evaluation"),
+    "Figure 9. Singular values in control and in policy evaluation",
+    "The spectrum of the last hidden layer's weight matrix under Q-learning, early and at the "
+    "end. Lighter lines are runs on D*.",
+    "Early on, policy evaluation has the wider spectrum, and RMSProp the larger values.",
+)
+def figure_9(results: Results) -> Layout:
+    arms, styles = plots.control_beside_evaluation(results)
+    if not arms:
+        styles = styles_of(arms := results.arms("evaluation"))
+    return Layout(_spectra(arms, styles, early=True) + _spectra(arms, styles, early=False))
+
+
+@claim("G15a", above(), figure_9, f"{RELATIVE} of the singular values' standard deviation")
+def early_spread(results: Results) -> Effect:
+    """Early on, the weights' spectrum is wider in policy evaluation than in control."""
+    sides = (results.grid(study, ["q_learning"], ADAPTIVE) for study in ("evaluation", "control"))
+    return relative(*(mean(side, partial(m.spectrum_spread, early=True)) for side in sides))
+
+
+@claim("G19", above(), figure_9, f"{RELATIVE} of their mean in policy evaluation")
+def rmsprop_spectrum(results: Results) -> Effect:
+    """The weights' singular values end larger under RMSProp than under Adam."""
+    sides = (results.grid("evaluation", ONE_STEP, [way]) for way in ("rmsprop", "adam"))
+    return relative(*(mean(side, m.spectrum_mean) for side in sides))
+
+
+@figure(
+    "fig10_lambda_spectra",
+    ("td_lambda",),
+    "Figure 10. Singular values by λ",
+    "The spectrum of the last hidden layer's weight matrix when training ends.",
+    "The spectrum widens with λ, and falls off sharply near its 200th value.",
+)
+def figure_10(results: Results) -> Layout:
+    arms = results.arms("td_lambda")
+    return Layout(_spectra(arms, styles_of(arms), early=False))
+
+
+@claim("G15b", above(), figure_10, "slope in λ of the log of that standard deviation")
+def lambda_spread(results: Results) -> Effect:
+    """At the end, the weights' spectrum is wider for larger λ."""
+    return slope(lambda_sweep(results), "lambda", m.log_of(m.spectrum_spread))
+
+
+def _on_paper_network(arms: list[Arm]) -> list[Arm]:
+    if (network := arms[0]["network"]) != "paper":
+        raise Untestable(f"it is about the `paper` network, and these runs use `{network}`")
+    return arms
+
+
+@claim("G20a", above(1), figure_10, "log₂ of the 150th over the 250th")
+def cliff_height(results: Results) -> Effect:
+    """The weights' spectrum falls steeply around its 200th value."""
+
+    def height(run: Stored) -> float:
+        values = m.weight_spectrum(run)["value"]
+        return math.log2(m.ratio(values[149], values[249]))
+
+    return mean(_on_paper_network(lambda_sweep(results)), height)
+
+
+@claim("G20b", within(NEAR_200TH, of=200), figure_10, "index of the steepest fall", grain=1)
+def cliff_place(results: Results) -> Effect:
+    """That is where it falls most steeply."""
+    return mean(_on_paper_network(lambda_sweep(results)), m.steepest_drop)
