@@ -161,12 +161,12 @@ class _Run:
         for axis in (
             pl.Series("estimator", ways := ["step", "single"], pl.Enum(ways)),
             pl.Series("scored_by", scorings := ["own", "td", "mc"], pl.Enum(scorings)),
-            pl.Series("offset", [-1, 0, 1, None], pl.Int16),
+            pl.Series("offset", [*range(-15, 16), None], pl.Int16),
         ):
             table = table.join(axis.to_frame(), how="cross", maintain_order="left_right")
         gains = rng.normal(size=len(table)) * rng.lognormal(0, 8, len(table))
         gains[5] = np.inf
-        counts = rng.integers(0, 5, len(table), np.int32)
+        counts = rng.integers(1, 5, len(table), np.int32) * (rng.random(len(table)) > 0.002)
         counts[5] = 1
         table = table.with_columns(gain=gains.astype(np.float32), count=counts)
         early_single = (pl.col("estimator") == "single") & (pl.col("update") <= 100)
@@ -181,7 +181,9 @@ def test_mean_gain_is_that_of_the_grouped_rows(span):
     table = measures.gain_table(run, span)
     assert table.drop("gain").rows() == grouped.drop("gain").rows()
     assert table["gain"].to_list() == pytest.approx(grouped["gain"].to_list(), rel=1e-12)
-    near = grouped.filter(pl.col("offset").abs() == 1, estimator="single", scored_by="td")
+    near = grouped.filter(
+        pl.col("offset").abs().is_between(1, 10), estimator="single", scored_by="td"
+    )
     assert measures.gain(run, "single", "near", span=span) == pytest.approx(
         measures.mean_of(near, "gain"), nan_ok=True
     )

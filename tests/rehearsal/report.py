@@ -283,8 +283,8 @@ def build(size: str, one_seed: bool) -> None:
             builder.run(layout.runs(size, study), run, turn % VARIANTS)
 
 
-def measure(size: str) -> int:
-    """Run the stage, and sample it and all its descendants. Returns its exit status."""
+def measure(size: str) -> None:
+    """Run the stage, and sample it and all its descendants."""
     start, peak, seconds = time.monotonic(), 0, {}
     stage = psutil.Popen([Path(sys.executable).with_name("tdlens"), "report", size])
     while stage.poll() is None:
@@ -297,13 +297,14 @@ def measure(size: str) -> int:
         peak = max(peak, held)
         # Reading a large process's pages is work too; it gets a twentieth of a core at most.
         time.sleep(max(0.1, 20 * (time.process_time() - began)))
+    if stage.returncode:
+        sys.exit("The report failed, so there is nothing to measure.")
     runs = len(list(Path("data", size, "runs").glob(f"*/*/{layout.RECORD}")))
     print(
         f"{runs:,} runs: {time.monotonic() - start:,.0f} s of wall time, "
         f"{sum(seconds.values()):,.0f} s of CPU time ({seconds.get(stage.pid, 0):,.0f} s outside "
         f"the painters), {peak / 1e9:.2f} GB at the peak"
     )
-    return stage.returncode
 
 
 def proportional_size(process: psutil.Process) -> int:
@@ -331,7 +332,7 @@ def main() -> None:
     elif not BUILT.exists() or BUILT.read_text() != wanted:
         parser.error(f"{options.folder} is neither empty nor built with these options")
     if not options.build_only:
-        sys.exit(measure(options.size))
+        measure(options.size)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple, Self
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,6 +21,8 @@ Span = tuple[float, float]
 WHOLE: Span = (0, math.inf)
 SETTLING = 0.1
 """The share of training that G16 leaves out: the paper excepts "the first few iterations"."""
+_CODED = ("estimator", "scored_by")
+_ROWS_AT_ONCE = 2**16
 
 
 class Cells(NamedTuple):
@@ -77,64 +79,69 @@ def _labels(cells: Cells) -> tuple[pl.DataFrame, np.ndarray]:
     return pl.DataFrame(rows, schema, orient="row"), order
 
 
-class _Probes(NamedTuple):
-    """A gain trace as arrays [probes, cells]. A cell that a probe lacks has no samples."""
+class _Sums:
+    """Kahan's sums, taken in the order of the probes, so that no bit depends on the machine."""
 
-    cells: Cells
-    updates: np.ndarray
-    gain: np.ndarray
-    samples: np.ndarray
+    def __init__(self, cells: Cells) -> None:
+        self.cells, width = cells, math.prod(cells.shape)
+        self.total, self.lost, self.plain = np.zeros((3, width))
+        self.samples = np.zeros(width, np.int64)
 
-    @classmethod
-    def of(cls, trace: pl.DataFrame) -> Self:
-        (estimators, estimator), (scorings, scoring) = map(
-            _coded, (trace["estimator"], trace["scored_by"])
-        )
-        low, high = trace.select(low=pl.min("offset"), high=pl.max("offset")).fill_null(0).row(0)
-        cells = Cells(estimators, scorings, range(low, high + 1))
-        cell = estimator.astype(np.int32) * len(scorings) + scoring
-        cell *= cells.shape[2]
-        cell += (trace["offset"] - low).fill_null(len(cells.offsets)).to_numpy()
-        update = trace["update"].to_numpy()
-        fresh = np.append(True, (cell[1:] <= cell[:-1]) | (update[1:] != update[:-1]))
-        (starts,) = np.nonzero(fresh)
-        updates, width = update[starts], math.prod(cells.shape)
-        del update
-        place = np.repeat(np.arange(len(starts)) * width, np.diff(starts, append=len(cell)))
-        place += cell
+    @np.errstate(invalid="ignore")
+    def add(self, terms: np.ndarray, samples: np.ndarray) -> None:
+        """Both are [probes, cells]. A cell without samples is left as it is."""
+        total, lost, present = self.total, self.lost, samples > 0
+        for place, (term, complete) in enumerate(zip(terms, present.all(axis=1), strict=True)):
+            step = term - lost
+            reached = total + step
+            if complete:
+                total, lost = reached, (reached - total) - step
+            else:
+                np.putmask(lost, present[place], (reached - total) - step)
+                np.putmask(total, present[place], reached)
+        self.total, self.lost = total, lost
+        self.plain += terms.sum(axis=0)
+        self.samples += samples.sum(axis=0)
 
-        def spread(column: str) -> np.ndarray:
-            values = trace[column].to_numpy()
-            array = np.zeros(len(starts) * width, values.dtype)
-            array[place] = values
-            return array.reshape(-1, width)
-
-        return cls(cells, updates, spread("gain"), spread("count"))
-
-    def means(self, after: float, until: float) -> Means:
-        """By Kahan's sum in the order of the probes, so that no bit depends on the machine."""
-        (inside,) = np.nonzero((after < self.updates) & (self.updates <= until))
-        total, lost, plain = np.zeros((3, self.gain.shape[1]))
-        counted = np.zeros(len(total), np.int64)
-        with np.errstate(invalid="ignore"):
-            for block in np.array_split(inside, 1 + len(inside) // 256):
-                samples = self.samples[block]
-                terms = self.gain[block].astype(np.float64) * samples
-                for term, present in zip(terms, samples > 0, strict=True):
-                    step = term - lost
-                    reached = total + step
-                    np.putmask(lost, present, (reached - total) - step)
-                    np.putmask(total, present, reached)
-                plain += terms.sum(axis=0)
-                counted += samples.sum(axis=0)
-            # The correction would turn an infinite sum into NaN.
-            return Means(self.cells, np.where(np.isfinite(plain), total, plain) / counted, counted)
+    @np.errstate(invalid="ignore")
+    def means(self) -> Means:
+        # The correction turns an infinite sum into NaN.
+        sums = np.where(np.isfinite(self.plain), self.total, self.plain)
+        return Means(self.cells, sums / self.samples, self.samples)
 
 
-def _coded(column: pl.Series) -> tuple[tuple[str, ...], np.ndarray]:
-    """A column's names in sorted order, and each row's place among them."""
-    kind = column.dtype if isinstance(column.dtype, pl.Enum) else pl.Enum(column.unique().sort())
-    return tuple(kind.categories), column.cast(kind).to_physical().to_numpy()
+def _means(trace: pl.DataFrame, spans: Iterable[Span]) -> dict[Span, Means]:
+    kinds = [_enum(trace[name]) for name in _CODED]
+    low, high = trace.select(low=pl.min("offset"), high=pl.max("offset")).fill_null(0).row(0)
+    cells = Cells(tuple(kinds[0].categories), tuple(kinds[1].categories), range(low, high + 1))
+    sums = {span: _Sums(cells) for span in spans}
+    for rows in trace.cast(dict(zip(_CODED, kinds, strict=True))).iter_slices(_ROWS_AT_ONCE):
+        updates, terms, samples = _probes(rows, cells)
+        for (after, until), running in sums.items():
+            if (inside := (after < updates) & (updates <= until)).all():
+                running.add(terms, samples)
+            elif inside.any():
+                running.add(terms[inside], samples[inside])
+    return {span: running.means() for span, running in sums.items()}
+
+
+def _enum(column: pl.Series) -> pl.Enum:
+    return column.dtype if isinstance(column.dtype, pl.Enum) else pl.Enum(column.unique().sort())
+
+
+def _probes(rows: pl.DataFrame, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each probe's update, and [probes, cells] of its summed gains and its samples."""
+    estimator, scoring = (rows[name].to_physical().to_numpy() for name in _CODED)
+    offset = rows["offset"].fill_null(cells.offsets.stop).to_numpy() - cells.offsets.start
+    cell = (estimator.astype(np.int32) * cells.shape[1] + scoring) * cells.shape[2] + offset
+    update, gain, count = (rows[name].to_numpy() for name in ("update", "gain", "count"))
+    (starts,) = np.nonzero(np.append(True, (cell[1:] <= cell[:-1]) | (update[1:] != update[:-1])))
+    shape = (len(starts), math.prod(cells.shape))
+    place = np.repeat(np.arange(len(starts)) * shape[1], np.diff(starts, append=len(cell))) + cell
+    terms, samples = np.zeros(shape), np.zeros(shape, count.dtype)
+    terms.ravel()[place] = np.multiply(gain, count, dtype=np.float64)
+    samples.ravel()[place] = count
+    return update[starts], terms, samples
 
 
 @dataclass
@@ -160,10 +167,9 @@ def mean_gains(run: Stored, spans: Iterable[Span]) -> list[Means]:
     """Reads the trace only if one of these spans is new, so ask for them together."""
     known, spans = _KNOWN.setdefault(run, _Known()), list(spans)
     if any(known.simplest(span) not in known.means for span in spans):
-        probes = _Probes.of(run.trace("gain"))
-        known.last = float(probes.updates.max())
+        trace = run.trace("gain")
+        known.last = trace.select(pl.max("update")).item()
         # The claims need these three of most runs.
-        for span in map(known.simplest, (*spans, WHOLE, *halves(run, SETTLING))):
-            if span not in known.means:
-                known.means[span] = probes.means(*span)
+        wanted = {known.simplest(span) for span in (*spans, WHOLE, *halves(run, SETTLING))}
+        known.means |= _means(trace, wanted - known.means.keys())
     return [known.means[known.simplest(span)] for span in spans]
