@@ -54,7 +54,9 @@ def test_comments_figures_and_execution_train_nothing(project):
     assert project.repro() == {}
     assert "Report:" not in project.output
     project.replace("stages/tdlens/learning/targets.py", "Targets as pure", "Pure")
-    project.replace("stages/tdlens/report/topics/memorisation.py", "Memorising random", "Learning random")
+    project.replace(
+        "stages/tdlens/report/topics/memorisation.py", "Memorising random", "Learning random"
+    )
     assert computed(project.repro()) == {}
     assert "Learning random labels" in (project.root / "reports/tiny/index.html").read_text()
 
