@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from tdlens.errors import UserError
 from tdlens.learning.models import AnyNetwork, evaluate
 from tdlens.learning.objective import Scoring
-from tdlens.learning.optimizers import step_sizes, trainable
+from tdlens.learning.optimizers import trainable
 from tdlens.learning.settings import Learning
+from tdlens.learning.step_sizes import step_sizes
 from tdlens.lens.episodes import Array, LoopData, on_host
 
 Loss = Callable[[Tensor, Tensor], Tensor]
