@@ -10,7 +10,7 @@ stages:
       - data/.checked: {cache: false, persist: true}
 
   experts:
-    desc: Train a Rainbow expert for each game.
+    desc: Train a Rainbow expert for each game and seed.
     matrix:
       size: ["${size}"]
     cmd: tdlens stage experts ${item}
@@ -19,6 +19,7 @@ stages:
       - own_games
       - expert
       - sizes.${item.size}.games
+      - sizes.${item.size}.seeds
       - sizes.${item.size}.expert
     deps:
       - stages/plugins
@@ -37,16 +38,18 @@ stages:
       - data/${item.size}/experts: {persist: true}
 
   rollouts:
-    desc: Record D*, the expert's play, for each game and seed.
+    desc: Record D*, the expert's play, and held-out episodes, for each game and seed.
     matrix:
       size: ["${size}"]
     cmd: tdlens stage rollouts ${item}
     params:
       - atari
       - own_games
+      - expert
       - rollouts
       - sizes.${item.size}.games
       - sizes.${item.size}.seeds
+      - sizes.${item.size}.expert
       - sizes.${item.size}.rollouts
     deps:
       - data/${item.size}/experts
@@ -75,6 +78,7 @@ stages:
     params:
       - atari
       - own_games
+      - rollouts
       - learning
       - probes
       - online
@@ -82,6 +86,7 @@ stages:
       - theory
       - sizes.${item.size}.games
       - sizes.${item.size}.seeds
+      - sizes.${item.size}.rollouts
       - sizes.${item.size}.runs
       - sizes.${item.size}.studies.${item.study}
     deps:

@@ -1,10 +1,10 @@
 # Every setting of the pipeline. `tdlens check` validates the whole file, and so does each stage.
 # A run takes the sections below, then its size's `runs`, then its block in a study.
 
-size: quick # tiny, quick, laptop, workstation or paper; see `sizes`
+size: quick # tiny, quick, pilot, laptop, workstation or paper; see `sizes`
 
 # Any subset works. A figure that spans studies draws those that are listed.
-studies: [supervised, evaluation, td_lambda, memorisation, control, withholding, rank]
+studies: [supervised, evaluation, td_lambda, memorisation, control, withholding, rank, twins]
 
 # Changing these never recomputes anything.
 execution:
@@ -35,7 +35,8 @@ own_games: {}
 
 # Rainbow. A size picks a recipe, and may override any of these keys.
 expert:
-  seed: 0 # one expert a game, whatever the seeds of the runs
+  seed: 0
+  per_seed: true # each seed of the runs gets its own expert; false shares one for each game
   gamma: 0.99
   batch_size: 32
   atoms: 51
@@ -109,6 +110,10 @@ probes:
   srank_delta: 0.01 # srank leaves out this share of the singular values' sum
   lyle_threshold: 0.01 # Lyle's rank counts singular values of Φ/√n above this
   dormant_threshold: 0.025 # of the layer's mean |activation|
+  interference_samples: 128 # transitions, over all of whose pairs interference is averaged
+  capacity_steps: 200 # steps that a copy of the network takes toward random targets
+  fixed_states: 512 # the states on which churn and capacity are measured
+  held_out_probes: 10 # times that the held-out episodes are scored, after the start
   probe: "" # your own probes, as `plugins.file:Name`; join several with ` + `
 
 online:
@@ -145,7 +150,9 @@ sizes:
     seeds: [0, 1, 2]
     # A quarter of the recipe's updates over a fifth of its steps needs a higher rate.
     expert: {recipe: data_efficient, steps: 20000, update_period: 4, lr: 1.0e-3, evaluation_episodes: 10}
-    rollouts: {steps: 4000} # at least; episodes are whole
+    rollouts:
+      steps: 4000 # at least; episodes are whole
+      held_out: 2000 # steps of further episodes, which tell whether a run has learnt; 0 is none
     runs:
       network: small # paper, nature or small
       updates: 600 # of an offline run
@@ -156,6 +163,10 @@ sizes:
       gradient_centres: 32 # transitions whose neighbours' gradient cosines are measured
       feature_probes: 6 # rank measurements after the one at the start; 0 is off
       feature_states: 1024
+      held_out_probes: 2
+      interference_probes: 2 # measurements of interference; 0 is off
+      churn_period: 100 # updates between measurements of policy churn, on average; 0 is off
+      capacity_probes: 1 # measurements of capacity after the one at the start; 0 is off
       snapshot_update: 200 # when figure 9's spectra are taken
       steps: 2700 # of an online run, warm-up included
       warmup: 2100 # random steps before the first update
@@ -194,13 +205,15 @@ sizes:
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
            delta: false, feature_probes: 20, target_period: 100, updates: 10000, objective: [q_learning, reg]}
         - {source: theory}
+      twins: # each state is given another state's frames; an effect that stays is not about states
+        - {shuffle_states: true, objective: [q_learning, reg]}
 
   tiny: # for tests: every stage on real Atari, for seconds
     games: [MsPacman]
     seeds: [0, 1]
     expert: {recipe: data_efficient, steps: 400, warmup: 200, update_period: 4, target_period: 100,
              evaluation_episodes: 2}
-    rollouts: {steps: 600}
+    rollouts: {steps: 600, held_out: 100}
     runs:
       network: small
       updates: 40
@@ -214,6 +227,13 @@ sizes:
       gradient_centres: 2
       feature_probes: 2
       feature_states: 128
+      held_out_probes: 1
+      interference_probes: 1
+      interference_samples: 8
+      churn_period: 20
+      capacity_probes: 1
+      capacity_steps: 2
+      fixed_states: 32
       snapshot_update: 8
       steps: 180
       warmup: 140
@@ -249,14 +269,49 @@ sizes:
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, maze_steps: 1000,
            target_period: 50, updates: 200, gain_period: 100, objective: [q_learning, reg]}
         - {source: theory, theory_iterations: 10, linear_steps: 20}
+      twins:
+        - {shuffle_states: true, objective: [q_learning, reg]}
+
+  pilot: # where the tests of learning and the rates were set; no published run uses its seeds
+    games: [MsPacman]
+    seeds: [100, 101, 102]
+    expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4, evaluation_episodes: 10}
+    rollouts: {steps: 28000, held_out: 6000}
+    runs:
+      network: small
+      updates: 24000
+      dataset_steps: 0
+      target_period: 480
+      gain_period: 480
+      phases: 20
+      gradient_centres: 32
+      feature_probes: 10
+      interference_probes: 10
+      churn_period: 240
+      capacity_probes: 5
+      snapshot_update: 4800
+      steps: 26100
+      warmup: 2100
+      buffer: 28000
+      epsilon_steps: 4800
+      evaluations: 2
+      evaluation_episodes: 10
+    studies: # needs `studies: [supervised, evaluation, twins]`
+      supervised:
+        - {objective: reg}
+      evaluation:
+        - {objective: q_learning, distance_period: 1000}
+      twins:
+        - {shuffle_states: true, objective: [q_learning, reg]}
 
   laptop: # the published result: within 2 hours on 2 cores
     games: [MsPacman, Asterix, Seaquest]
     seeds: [0, 1, 2, 3, 4]
     # A quarter of the recipe's updates over half of its steps needs a higher rate.
-    expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4}
-    rollouts: {steps: 6000}
+    expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4, per_seed: false}
+    rollouts: {steps: 6000, held_out: 3000}
     runs:
+      held_out_probes: 2
       network: small
       updates: 2000
       dataset_steps: 0
@@ -302,13 +357,16 @@ sizes:
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
            delta: false, feature_probes: 20, target_period: 200, updates: 20000, objective: [q_learning, reg]}
         - {source: theory}
+      twins:
+        - {shuffle_states: true, objective: [q_learning, reg]}
 
   paper_check: # X1 and X2 on the paper's network and laptop's D*; needs `studies: [supervised, evaluation]`
     games: [Asterix, Seaquest]
     seeds: [0, 1, 2, 3, 4]
-    expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4}
-    rollouts: {steps: 6000}
+    expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4, per_seed: false}
+    rollouts: {steps: 6000, held_out: 3000}
     runs:
+      held_out_probes: 2
       network: paper
       updates: 1000
       dataset_steps: 0
@@ -337,7 +395,7 @@ sizes:
     games: [MsPacman, Asterix, Seaquest]
     seeds: [0, 1, 2]
     expert: {recipe: canonical, steps: 2500000}
-    rollouts: {steps: 500000}
+    rollouts: {steps: 500000, held_out: 20000}
     runs:
       network: paper
       updates: 500000
@@ -347,6 +405,9 @@ sizes:
       phases: 50
       gradient_centres: 256
       feature_probes: 50
+      interference_probes: 50
+      churn_period: 1000
+      capacity_probes: 10
       snapshot_update: 100000
       steps: 1200000
       warmup: 200000
@@ -382,6 +443,9 @@ sizes:
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95,
            target_period: 200, updates: 100000, objective: [q_learning, reg]}
         - {source: theory}
+      twins:
+        - {shuffle_states: true, objective: [q_learning, reg], optimizer: [adam, rmsprop]}
+        - {shuffle_states: true, objective: [q_learning, mc], weight_decay: 0, games: [MsPacman]}
 
   paper: # the sources' whole grid; for a cluster
     games: [MsPacman, Asterix, Seaquest, Alien, Amidar, Assault, BankHeist, Boxing, Breakout,
@@ -389,7 +453,7 @@ sizes:
             Kangaroo, Krull, KungFuMaster, PrivateEye, Qbert, RoadRunner, UpNDown]
     seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
     expert: {recipe: canonical}
-    rollouts: {steps: 500000}
+    rollouts: {steps: 500000, held_out: 20000}
     runs:
       network: paper
       updates: 500000
@@ -399,6 +463,9 @@ sizes:
       phases: 100
       gradient_centres: 256
       feature_probes: 50
+      interference_probes: 50
+      churn_period: 1000
+      capacity_probes: 10
       snapshot_update: 100000
       steps: 10000000
       warmup: 200000
@@ -439,3 +506,8 @@ sizes:
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95,
            target_period: 200, updates: 100000, objective: [q_learning, reg]}
         - {source: theory}
+      twins:
+        - {shuffle_states: true, objective: [q_learning, reg], optimizer: [adam, rmsprop],
+           games: [MsPacman, Asterix, Seaquest]}
+        - {shuffle_states: true, objective: [q_learning, mc], weight_decay: 0, games: [Asterix, Seaquest],
+           max_seeds: 5}

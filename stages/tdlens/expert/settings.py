@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from tdlens.envs.settings import own_game
 from tdlens.settings import Count, NonNegative, Positive, Probability, Settings, Whole, suggest
 
 DIVERGED = "The expert diverged: its numbers are no longer finite. Lower its `lr`."
@@ -20,6 +21,7 @@ class Rainbow(Settings):
     replay: Count
     steps: Count
     seed: Whole = 0
+    per_seed: bool = False
     gamma: Probability = 0.99
     batch_size: Annotated[Count, Field(le=4096)] = 32
     atoms: Annotated[Count, Field(ge=2, le=1001)] = 51
@@ -50,3 +52,21 @@ def resolve_expert(shared: Mapping[str, Any], sized: Mapping[str, Any]) -> Rainb
     if not isinstance(name, str) or name not in recipes:
         raise ValueError(f"unknown `recipe` `{name}`. {suggest(name, recipes)}")
     return Rainbow.model_validate(common | recipes[name] | own)
+
+
+def expert_name(params: Mapping[str, Any], size: str, game: str, seed: int) -> str:
+    """Of the job whose expert plays for this seed. A user's own expert is the same for all."""
+    each = resolve_expert(params["expert"], params["sizes"][size]["expert"]).per_seed
+    return f"{game}-seed{seed}" if each and not own_game(params, game).expert else game
+
+
+def experts_of(params: Mapping[str, Any], size: str) -> dict[str, tuple[str, int]]:
+    """Each expert's job, with its game and what is added to `expert.seed` for it."""
+    sized = params["sizes"][size]
+    return {
+        name: (game, 0 if name == game else seed)
+        for game in sized["games"]
+        if not own_game(params, game).imported
+        for seed in map(int, sized["seeds"])
+        for name in [expert_name(params, size, game, seed)]
+    }

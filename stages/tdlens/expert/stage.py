@@ -1,4 +1,4 @@
-"""The `experts` stage: one job for each game that is not imported."""
+"""The `experts` stage: one job for each game that is not imported, or for each seed of it."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from safetensors.numpy import load_file
 
 from tdlens.envs.settings import SIDE, Emulator, environment_settings, own_game
 from tdlens.errors import UserError
-from tdlens.expert.settings import DIVERGED, Rainbow, resolve_expert
+from tdlens.expert.settings import DIVERGED, Rainbow, experts_of, resolve_expert
 from tdlens.fanout.job import Job, Plan
 from tdlens.jobs import Cost, Kind
 from tdlens.keys.version1 import keyed
@@ -22,15 +22,14 @@ def plan(params: dict[str, Any], size: str) -> Plan:
     sized = params["sizes"][size]
     rainbow = resolve_expert(params["expert"], sized["expert"])
     jobs = []
-    for game in sized["games"]:
-        if (own := own_game(params, game)).imported:
-            continue
-        settings, steps = rainbow.plain(), rainbow.steps
+    for name, (game, seed) in experts_of(params, size).items():
+        own, steps = own_game(params, game), rainbow.steps
+        settings = rainbow.plain() | {"seed": rainbow.seed + seed, "per_seed": False}
         if own.expert:
             settings, steps = {key: settings[key] for key in _SCORING} | {"expert": own.expert}, 0
         settings = keyed(settings | environment_settings(params, game), Rainbow, Emulator)
         memory = min(rainbow.replay, steps) * (SIDE**2 + 400) + 10 * _BYTES[rainbow.network]
-        jobs.append(Job(game, KIND, settings, cost=Cost(memory, disk=_BYTES[rainbow.network])))
+        jobs.append(Job(name, KIND, settings, cost=Cost(memory, disk=_BYTES[rainbow.network])))
     return Plan("experts", layout.experts(size), jobs)
 
 

@@ -92,6 +92,12 @@ class AnyNetwork(Network):
         ]
         return outputs, [*layers, features.flatten(1)]
 
+    def draw(self, seed: int) -> None:
+        """By each layer's own `reset_parameters`."""
+        torch.manual_seed(seed)
+        for layer in self.model.modules():
+            getattr(layer, "reset_parameters", lambda: None)()
+
     def hidden_weight(self) -> Tensor | None:
         """Known once `trace` has run."""
         return None if self._hidden is None else self.model.get_parameter(f"{self._hidden}.weight")

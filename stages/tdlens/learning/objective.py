@@ -1,7 +1,7 @@
 """What an objective is: which output predicts a transition, its target, and the loss between."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -81,6 +81,8 @@ class Objective(Scoring):
     """The attributes that a checkpoint must keep."""
     needs: ClassVar[tuple[str, ...]] = ()
     """What the data must have: `expert_values`, `ram`, or `whole_episodes` (no replay buffer)."""
+    made_by: Callable[..., "Objective"]
+    """Its class, with a plug-in's arguments."""
 
     @property
     def outputs(self) -> int:
@@ -90,6 +92,18 @@ class Objective(Scoring):
     def next_values(self, rows: np.ndarray) -> np.ndarray:
         """Without a target network, the expert's."""
         return self.data.expert_q[self.data.after(rows)].max(axis=1)
+
+    def on_other_data(self, data: Transitions, network: nn.Module) -> "Objective":
+        """Built afresh, since it may hold something for each row; then given this one's state."""
+        other = self.made_by(data, self.settings, self.seed)
+        other.attach(network)
+        for name in self.saved:
+            value = getattr(self, name)
+            if isinstance(value, TargetNetwork):
+                getattr(other, name).refresh(value.network)
+            elif getattr(value, "shape", ())[:1] != (self.data.capacity,):
+                setattr(other, name, value)
+        return other
 
     def attach(self, network: nn.Module) -> None:
         """Called once, with the freshly drawn network."""

@@ -167,4 +167,6 @@ def build_objective(data: Transitions, settings: Learning, seed: int) -> Objecti
         partial(OBJECTIVES[name]) if name in OBJECTIVES else plugins.load_subclass(name, Objective)
     )
     require(data, getattr(make.func, "needs", ()), f"The objective `{name}`")
-    return make(data, settings, seed)
+    objective = make(data, settings, seed)
+    objective.made_by = make
+    return objective

@@ -130,9 +130,10 @@ def _check_size(params: Section, name: str, size: _Size) -> None:
     with at(f"sizes.{name}.expert"):
         resolve_expert(params["expert"], size.expert)
     with at(f"sizes.{name}.rollouts"):
-        steps = Recording.model_validate(params["rollouts"] | size.rollouts).steps
-        if steps > MAX_STEPS:
-            raise ValueError(f"`steps` must be at most {MAX_STEPS:,}.")
+        recording = Recording.model_validate(params["rollouts"] | size.rollouts)
+        for key in ("steps", "held_out"):
+            if getattr(recording, key) > MAX_STEPS:
+                raise ValueError(f"`{key}` must be at most {MAX_STEPS:,}.")
     with at(f"sizes.{name}.runs"):
         _check_keys(size.runs, studies.GROUPS)
     base, count = studies.defaults(params, name), 0
@@ -148,7 +149,8 @@ def _check_size(params: Section, name: str, size: _Size) -> None:
                 games = [game for game in listed if game in size.games]
                 read: set[str] = set()
                 for condition in studies.conditions(block, base):
-                    _check_run(params, condition.typed, games, steps, study in params["studies"])
+                    on = study in params["studies"]
+                    _check_run(params, condition.typed, games, recording.steps, on)
                     read.update(condition.values)
                 for key in sorted(set(studies.axes(block)) - read):
                     raise ValueError(f"`{key}` affects none of this block's runs. Remove it.")

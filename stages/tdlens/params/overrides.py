@@ -12,6 +12,7 @@ from tdlens.settings import Settings
 _LEFT_TO_SIZES = {
     *("network", "target_period", "gain_period", "phases", "gradient_centres", "feature_probes"),
     *("snapshot_update", "steps", "warmup", "buffer", "epsilon_steps", "evaluations"),
+    *("held_out", "interference_probes", "churn_period", "capacity_probes"),
 }
 _RECIPE = ("network", "n_step", "lr", "update_period", "target_period", "warmup", "replay", "steps")
 _RECIPES = {
@@ -29,7 +30,7 @@ def _defaults(group: type[Settings], *without: str) -> dict[str, Any]:
 SHIPPED: dict[str, dict[str, Any]] = {
     **{name: _defaults(group, "evaluation_episodes") for name, group in studies.SECTIONS.items()},
     "rollouts": _defaults(Recording),
-    "expert": _defaults(Rainbow),
+    "expert": _defaults(Rainbow) | {"per_seed": True},
     **{f"expert.recipes.{n}": dict(zip(_RECIPE, v, strict=True)) for n, v in _RECIPES.items()},
 }
 """The sections of a new project. Sizes override these values by design, so they get no warning."""

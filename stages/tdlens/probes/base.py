@@ -1,7 +1,8 @@
 """What every probe is, and when probes fire."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -90,7 +91,7 @@ class Probe:
 class Periodic(Probe):
     """A probe that adds rows to one trace at even times."""
 
-    saved = ("rows",)
+    saved: ClassVar[tuple[str, ...]] = ("rows",)
     trace: ClassVar[str]
 
     def __init__(self, learner: Model, settings: Probing, total: int) -> None:
@@ -107,10 +108,20 @@ class Periodic(Probe):
 
     def after(self, update: int, batch: Batch, result: Update) -> None:
         if update in self.times:
-            self.rows += [{"update": update} | row for row in self.measure(update)]
+            self.record(update)
+
+    def record(self, update: int) -> None:
+        self.rows += [{"update": update} | row for row in self.measure(update)]
 
     def traces(self) -> dict[str, pl.DataFrame]:
         return {self.trace: pl.DataFrame(self.rows)}
+
+
+@contextmanager
+def apart(device: torch.device) -> Iterator[None]:
+    """For work that may draw from torch's generators, which training reads too."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        yield
 
 
 def jittered(total: int, period: int, seed: int, purpose: str) -> dict[int, int]:

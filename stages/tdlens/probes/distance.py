@@ -9,7 +9,7 @@ from tdlens.learning.models import input_chunks
 from tdlens.learning.objective import Bootstrapped
 from tdlens.learning.protocols import Batch, Model, Update, require
 from tdlens.probes.base import Probe, jittered
-from tdlens.probes.settings import Probing
+from tdlens.probes.settings import BURN_IN, Probing
 from tdlens.seeding import stream
 
 EDGES = {
@@ -22,7 +22,8 @@ EDGES = {
 class GainByDistance(Probe):
     """`step` gain under the `td` scoring, by L1 distance of RAM, of value, and feature cosine."""
 
-    saved = ("sums",)
+    saved = ("sums", "settled")
+    saved_later = ("settled",)
     needs = ("ram",)
 
     @staticmethod
@@ -37,6 +38,8 @@ class GainByDistance(Probe):
             require(self.data, ["expert_values"], "Gain by distance under fixed targets")
         self.sums = tuple(torch.zeros((3, len(e) - 1), dtype=torch.float64) for e in EDGES.values())
         """For each metric and bin: the count, and the sums of gain and distance."""
+        self.settled = tuple(torch.zeros_like(sums) for sums in self.sums)
+        """The same after the burn-in."""
 
     def before(self, update: int, batch: Batch) -> None:
         if update not in self.times:
@@ -60,9 +63,14 @@ class GainByDistance(Probe):
         if update not in self.times or not len(self._rows):
             return
         gains = torch.from_numpy(self._losses - self._look(self._rows, self._targets)[0])
-        for sums, edges, distances in zip(self.sums, EDGES.values(), self._distances, strict=True):
+        for metric, (edges, distances) in enumerate(
+            zip(EDGES.values(), self._distances, strict=True)
+        ):
             bins = torch.bucketize(distances, torch.tensor(edges[1:-1]).double(), right=True)
-            sums.index_add_(1, bins, torch.stack([torch.ones_like(gains), gains, distances]))
+            terms = torch.stack([torch.ones_like(gains), gains, distances])
+            self.sums[metric].index_add_(1, bins, terms)
+            if update > BURN_IN * self.total:
+                self.settled[metric].index_add_(1, bins, terms)
 
     @torch.no_grad()
     def _look(self, rows: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, list[torch.Tensor]]:
@@ -78,13 +86,20 @@ class GainByDistance(Probe):
         ]
 
     def traces(self) -> dict[str, pl.DataFrame]:
-        rows = [
-            {"metric": metric, "low": float(low), "high": float(high), "count": int(count)}
-            | {"gain": gain / count, "distance": distance / count}
-            for (metric, edges), sums in zip(EDGES.items(), self.sums, strict=True)
-            for low, high, count, gain, distance in zip(
-                edges[:-1], edges[1:], *sums.tolist(), strict=True
+        tables = [
+            pl.DataFrame(
+                {"metric": metric, "low": np.array(edges[:-1], float), "high": np.array(edges[1:])}
+                | _means("", sums)
+                | _means("settled_", settled),
             )
-            if count
+            for (metric, edges), sums, settled in zip(
+                EDGES.items(), self.sums, self.settled, strict=True
+            )
         ]
-        return {"distance": pl.DataFrame(rows)}
+        return {"distance": pl.concat(tables).filter(pl.col("count") > 0)}
+
+
+def _means(prefix: str, sums: torch.Tensor) -> dict[str, np.ndarray]:
+    count, (gain, distance) = sums[0].long(), sums[1:] / sums[0]
+    columns = {"count": count, "gain": gain, "distance": distance}
+    return {prefix + name: column.numpy() for name, column in columns.items()}

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from tdlens.learning.models import input_chunks
@@ -72,7 +73,8 @@ class Features(Probe):
         everywhere[states] = phi
         if len(rest := np.setdiff1d(successors, states)):
             everywhere[rest] = self._activations(rest)[0]
-        values = rank.singular_values(phi)
+        values, following = rank.singular_values(phi), everywhere[successors]
+        centred = rank.singular_values(phi - phi.mean(dim=0))
         asleep = [rank.dormant(layer, settings.dormant_threshold) for layer in activity]
         self.rows.append(
             {
@@ -84,7 +86,12 @@ class Features(Probe):
                 "entropy_rank": rank.entropy_rank(values),
                 "dormant": float(np.concatenate(asleep).mean()),
                 "dormant_last": float(asleep[-1].mean()),
-                "dr3": float((phi * everywhere[successors]).sum(dim=1).mean()),
+                "dr3": float((phi * following).sum(dim=1).mean()),
+                # What rounding leaves of constant features is no direction.
+                "centred_srank": rank.srank(
+                    centred * (centred > 1e-12 * values[0]), settings.srank_delta
+                ),
+                "dr3_cosine": float(F.cosine_similarity(phi, following, eps=1e-300).mean()),
             }
         )
         if update in (0, settings.snapshot_update, self.total):
@@ -101,4 +108,6 @@ class Features(Probe):
             for entry in self.spectra
             for index, value in enumerate(entry["value"], start=1)
         ]
-        return {"features": pl.DataFrame(self.rows), "spectrum": pl.DataFrame(spectra)}
+        # Rows from an older release's checkpoint have fewer columns.
+        features = pl.DataFrame(self.rows, infer_schema_length=None)
+        return {"features": features, "spectrum": pl.DataFrame(spectra)}

@@ -30,13 +30,16 @@ class Neighbours(NamedTuple):
     """[scorings, B, K], held fixed across the update."""
     counted: np.ndarray
     """[scorings, B, K]: those that exist, and have a target."""
+    outputs: Tensor
+    """[B × K, outputs]"""
     before: Scores
 
 
 class Gain(Probe):
-    """Gain by offset under both estimators and all three scorings, with its two factors."""
+    """Gain by offset under both estimators and all three scorings, with its factors."""
 
-    saved = ("gains", "counts", "factors", "step_norms")
+    saved = ("gains", "counts", "factors", "step_norms", "same_output")
+    saved_later = ("same_output",)
 
     @staticmethod
     def wanted(model: Model, settings: Probing) -> bool:
@@ -51,6 +54,8 @@ class Gain(Probe):
         """Sums over the minibatch. The last offset is the baseline."""
         self.counts = np.zeros(shape, np.int32)
         self.factors = np.zeros((len(self.times), 2, len(self.offsets)))
+        self.same_output = np.full((len(self.times), len(self.offsets) + 1), np.nan)
+        """Sums, like `gains`, of the movement of the output that the `single` step updated."""
         self.step_norms = np.full(len(self.times), np.nan)
         self._old = copy.deepcopy(learner.network).eval()
         """θ before the update."""
@@ -70,26 +75,38 @@ class Gain(Probe):
         distinct, place = np.unique(rows, return_inverse=True)
         targets = self.objective.scorings(distinct)[:, place]
         counted = exists & ~np.isnan(targets)
-        self._around = Neighbours(rows, targets, counted, self._present(rows, targets))
+        outputs = self._present(rows)
+        before = self._scored(outputs, rows, targets)
+        self._around = Neighbours(rows, targets, counted, outputs, before)
         self._old.load_state_dict(self.learner.network.state_dict())
 
     def after(self, update: int, batch: Batch, result: Update) -> None:
         if update not in self.times:
             return
-        at, (rows, targets, _, before) = self.times[update], self._around
+        at, (rows, targets, _, outputs, before) = self.times[update], self._around
         errors = before.predictions - targets[0]
         own_error = errors[:, [self.settings.window]]
 
-        self._record(at, "step", before.losses - self._present(rows, targets).losses)
+        after = self._scored(self._present(rows), rows, targets)
+        self._record(at, "step", before.losses - after.losses)
         self.factors[at, 0] = self._by_offset(own_error * errors)
         self.step_norms[at] = self._step_norm()
 
         ripe = update - self.learner.reset_at > self.settings.single_after
         if self.settings.single and ripe and (sizes := self.learner.step_sizes()):
-            after = self._scored(self._single_steps(batch.rows, sizes), rows, targets)
+            trials = self._single_steps(batch.rows, sizes)
+            after = self._scored(trials, rows, targets)
             self._record(at, "single", before.losses - after.losses)
             moved = after.predictions - before.predictions
             self.factors[at, 1] = self._by_offset(-np.sign(own_error) * moved)
+            moved = self._updated_output(trials, batch) - self._updated_output(outputs, batch)
+            self.same_output[at] = self._summed(-np.sign(own_error) * moved)[0]
+
+    def _updated_output(self, outputs: Tensor, batch: Batch) -> np.ndarray:
+        """Q(s_{t+k}, a_t) as [B, K]."""
+        shape = self._around.rows.shape
+        columns = torch.from_numpy(self.objective.columns(batch.rows).repeat(shape[1]))
+        return self.objective.predictions(outputs.cpu().double(), columns).numpy().reshape(shape)
 
     def _single_steps(self, samples: np.ndarray, sizes: list[Tensor]) -> Tensor:
         """For each sample t, its neighbours' outputs under θ′ = θ − (lr/B)·∇ℓ_t/(√v̂ + ε)."""
@@ -107,10 +124,10 @@ class Gain(Probe):
                 outputs.append(self._trial(self.data.inputs(rows)))
         return torch.cat(outputs)
 
-    def _present(self, rows: np.ndarray, targets: np.ndarray) -> Scores:
-        """Under the network as it is now. Each distinct transition is evaluated once."""
+    def _present(self, rows: np.ndarray) -> Tensor:
+        """The outputs as they are now. Each distinct transition is evaluated once."""
         distinct, place = np.unique(rows, return_inverse=True)
-        return self._scored(self.outputs(distinct).cpu()[place.ravel()], rows, targets)
+        return self.outputs(distinct).cpu()[place.ravel()]
 
     def _scored(self, outputs: Tensor, rows: np.ndarray, targets: np.ndarray) -> Scores:
         flat = self.score(rows.ravel(), targets.reshape(len(targets), -1), outputs)
@@ -124,12 +141,14 @@ class Gain(Probe):
     def _by_offset(self, values: np.ndarray) -> np.ndarray:
         return np.where(self._around.counted[0], values, 0).sum(axis=0)[: len(self.offsets)]
 
+    def _summed(self, values: np.ndarray | int) -> np.ndarray:
+        """For each scoring, the sum over the minibatch; of the baseline, over its draws too."""
+        sums = np.where(self._around.counted, values, 0).sum(axis=1)
+        return np.add.reduceat(sums, np.arange(len(self.offsets) + 1), axis=1)
+
     def _record(self, at: int, estimator: str, gains: np.ndarray) -> None:
-        """Sum gains [scorings, B, K] over the minibatch, and the baseline over its draws too."""
-        counted, starts = self._around.counted, np.arange(len(self.offsets) + 1)
         where = (at, ESTIMATORS.index(estimator))
-        self.gains[where] = np.add.reduceat(np.where(counted, gains, 0).sum(axis=1), starts, axis=1)
-        self.counts[where] = np.add.reduceat(counted.sum(axis=1), starts, axis=1)
+        self.gains[where], self.counts[where] = self._summed(gains), self._summed(1)
 
     def traces(self) -> dict[str, pl.DataFrame]:
         updates, offsets = list(self.times), self.offsets.tolist()
@@ -146,7 +165,14 @@ class Gain(Probe):
             "step_size": steps.filter(self.counts[:, 0, 0].sum(axis=1) > 0),
         }
         if self.objective.regression:
-            traces["factors"] = _means(factors, "value", self.factors, self.counts[:, :, 0, :-1])
+            same = grid(update=updates, factor=["same_output"], offset=[*offsets, None])
+            measured = self.counts[:, 1, 0] * ~np.isnan(self.same_output)
+            traces["factors"] = pl.concat(
+                [
+                    _means(factors, "value", self.factors, self.counts[:, :, 0, :-1]),
+                    _means(same, "value", self.same_output, measured),
+                ]
+            )
         return traces
 
 

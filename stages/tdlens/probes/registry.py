@@ -8,7 +8,21 @@ import polars as pl
 from tdlens import plugins
 from tdlens.errors import UserError
 from tdlens.learning.protocols import Batch, Model, Update, require
-from tdlens.probes import delta, distance, exact, features, fit, gain, gradients, lasting, withheld
+from tdlens.probes import (
+    capacity,
+    churn,
+    delta,
+    distance,
+    exact,
+    features,
+    fit,
+    gain,
+    gradients,
+    held_out,
+    interference,
+    lasting,
+    withheld,
+)
 from tdlens.probes.base import Probe
 from tdlens.probes.settings import Probing
 
@@ -24,6 +38,10 @@ PROBES: tuple[type[Probe] | None, ...] = (
     None,  # Users' own.
     withheld.WithheldError,
     exact.Exact,
+    held_out.HeldOut,
+    interference.Interference,
+    churn.Churn,
+    capacity.Capacity,
 )
 
 

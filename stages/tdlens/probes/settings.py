@@ -7,6 +7,9 @@ from pydantic import AfterValidator, Field
 from tdlens import plugins
 from tdlens.settings import Count, NonNegative, Settings, Whole
 
+BURN_IN = 0.2
+"""The share of training that claims and pooled curves leave out: all networks start out alike."""
+
 
 def _paths(value: str) -> str:
     for path in plugins.split(value):
@@ -33,4 +36,11 @@ class Probing(Settings):
     srank_delta: Annotated[float, Field(gt=0, lt=1)] = 0.01
     lyle_threshold: NonNegative = 0.01
     dormant_threshold: NonNegative = 0.025
+    interference_probes: Whole = 0
+    interference_samples: Annotated[Count, Field(ge=2, le=4096)] = 128
+    churn_period: Whole = 0
+    capacity_probes: Whole = 0
+    capacity_steps: Annotated[Count, Field(le=10**6)] = 200
+    fixed_states: Annotated[Count, Field(ge=2)] = 512
+    held_out_probes: Annotated[Count, Field(le=1000)] = 10
     probe: Annotated[str, AfterValidator(_paths)] = ""

@@ -32,6 +32,9 @@ cases:
     torch's optimiser: {<<: *run, optimizer: "torch.optim:Adagrad"}
     nature: {<<: *run, network: nature, updates: 4, optimizer: momentum, lr: 0.02}
     paper: {<<: *run, network: paper, updates: 4, optimizer: momentum, lr: 0.02}
+    controls: {<<: *run, held_out: 20, held_out_probes: 2, shuffle_states: true, churn_period: 6,
+               interference_probes: 2, interference_samples: 6, capacity_probes: 1, capacity_steps: 2,
+               fixed_states: 8, gain_period: 0}
   online:
     online: {<<: [*atari, *online], delta: true}
     online on vectors: {<<: [*pole, *online], network: mlp, withhold_by: random}

@@ -41,6 +41,7 @@ _STATES = 2500
 _JOB = 0.5
 """Seconds for a job's process, its data and its files."""
 _OFF = {"gain_period": 0, "distance_period": 0, "feature_probes": 0, "gradient_pairs": 0}
+_OFF |= {"interference_probes": 0, "churn_period": 0, "capacity_probes": 0}
 
 
 def _once(work: Callable[[], object]) -> float:
@@ -79,7 +80,7 @@ class Timer:
             return _JOB + (self._theory(run) if isinstance(run, TheoryRun) else self._run(run))
         random, expert, learning, packing = self.playing(game)
         if job.kind.name == "rollout":
-            return _JOB + self.dataset.steps * (expert + 2 * packing)
+            return _JOB + (job.settings["steps"] + EPISODE_STEPS // 2) * (expert + 2 * packing)
         scoring = rainbow.evaluation_episodes * EPISODE_STEPS * (random + expert)
         training = rainbow.warmup * random + (rainbow.steps - rainbow.warmup) * learning
         return _JOB + scoring + training * ("expert" not in job.settings)
@@ -134,6 +135,9 @@ class Timer:
             drawn = -math.expm1(-period * learning.batch_size / states)
             share = 1 if learning.objective == "td_lambda" else drawn
             seconds += share * states * state * run.updates / period
+        if unseen := getattr(run, "unseen", None):
+            # Held-out states and as many of D*, each under the network and under θ⁻.
+            seconds += 4 * unseen.held_out * state * (1 + run.probes.held_out_probes)
         pairs = min(run.probes.gradient_pairs, 32)
         short = run.probes.model_copy(update={"gradient_pairs": pairs, "gradient_centres": 1})
         for probe in choose(learner, short, run.updates):

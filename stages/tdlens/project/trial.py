@@ -31,9 +31,10 @@ from tdlens.store.rollouts import Rollout
 _SHORT = {
     **{"batch_size": 3, "target_period": 1, "window": 1, "single_after": 0, "feature_states": 8},
     **{"warmup": 30, "steps": 32, "updates_per_step": 1.0, "buffer": 64, "gradient_centres": 1},
-    "updates": 2,
+    **{"updates": 2, "interference_samples": 4, "capacity_steps": 1, "fixed_states": 8},
 }
-_SWITCHES = ("gain_period", "distance_period", "gradient_pairs", "feature_probes")
+_SWITCHES: tuple[str, ...] = ("gain_period", "distance_period", "gradient_pairs", "feature_probes")
+_SWITCHES += ("interference_probes", "churn_period", "capacity_probes")
 _MATTERS = (*plugins.KEYS, *_SWITCHES, "game", "penalty", "withhold_by", "weight_decay")
 
 
@@ -61,7 +62,7 @@ def try_out(params: dict[str, Any]) -> None:
                 continue
             tried.add(mark)
             short = {key: value for key, value in _SHORT.items() if key in typed.keys}
-            short |= {key: min(values[key], 2) for key in _SWITCHES}
+            short |= {key: min(values[key], 2) for key in _SWITCHES if key in values}
             short |= {"withhold": 0.1} if values.get("withhold") else {}
             try:
                 with plugins.blamed_on(f"A trial of {', '.join(paths) or run.name}"):
@@ -126,6 +127,8 @@ def _try(run: Any, forms: Callable[[str], Form]) -> None:
         training = control.training
     else:
         data = made_up(run.learning, form_of(run, forms), 24)
+        if run.unseen.held_out:
+            data.extras["held_out"] = made_up(run.learning, form_of(run, forms), 16)
         loop = Fitting(training := Training(data, run))
         _check_shapes(training, loop.draw(1)[0])
         while not training.over:

@@ -1,4 +1,4 @@
-"""Record one game and seed of D*."""
+"""Record one game and seed of D*, or of the episodes that are held out beside it."""
 
 import math
 from collections.abc import Iterator
@@ -53,6 +53,7 @@ def _expert(env: Environment, values: dict[str, Any], space: Workspace) -> Polic
 def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
     settings, env = Recording.pick(values), open_game(Game.pick(values))
     policy = _expert(env, values, space)
+    purpose = "held-out rollout" if settings.held_out else "rollout"
     lengths: list[int] = []
     scores: list[float] = []
 
@@ -61,7 +62,7 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
             # Finished episodes are this job's checkpoints.
             path = space.folder / f"episode{len(lengths)}.npz"
             if (episode := _recall(path)) is None:
-                seed = subseed(values["seed"], "rollout", len(lengths))
+                seed = subseed(values["seed"], purpose, len(lengths))
                 policy.begin(seed)
                 episode = record_episode(env, policy, seed, settings.epsilon)
                 if not policy.has_values:

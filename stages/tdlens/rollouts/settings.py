@@ -1,8 +1,9 @@
 """How D* is recorded."""
 
-from tdlens.settings import Count, Probability, Settings
+from tdlens.settings import Count, Probability, Settings, Whole
 
 
 class Recording(Settings):
     epsilon: Probability = 0.05
     steps: Count = 500_000
+    held_out: Whole = 0

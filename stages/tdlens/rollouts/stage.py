@@ -1,8 +1,10 @@
-"""The `rollouts` stage: one job for each seed of each game that is not imported."""
+"""The `rollouts` stage: D* and the held-out episodes, for each seed and each game not imported."""
 
+from itertools import product, starmap
 from typing import Any
 
 from tdlens.envs.settings import SIDE, Emulator, environment_settings, own_game
+from tdlens.expert.settings import expert_name
 from tdlens.fanout.job import Input, Job, Plan
 from tdlens.jobs import EPISODE_STEPS, Cost, Kind
 from tdlens.keys.version1 import keyed
@@ -19,19 +21,22 @@ def plan(params: dict[str, Any], size: str) -> Plan:
     recording = Recording.model_validate(params["rollouts"] | sized["rollouts"])
     emulator = Emulator.model_validate(params["atari"])
     longest = 2 * SIDE**2 * emulator.max_frames // emulator.frame_skip
-    cost = Cost(longest, disk=(recording.steps + EPISODE_STEPS // 2) * _STEP_BYTES)
-    jobs = [
-        Job(
-            layout.rollout_name(game, seed),
+    parts = [recording.model_copy(update={"held_out": 0})]
+    if recording.held_out:
+        parts.append(recording.model_copy(update={"steps": recording.held_out}))
+
+    def job(game: str, seed: int, part: Recording) -> Job:
+        settings = keyed(part.plain() | environment_settings(params, game), Recording, Emulator)
+        expert = Input(layout.experts(size), expert_name(params, size, game, seed), layout.WEIGHTS)
+        own = own_game(params, game).expert
+        return Job(
+            layout.rollout_name(game, seed, part.held_out > 0),
             KIND,
-            keyed(recording.plain() | environment_settings(params, game), Recording, Emulator)
-            | {"seed": seed}
-            | ({"expert": own.expert} if own.expert else {}),
-            {} if own.expert else {"expert": Input(layout.experts(size), game, layout.WEIGHTS)},
-            cost,
+            settings | {"seed": seed} | ({"expert": own} if own else {}),
+            {} if own else {"expert": expert},
+            Cost(longest, disk=(part.steps + EPISODE_STEPS // 2) * _STEP_BYTES),
         )
-        for game in sized["games"]
-        if not (own := own_game(params, game)).imported
-        for seed in map(int, sized["seeds"])
-    ]
+
+    games = [game for game in sized["games"] if not own_game(params, game).imported]
+    jobs = list(starmap(job, product(games, map(int, sized["seeds"]), parts)))
     return Plan("rollouts", layout.rollouts(size), jobs)

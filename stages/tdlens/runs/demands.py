@@ -41,4 +41,8 @@ def of_training(
     # At most one is made at each update.
     count = probes.feature_probes
     yield Demand("`feature_probes`", count, 10**9, 600 * min(updates, count) // max(1, count))
+    for key in ("interference_probes", "capacity_probes"):
+        yield Demand(f"`{key}`", getattr(probes, key), 10**6)
+    if period := probes.churn_period:
+        yield Demand(f"{total} / `churn_period`", updates // period, 10**9, 400)
     yield Demand(total, updates, 10**10)

@@ -9,6 +9,7 @@ from tdlens.envs.gridworld import MOVES, Gridworld
 from tdlens.learning.frames import Frames
 from tdlens.learning.settings import Learning
 from tdlens.learning.transitions import Transitions
+from tdlens.runs.controls import shuffle_states
 from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import GridworldRun
 from tdlens.runs.training import Training
@@ -54,5 +55,10 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
     env = Gridworld(run.maze, run.seed)
     data = random_walks(env, run.learning, run.seed, space.device)
     data.extras = {"maze": env}
+    if run.unseen.held_out:
+        other = subseed(run.seed, "held-out walks")
+        data.extras["held_out"] = random_walks(env, run.learning, other, space.device)
+    if run.length.shuffle_states:
+        shuffle_states(data, run.seed)
     Fitting(training := Training(data, run)).run(space)
     return training.write(space.out)

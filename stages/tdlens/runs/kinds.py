@@ -15,7 +15,7 @@ from tdlens.jobs import EPISODE_STEPS, Cost, Kind
 from tdlens.learning.settings import SIZES, Learning
 from tdlens.probes.settings import Probing
 from tdlens.runs.demands import Demand, of_training
-from tdlens.runs.settings import Offline, Online
+from tdlens.runs.settings import Offline, Online, Unseen
 from tdlens.settings import Settings, suggest
 from tdlens.theory.settings import Theory
 
@@ -74,8 +74,18 @@ class RunSettings:
             "withhold_by": values["withhold"] > 0,
             "distance_samples": values["distance_period"] > 0,
             "gradient_centres": values["gradient_pairs"] > 0,
+            "interference_probes": objective != "random_labels",
+            "interference_samples": objective != "random_labels" and values["interference_probes"],
+            "churn_period": objective != "random_labels",
+            "capacity_steps": values["capacity_probes"] > 0,
+            "fixed_states": values["capacity_probes"] or values["churn_period"],
         }
         return [key for key in cls.keys if matters.get(key, True)]
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether held-out episodes tell if it has learnt."""
+        return False
 
     def check(self) -> None:
         """Raises `ValueError` if the settings do not go together."""
@@ -91,6 +101,10 @@ class TrainingRun(RunSettings):
     @property
     def updates(self) -> int:
         return self.length.updates  # type: ignore[attr-defined]
+
+    @property
+    def holds_out(self) -> bool:
+        return hasattr(self, "unseen") and self.learning.objective != "random_labels"
 
     @property
     def steps_played(self) -> int:
@@ -124,6 +138,7 @@ class OfflineRun(TrainingRun):
     plays_games = True
 
     length: Offline
+    unseen: Unseen
 
     def check_game(self, game: str, atari: bool, imported: bool, steps: int) -> None:
         super().check_game(game, atari, imported, steps)
@@ -137,7 +152,8 @@ class OfflineRun(TrainingRun):
         yield from of_training(self.learning, self.probes, self.updates)
 
     def cost(self, dataset: Dataset) -> Cost:
-        return super().cost(dataset)._replace(shared_memory=dataset.steps * dataset.frame_bytes)
+        frames = (dataset.steps + self.unseen.held_out) * dataset.frame_bytes
+        return super().cost(dataset)._replace(shared_memory=frames)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,10 +208,12 @@ class GridworldRun(TrainingRun):
     """On random walks in the maze, with Q* as the expert."""
 
     kind = Kind("gridworld", "tdlens.runs.gridworld")
-    keys: ClassVar = [*Learning.names(), *Probing.names(), *Maze.names(), "updates"]
+    keys: ClassVar = [*Learning.names(), *Probing.names(), *Maze.names()]
+    keys += ["updates", "shuffle_states"]
 
     maze: Maze
     length: Offline
+    unseen: Unseen
 
     def states(self, dataset: Dataset) -> int:
         return self.maze.maze_steps

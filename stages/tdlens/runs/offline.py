@@ -1,11 +1,13 @@
 """A run on D*."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tdlens.envs.ram import state_bytes
 from tdlens.errors import UserError
+from tdlens.runs.controls import shuffle_states, split_off
 from tdlens.runs.dataset import load_dataset
 from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import OfflineRun
@@ -15,8 +17,15 @@ from tdlens.store.workspace import Workspace
 
 def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
     run = OfflineRun.parse(values)
-    data = load_dataset(space.inputs["rollout"], run.learning, space.shared, space.device)
+    load = partial(load_dataset, settings=run.learning, shared=space.shared, device=space.device)
+    data = load(space.inputs["rollout"])
     data.extras = {"state_bytes": state_bytes(run.game)}
+    if "held_out" in space.inputs:
+        data.extras["held_out"] = load(space.inputs["held_out"])
+    elif run.unseen.held_out:
+        data.extras["held_out"] = split_off(data, run.unseen.held_out)
+    if run.length.shuffle_states:
+        shuffle_states(data, run.seed)
     if (kept := run.length.dataset_steps) > (steps := data.usable.sum()):
         raise UserError(f"`dataset_steps` must be at most {steps}, the size of this dataset.")
     if kept:

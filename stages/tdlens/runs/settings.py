@@ -10,6 +10,13 @@ from tdlens.settings import BelowOne, Count, Probability, Settings, Whole
 class Offline(Settings):
     updates: Count = 500_000
     dataset_steps: Whole = 0
+    shuffle_states: bool = False
+
+
+class Unseen(Settings):
+    """`rollouts.held_out`, as a run is told it."""
+
+    held_out: Whole = 0
 
 
 class Online(Settings):

@@ -14,20 +14,23 @@ def plan(params: dict[str, Any], size: str, study: str, expected_steps: int = 0)
     """With `expected_steps`, the rollouts need not exist yet."""
 
     @cache
-    def data(game: str, seed: int) -> tuple[dict[str, Input], Dataset]:
+    def data(game: str, seed: int, held_out: bool) -> tuple[dict[str, Input], Dataset]:
         if own_game(params, game).imported:
-            source = Input(layout.imported(), game, layout.ROLLOUT)
+            inputs = {"rollout": Input(layout.imported(), game, layout.ROLLOUT)}
         else:
-            source = Input(layout.rollouts(size), layout.rollout_name(game, seed), layout.ROLLOUT)
+            names = {"rollout": layout.rollout_name(game, seed)}
+            names |= {"held_out": layout.rollout_name(game, seed, True)} if held_out else {}
+            inputs = {k: Input(layout.rollouts(size), v, layout.ROLLOUT) for k, v in names.items()}
             if expected_steps:
-                return {"rollout": source}, Dataset(expected_steps)
-        results = source.record().results
-        return {"rollout": source}, Dataset(results["steps"], results["frame_bytes"])
+                return inputs, Dataset(expected_steps)
+        results = inputs["rollout"].record().results
+        return inputs, Dataset(results["steps"], results["frame_bytes"])
 
     def job(run: Run) -> Job:
-        typed = run.condition.typed
-        offline = isinstance(typed, OfflineRun)
-        inputs, dataset = data(run.game, run.seed) if offline else ({}, Dataset(0))
-        return Job(run.name, typed.kind, run.settings, inputs, typed.cost(dataset))
+        settings = run.settings
+        typed = run.condition.typed.parse(settings)
+        offline, held_out = isinstance(typed, OfflineRun), "held_out" in settings
+        inputs, dataset = data(run.game, run.seed, held_out) if offline else ({}, Dataset(0))
+        return Job(run.name, typed.kind, settings, inputs, typed.cost(dataset))
 
     return Plan(study, layout.runs(size, study), [job(run) for run in expand(params, size, study)])

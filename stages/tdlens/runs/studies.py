@@ -12,7 +12,7 @@ from tdlens.keys.version1 import keyed
 from tdlens.learning.settings import Learning
 from tdlens.probes.settings import Probing
 from tdlens.runs.kinds import SOURCES, AnyRun, OnlineRun
-from tdlens.runs.settings import Offline, Online
+from tdlens.runs.settings import Offline, Online, Unseen
 from tdlens.settings import Count, Settings
 from tdlens.store.records import fingerprint
 from tdlens.theory.settings import Theory
@@ -72,7 +72,7 @@ class Run:
     game: str
     seed: int
     environment: dict[str, Any] = field(default_factory=dict)
-    """How an online run opens its game."""
+    """How an online run opens its game, or how many steps another one holds out."""
 
     @property
     def name(self) -> str:
@@ -81,7 +81,7 @@ class Run:
     @property
     def settings(self) -> dict[str, Any]:
         """As its key and its record hold them."""
-        values = keyed(self.condition.values | self.environment, *GROUPS, Emulator)
+        values = keyed(self.condition.values | self.environment, *GROUPS, Emulator, Unseen)
         return values | {"game": self.game, "seed": self.seed}
 
 
@@ -121,6 +121,7 @@ def expand(params: Mapping[str, Any], size: str, study: str) -> list[Run]:
     sized, base = params["sizes"][size], defaults(params, size)
     known: dict[tuple[str, str], Condition] = {}
     runs: dict[str, Run] = {}
+    unseen = Unseen.pick(params["rollouts"] | sized["rollouts"]).plain()
     for block in sized["studies"][study]:
         scope = Scope.pick(block)
         games = scope.among(sized["games"])
@@ -129,7 +130,9 @@ def expand(params: Mapping[str, Any], size: str, study: str) -> list[Run]:
             for game, seed in itertools.product(games, sized["seeds"][: scope.max_seeds]):
                 online = isinstance(condition.typed, OnlineRun)
                 opened = environment_settings(params, game) if online else {}
-                run = Run(condition, game, int(seed), opened)
+                run = Run(
+                    condition, game, int(seed), unseen if condition.typed.holds_out else opened
+                )
                 if runs.setdefault(run.name, run).settings != run.settings:
                     raise ValueError(
                         f"two different runs would both be called `{run.name}`. Rename a game."

@@ -2,7 +2,8 @@
 
 An object takes part by listing the attributes to keep in `saved`. If it has a `restored` method,
 that is called once they are back. Tensors of unchanged shape are refilled in place. Pairs in
-`saved_as` give the name under which an attribute is stored, where that differs.
+`saved_as` give the name under which an attribute is stored, where that differs. Those in
+`saved_later` are newer than the first release, and stay as they are if a checkpoint lacks them.
 """
 
 import json
@@ -107,6 +108,8 @@ def _unpack(tree: list[Any], arrays: Any) -> Any:
 def _restore(value: Any, tree: Any, arrays: Any) -> Any:
     if (parts := _parts(value)) is not None:
         for name, part in parts.items():
+            if name in getattr(value, "saved_later", ()) and name not in tree:
+                continue
             if (new := _restore(part, tree[_stored(value, name)], arrays)) is not part:
                 setattr(value, name, new)
         if hasattr(value, "restored"):

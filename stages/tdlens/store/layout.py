@@ -65,8 +65,8 @@ def imported() -> JobStore:
     return JobStore(Path("data", "imported"))
 
 
-def rollout_name(game: str, seed: int) -> str:
-    return f"{game}/seed{seed}"
+def rollout_name(game: str, seed: int, held_out: bool = False) -> str:
+    return f"{game}/held_out{seed}" if held_out else f"{game}/seed{seed}"
 
 
 def runs(size: str, study: str) -> JobStore:

@@ -91,7 +91,8 @@ class _Sums:
     def add(self, terms: np.ndarray, samples: np.ndarray) -> None:
         """Both are [probes, cells]. A cell without samples is left as it is."""
         total, lost, present = self.total, self.lost, samples > 0
-        for place, (term, complete) in enumerate(zip(terms, present.all(axis=1), strict=True)):
+        whole = np.ravel(present.all(axis=1))
+        for place, (term, complete) in enumerate(zip(terms, whole, strict=True)):
             step = term - lost
             reached = total + step
             if complete:
