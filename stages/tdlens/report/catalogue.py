@@ -8,7 +8,7 @@ from importlib import import_module
 
 from tdlens.learning.settings import OBJECTIVES
 from tdlens.report import declare, topics
-from tdlens.report.drawing import plots
+from tdlens.report.drawing import plots, progress
 from tdlens.report.drawing.figure import Figure, Layout
 from tdlens.report.drawing.style import styles_of
 from tdlens.report.loading.results import Arm, Results
@@ -19,34 +19,41 @@ for _topic in TOPICS:
 
 CLAIMS = sorted(
     declare.CLAIMS.values(),
-    key=lambda claim: re.sub(r"\d+", lambda digits: digits[0].zfill(9), claim.id),
+    key=lambda claim: re.sub(r"\d+", lambda digits: digits[0].zfill(9), claim.family),
 )
 """By id, with G2 before G10."""
 
 _ORDER = [
     "expert_curve",
+    "learning",
     *sorted(name for name in declare.FIGURES if re.match(r"fig\d", name)),
-    *("control_early_gain", "control_early_gain_single", "memorisation_error", "control_returns"),
-    *("gain_factors", "lasting_gain", "rank_offline", "rank_controls", "rank_measures"),
+    *(name for name in declare.FIGURES if name.startswith(("narrow_peak", "control_early_gain"))),
+    *("memorisation_error", "control_returns", "same_output_reach", "gain_factors", "lasting_gain"),
+    *("interference", "interference_against_gap", "churn", "capacity"),
+    *("rank_offline", "rank_controls", "rank_measures"),
     *("rank_online", "rank_gridworld", "rank_theory", "rank_remedies", "rank_against_gain"),
 ]
 """Any other figure follows these."""
+PAPERS_STUDIES = {"twins", *(study for name in _ORDER for study in declare.FIGURES[name].studies)}
 
 
 def catalogue(results: Results) -> list[Figure]:
     """The expert, the paper's numbered figures, the rest, and those of users' own studies."""
-    listed = {name: declare.FIGURES[name] for name in _ORDER if name in declare.FIGURES}
-    known = {study for figure in listed.values() for study in figure.studies}
-    own = [f for study in results.studies if study not in known for f in of_any_study(study)]
+    listed = {name: declare.FIGURES[name] for name in _ORDER}
+    own = [figure for study in own_studies(results) for figure in of_any_study(study)]
     return [*(listed | declare.FIGURES).values(), *own]
 
 
+def own_studies(results: Results) -> list[str]:
+    return [study for study in results.studies if study not in PAPERS_STUDIES]
+
+
 def of_any_study(study: str) -> list[Figure]:
-    """Gain, Δ and rank, for whatever arms a study has."""
+    """Every measure, for whatever arms a study has."""
 
     def figure(name: str, words: str, drawn: str, draw: Callable[..., Layout]) -> Figure:
         def layout(results: Results, **estimator: str) -> Layout:
-            return draw(results.arms(study), **estimator)
+            return draw(results.studies[study], **estimator)
 
         return Figure(f"{study}_{name}", (study,), f"{study}: {words}", drawn, "", layout)
 
@@ -54,10 +61,16 @@ def of_any_study(study: str) -> list[Figure]:
         return Layout(plots.score_panels(results, results.arms(study, "online")))
 
     features = "Measures of the last hidden layer's features on a fixed set of states."
+    reach = "How far a step on one transition moves the same output in other states."
     return [
-        *declare.both_estimators(figure("gain", "gain", plots.GAIN_DRAWN, _gains)),
+        *declare.each_estimator(figure("gain", "gain", plots.GAIN_DRAWN, _gains)),
         figure("delta", "Δ", plots.DELTA_DRAWN, plots.delta_maps),
         figure("rank", "rank", features, plots.rank_measures),
+        figure("reach", "reach", reach, lambda arms: Layout([plots.reach_panel(arms)])),
+        figure("learning", "learning", progress.LEARNING_DRAWN, progress.learning),
+        figure("interference", "interference", progress.INTERFERENCE_DRAWN, progress.interference),
+        figure("churn", "churn", progress.CHURN_DRAWN, lambda arms: Layout([progress.churn(arms)])),
+        figure("capacity", "capacity", progress.CAPACITY_DRAWN, progress.capacity),
         Figure(f"{study}_scores", (study,), f"{study}: scores", plots.SCORES_DRAWN, "", scores),
     ]
 

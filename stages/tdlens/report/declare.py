@@ -1,13 +1,14 @@
 """The decorators with which a topic declares its figures and claims.
 
-Ids start with G for the gain paper, R for the rank poster and X for this project's hypotheses.
-Regions and margins come from the sources' words, not from results.
+Ids start with G for the gain paper, I for its successor, R for the rank poster and X for this
+project's hypotheses. Regions and margins come from the sources' words, not from results.
 """
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from tdlens.report.drawing.figure import Figure, Layout
 from tdlens.report.stats.effects import Effect
@@ -33,59 +34,99 @@ def figure(
     title: str,
     drawn: str,
     source: str = "",
-    both: bool = False,
+    estimators: bool = False,
 ) -> Callable[[Callable[..., Layout]], Figure]:
     """Makes a figure of a function from `Results` to a `Layout`."""
 
     def declare(layout: Callable[..., Layout]) -> Figure:
         made = Figure(name, studies, title, drawn, source, layout)
-        for one in both_estimators(made) if both else [made]:
+        for one in each_estimator(made) if estimators else [made]:
             _add(FIGURES, one.name, one)
         return FIGURES[name]
 
     return declare
 
 
+class Way(NamedTuple):
+    """One way to measure a claim. The first of each kind is its source's, and has no suffix."""
+
+    suffix: str
+    arguments: dict[str, str]
+    words: str = ""
+    figure: str = ""
+    """What the name of its figure ends in."""
+
+
+ESTIMATORS = (
+    Way("", {"estimator": "step"}),
+    Way("-single", {"estimator": "single"}, "one sample at a time", "_single"),
+    Way("-excess", {"estimator": "excess"}, "over the update's baseline", "_excess"),
+)
+SCORINGS = (Way("", {"scoring": "td"}), Way("-own", {"scoring": "own"}, "in the run's own loss"))
+SRANKS = (Way("", {"srank": "srank"}), Way("-centred", {"srank": "centred_srank"}, "centred"))
+_ESTIMATED = {
+    "_single": "Here the step is a trial on one transition alone, so the other samples, momentum "
+    "and weight decay add no noise.",
+    "_excess": "Here each update's gain on other episodes is taken off, which cancels a shift of "
+    "all states at once.",
+}
+
+
 def claim(
-    id: str, region: Region, figure: Figure, measure: str, grain: float = 0, both: bool = False
+    id: str,
+    region: Region,
+    figure: Figure,
+    measure: str,
+    *ways: Sequence[Way],
+    grain: float = 0,
+    twin: bool = True,
 ) -> Callable[[Callable[..., Effect]], Claim]:
     """Makes a claim of a function from `Results` to an `Effect`, which should lie in `region`.
 
     The first line of the function's docstring states the claim; `measure` describes the effect.
+    Each combination of `ways` gets a row. Without `twin`, no note asks for a shuffled twin.
     """
 
     def declare(effect: Callable[..., Effect]) -> Claim:
         if not effect.__doc__:
             raise ValueError(f"The function of claim `{id}` needs a docstring that states it.")
         statement = effect.__doc__.strip().splitlines()[0].removesuffix(".")
-        step = partial(effect, estimator="step") if both else effect
-        _add(CLAIMS, id, Claim(id, statement, measure, region, figure.name, step, grain))
-        if both:
-            twin = replace(
-                CLAIMS[id], id=f"{id}-single", effect=partial(effect, estimator="single")
-            )
-            twin = replace(twin, measure=f"{measure} (single)", figure=f"{figure.name}_single")
-            _add(CLAIMS, twin.id, twin)
+        for chosen in itertools.product(*ways):
+            name = id + "".join(way.suffix for way in chosen)
+            words = ", ".join(way.words for way in chosen if way.words)
+            drawn = figure.name + "".join(way.figure for way in chosen)
+            bound = partial(effect, **{k: v for way in chosen for k, v in way.arguments.items()})
+            _add(CLAIMS, name, Claim(name, statement, measure, region, drawn, bound, grain, twin, words))
         return CLAIMS[id]
 
     return declare
 
 
-# Their functions also take an `estimator`: `step`, as in the paper, and then `single`.
-gain_figure = partial(figure, both=True)
-gain_claim = partial(claim, both=True)
+def gain_claim(
+    id: str, region: Region, figure: Figure, measure: str, *ways: Sequence[Way], twin: bool = True
+) -> Callable[[Callable[..., Effect]], Claim]:
+    """Its function also takes an `estimator`."""
+    return claim(id, region, figure, measure, *ways, ESTIMATORS, twin=twin)
 
 
-def both_estimators(figure: Figure) -> list[Figure]:
-    """The figure as the paper measures it, and its twin under the `single` estimator."""
+gain_figure = partial(figure, estimators=True)
+
+
+def each_estimator(figure: Figure) -> list[Figure]:
+    """The figure as the paper measures it, and under the other estimators."""
     layout: Callable[..., Layout] = figure.layout
-    twin = Figure(
-        f"{figure.name}_single",
-        figure.studies,
-        f"{figure.title}, one sample at a time",
-        f"{figure.drawn} Here the step is a trial on one transition alone, so the other samples, "
-        "momentum and weight decay add no noise.",
-        figure.source and "The gain paper did not draw this estimator.",
-        partial(layout, estimator="single"),
-    )
-    return [replace(figure, layout=partial(layout, estimator="step")), twin]
+    step, *others = ESTIMATORS
+    return [
+        replace(figure, layout=partial(layout, **step.arguments)),
+        *(
+            Figure(
+                figure.name + way.figure,
+                figure.studies,
+                f"{figure.title}, {way.words}",
+                f"{figure.drawn} {_ESTIMATED[way.figure]}",
+                figure.source and "The gain paper did not draw this estimator.",
+                partial(layout, **way.arguments),
+            )
+            for way in others
+        ),
+    ]

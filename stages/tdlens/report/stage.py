@@ -22,7 +22,8 @@ from tdlens.report.drawing.prepare import PreparedFigure, prepare
 from tdlens.report.drawing.render import render
 from tdlens.report.loading.results import Results, Untestable
 from tdlens.report.page import page
-from tdlens.report.stats.verdicts import judge
+from tdlens.report.stats.judging import judge_all
+from tdlens.report.stats.learnt import learnt_csv
 from tdlens.report.summary import write_summary
 from tdlens.store.layout import WORK
 
@@ -39,12 +40,13 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
     shutil.rmtree(draft, ignore_errors=True)
     workers = min(Execution.model_validate(params["execution"]).workers or cores(), _MOST_WORKERS)
     drawn, skipped = draw(catalogue(results), results, draft / "report", workers)
-    verdicts, by_games = zip(*(judge(claim, results) for claim in CLAIMS), strict=True)
+    verdicts, by_games = judge_all(CLAIMS, results)
     by_game = tables.claims_by_game_csv(by_games)
     files = {
         "claims.csv": tables.claims_csv(verdicts),
         "claims_by_game.csv": by_game,
         "expert_scores.csv": tables.expert_scores(results),
+        "learnt.csv": learnt_csv(results),
         "diverged.csv": tables.diverged_csv(results),
         "memorisation/final_errors.csv": tables.label_errors(results),
     }
@@ -53,10 +55,10 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
     for study, arms in results.studies.items():
         write_csv(tables.gain_csv(arms), draft / "report" / study / "gain.csv")
     (clips := draft / "report" / "clips").mkdir(exist_ok=True)
-    for game, expert in results.experts.items():
+    for expert in reversed(results.experts.values()):  # Each game's first expert is copied last.
         if "clip.gif" in expert.record.files:
-            clip = expert.record.verified("clip.gif", expert.store.path(game, "clip.gif"))
-            shutil.copyfile(clip, clips / f"{game}.gif")
+            clip = expert.record.verified("clip.gif", expert.store.path(expert.name, "clip.gif"))
+            shutil.copyfile(clip, clips / f"{expert.game}.gif")
     html = page(params, results, verdicts, not by_game.is_empty(), drawn, skipped)
     (draft / "report" / "index.html").write_text(html, encoding="utf-8")
     write_summary(draft / "summary", results, verdicts)

@@ -6,7 +6,8 @@ import polars as pl
 
 from tdlens.report.loading import measures
 from tdlens.report.loading.arms import random_labels, varying_keys
-from tdlens.report.loading.results import Arm, Results, Untestable
+from tdlens.report.loading.gains import WHOLE
+from tdlens.report.loading.results import Arm, Results, Stored, Untestable
 from tdlens.report.stats.effects import Effect
 from tdlens.report.stats.intervals import student
 from tdlens.report.stats.verdicts import Verdict
@@ -19,11 +20,22 @@ PAPER_ERRORS = {
 
 
 def gain_csv(arms: Sequence[Arm]) -> pl.DataFrame:
-    """Mean gain for each seed. Any other setting that the study varies gets a column at the end."""
+    """Mean gain for each seed, any other setting that the study varies, and gain after burn-in."""
+
+    def gains(run: Stored) -> pl.DataFrame:
+        cell, whole = ["estimator", "scored_by", "offset"], measures.gain_table(run, WHOLE)
+        late = measures.gain_table(run).select(*cell, settled_gain="gain")
+        excess = late.filter(estimator="excess").select(
+            *cell[1:], estimator=pl.lit("step"), settled_excess="settled_gain"
+        )
+        for part in (late, excess):
+            whole = whole.join(part, on=cell, how="left", maintain_order="left")
+        return whole.filter(pl.col("estimator") != "excess")
+
     extra = [key for key in varying_keys(arms) if key != "lambda"]
     tables = []
     for arm in arms:
-        if not (table := arm.table(measures.gain_table)).is_empty():
+        if not (table := arm.table(gains)).is_empty():
             tables.append(
                 table.drop_nulls("offset").select(
                     "game",
@@ -31,19 +43,34 @@ def gain_csv(arms: Sequence[Arm]) -> pl.DataFrame:
                     pl.lit(arm["lambda"], pl.Float64).alias("lambda"),
                     *("seed", "estimator", "scored_by", "offset", "gain"),
                     *(pl.lit(arm[key]).alias(key) for key in extra),
+                    *("settled_gain", "settled_excess"),
                 )
             )
     return pl.concat(tables, how="vertical_relaxed") if tables else pl.DataFrame()
 
 
+_CLAIM_COLUMNS = {
+    **{"id": str, "verdict": str, "effect": float, "low": float, "high": float, "seeds": int},
+    **{"games": int, "claim": str, "measure": str, "holds_if": str, "note": str, "tested": bool},
+    **{"p_value": float, "q_value": float, "seeds_needed": int, "arms": str, "figure": str},
+    **dict.fromkeys(("twin_effect", "twin_low", "twin_high", "twinned_arms_effect"), float),
+    **dict.fromkeys(("beyond_twin", "beyond_twin_low", "beyond_twin_high"), float),
+}
+
+
 def claims_csv(verdicts: Sequence[Verdict]) -> pl.DataFrame:
     rows = [
-        {"id": v.claim.id, "verdict": v.verdict, "effect": v.effect, "low": v.low, "high": v.high}
-        | {"seeds": v.seeds, "games": v.games, "claim": v.claim.statement}
-        | {"measure": v.claim.measure, "holds_if": str(v.claim.region), "note": v.note or None}
+        (
+            *(claim.id, v.verdict, v.effect, v.low, v.high, v.seeds, v.games, claim.statement),
+            claim.measure + f" ({claim.way})" * bool(claim.way),
+            *(str(claim.region), v.note or None, v.tested, v.p_value, v.q_value, v.seeds_needed),
+            *(" ".join(v.arms) or None, claim.figure),
+            *((*v.twin.effect, v.twin.real, *v.twin.gap) if v.twin else [None] * 7),
+        )
         for v in verdicts
+        for claim in [v.claim]
     ]
-    return pl.DataFrame(rows, infer_schema_length=None).fill_nan(None)
+    return pl.DataFrame(rows, _CLAIM_COLUMNS, orient="row").fill_nan(None)
 
 
 def claims_by_game_csv(judged: Iterable[Mapping[str, Verdict]]) -> pl.DataFrame:
@@ -51,7 +78,7 @@ def claims_by_game_csv(judged: Iterable[Mapping[str, Verdict]]) -> pl.DataFrame:
     if not pairs:
         return pl.DataFrame()
     games, verdicts = zip(*pairs, strict=True)
-    table = claims_csv(verdicts).drop("games", "claim", "measure")
+    table = claims_csv(verdicts).drop("games", "claim", "measure", "arms", "figure")
     return table.insert_column(1, pl.Series("game", games))
 
 
@@ -93,9 +120,9 @@ def diverged_csv(results: Results) -> pl.DataFrame:
 def expert_scores(results: Results) -> pl.DataFrame:
     """Mean scores with 95% t intervals over evaluation episodes."""
     rows = []
-    for game, expert in results.experts.items():
+    for expert in results.experts.values():
         for player in ("expert", "random"):
             values = measures.scores(expert, player)
-            rows.append((game, player, *student(values), len(values)))
+            rows.append((expert.game, player, *student(values), len(values), expert.seed))
     schema = {"game": str, "player": str, "score": float, "low": float, "high": float}
-    return pl.DataFrame(rows, schema | {"episodes": int}, orient="row").fill_nan(None)
+    return pl.DataFrame(rows, schema | {"episodes": int, "seed": int}, orient="row").fill_nan(None)

@@ -34,6 +34,8 @@ class Scope(Settings):
     source: Literal["offline", "online", "gridworld", "theory"] = "offline"
     games: list[str] | None = None
     max_seeds: Count | None = None
+    label: str | list[str] | None = None
+    """What figures and hypotheses call its arm; or each of its arms, in order."""
 
     def among(self, games: list[str]) -> list[str]:
         """The games that the block runs on, given its size's."""
@@ -51,6 +53,7 @@ class Condition:
     """Every setting that can affect such a run, and no other."""
     changed: dict[str, Any]
     """Those that differ from the size's defaults, objective and optimiser aside."""
+    label: str | None = None
 
     @cached_property
     def typed(self) -> AnyRun:
@@ -107,13 +110,21 @@ def axes(block: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 def conditions(block: Mapping[str, Any], base: Mapping[str, Any]) -> Iterator[Condition]:
     """Every combination of a block's lists."""
-    source, lists = Scope.pick(block).source, axes(block)
-    for combination in itertools.product(*lists.values()):
-        resolved = _resolved({**base, **dict(zip(lists, combination, strict=True))})
-        values = {key: resolved[key] for key in SOURCES[source].reads(resolved)}
+    scope, lists = Scope.pick(block), axes(block)
+    combinations = list(itertools.product(*lists.values()))
+    labels = scope.label if isinstance(scope.label, list) else [scope.label] * len(combinations)
+    if len(labels) != len(combinations):
+        raise ValueError(f"`label` lists {len(labels)} names for {len(combinations)} arms.")
+    for combination, label in zip(combinations, labels, strict=True):
+        own = dict(zip(lists, combination, strict=True))
+        resolved = _resolved({**base, **own})
+        values = {key: resolved[key] for key in SOURCES[scope.source].reads(resolved)}
         named = ("objective", "optimizer")
         changed = {k: v for k, v in values.items() if v != base[k] and k not in named}
-        yield Condition(source, values, changed)
+        if isinstance(scope.label, str):
+            varied = [f"{k} {v}" for k, v in own.items() if len(lists[k]) > 1 and k in values]
+            label = ", ".join([scope.label, *varied])
+        yield Condition(scope.source, values, changed, label)
 
 
 def expand(params: Mapping[str, Any], size: str, study: str) -> list[Run]:

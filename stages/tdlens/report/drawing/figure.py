@@ -1,7 +1,7 @@
 """What a figure is: panels of per-seed tables, with the words of its caption."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import polars as pl
@@ -11,6 +11,8 @@ from tdlens.report.loading.results import Arm, Results, Scalar, Stored
 
 Measure = Callable[[Stored], pl.DataFrame]
 Scale = Literal["linear", "log", "symlog"]
+LINEAR_WITHIN = 0.001
+"""A `symlog` axis is linear this close to zero. On each side, that takes the room of a decade."""
 _CELL = ["x", "x_end", "y", "y_end"]
 
 
@@ -19,6 +21,8 @@ class Series:
     style: Style
     table: pl.DataFrame
     """`game`, `seed`, `x` and `y`."""
+    exact: bool = field(default=False, kw_only=True)
+    """A reference line, which rests on no seeds."""
 
     @property
     def runs(self) -> pl.DataFrame:
@@ -77,6 +81,8 @@ class Panel:
     """What a heat map's colour means."""
     summary: tuple[str, pl.Expr] | None = None
     """For the caption: words, and the rows over which each series is averaged."""
+    level: float | None = None
+    """A threshold, drawn as a dotted line."""
 
     def on(self, games: set[str]) -> Self:
         """This panel, for some of its games."""
@@ -120,6 +126,9 @@ class Figure:
 
 ALL = pl.lit(True)
 LAST = pl.col("x") == pl.col("x").max()
+END = pl.col("x") == pl.col("x").max().over("game", "seed")
+SCORE = "score (raw points)"
+"""An axis of this name is never pooled, since each game has its own scale."""
 
 
 def curves(arms: Sequence[Arm], measure: Measure, styles: Sequence[Style] = ()) -> list[Series]:
@@ -173,8 +182,7 @@ def _grouped(table: pl.DataFrame, keys: list[str], *aggregates: pl.Expr) -> pl.D
 
 def columns(trace: str, x: str, y: str, **where: str) -> Measure:
     """Two columns of a trace, in the rows that match `where`."""
-
-    return lambda run: xy(run.trace(trace).filter(ALL, **where), x, y)
+    return lambda run: xy(run.trace(trace, y).filter(ALL, **where), x, y)
 
 
 def xy(table: pl.DataFrame, x: str | pl.Expr, y: str | pl.Expr) -> pl.DataFrame:

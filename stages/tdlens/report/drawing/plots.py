@@ -1,6 +1,5 @@
 """The panels of gain, Δ, scores and rank that several figures share."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,6 +7,9 @@ from functools import partial
 import polars as pl
 
 from tdlens.report.drawing.figure import (
+    END,
+    LINEAR_WITHIN,
+    SCORE,
     Layout,
     Panel,
     Series,
@@ -15,35 +17,33 @@ from tdlens.report.drawing.figure import (
     dots,
     heat_maps,
     numbers,
-    quote,
     shared_games,
     xy,
 )
 from tdlens.report.drawing.style import Style, describe, styles_of
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.gains import mean_gains
+from tdlens.report.loading.gains import Span, mean_gains, settled
 from tdlens.report.loading.results import Arm, Results, Stored, Untestable
 
 OFFSET = "offset k (steps)"
 NEAR = pl.col("x").abs().is_between(1, 10)
-END = pl.col("x") == pl.col("x").max().over("game", "seed")
-SCORE = "score (raw points)"
 GAIN_DRAWN = (
     "How much one update lowers the TD loss k steps from a sample that it used: the whole curve, "
     "the neighbours alone, and the neighbours as a share of the sample's own gain. The marks on "
-    "the right are random transitions of other episodes."
+    "the right are random transitions of other episodes. The first fifth of training is left out."
 )
 DELTA_DRAWN = (
-    "How far a state's prediction drifts between two updates that use it, through training. A "
-    "table would keep it at exactly 0. The vertical axis is linear within ±0.01 and logarithmic "
-    "beyond."
+    "How far a state's prediction drifts between two updates that use it, through training. In "
+    "tabular Q-learning it is always 0. The vertical axis is linear within ±0.001 and logarithmic "
+    "beyond, and equal areas of one colour hold equal shares."
 )
 SCORES_DRAWN = "Training episodes, exploration included, and evaluation episodes at the final ε."
 _RANDOM = Style("random play", "#777777", "dotted", "x")
-_MERGED = 0.0033
+_MERGED = 0.00033
 """The bins of Δ within this of zero are drawn as one; each would be thinner than a line."""
 _RANK_MEASURES = {
     "srank": ("features", "srank", "srank of the features", "linear"),
+    "centred_srank": ("features", "Centred srank", "srank of the features less their mean", "linear"),
     "ratio": ("features", "Singular-value ratio", "σ₁ ÷ σ a fifth of the way down", "log"),
     "loss": ("loss", "Training error", "mean loss", "log"),
     "error": ("exact", "Error to Q*", "root mean square error", "log"),
@@ -52,6 +52,7 @@ _RANK_MEASURES = {
     "entropy_rank": ("features", "Entropy rank", "exp of the spectrum's entropy", "linear"),
     "dormant": ("features", "Dormant units", "share of hidden units", "linear"),
     "dr3": ("features", "DR3's product", "mean φ(s)·φ(s′)", "log"),
+    "dr3_cosine": ("features", "DR3's cosine", "mean cosine of φ(s), φ(s′)", "linear"),
 }
 
 
@@ -62,15 +63,15 @@ def gain_panel(
     scoring: str = "td",
     peak: bool = True,
     scaled: bool = False,
-    until: float = math.inf,
+    span: Span | None = None,
     styles: Sequence[Style] = (),
 ) -> Panel:
     """Without `peak`, offset 0 is left out; `scaled` divides by each run's own gain at 0."""
-    span, name = (0, until), scoring.upper()
+    name = "Own" if scoring == "own" else scoring.upper()
 
     def measure(run: Stored) -> pl.DataFrame:
         scale = m.ratio(1, m.gain(run, estimator, "self", "own", span)) if scaled else 1
-        offsets, gains = mean_gains(run, [span])[0].curve(estimator, scoring, baseline=True)
+        offsets, gains = mean_gains(run, [span or settled(run)])[0].curve(estimator, scoring, baseline=True)
         shown = (offsets != 0) | peak
         return pl.DataFrame({"x": offsets[shown], "y": gains[shown] * scale})
 
@@ -82,16 +83,24 @@ def gain_panel(
 
 
 def three_views(
-    arms: Sequence[Arm], estimator: str, until: float = math.inf, styles: Sequence[Style] = ()
+    arms: Sequence[Arm], estimator: str, span: Span | None = None, styles: Sequence[Style] = (), scoring: str = "td"
 ) -> Layout:
-    panel = partial(gain_panel, arms, estimator, until=until, styles=styles)
+    panel = partial(gain_panel, arms, estimator, scoring=scoring, span=span, styles=styles)
     return Layout(
         [
-            panel("TD gain"),
+            panel("TD gain" if scoring == "td" else "Own gain"),
             panel("Neighbours only", peak=False),
             panel("Shape of the curve", peak=False, scaled=True),
         ]
     )
+
+
+def reach_panel(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Panel:
+    def measure(run: Stored) -> pl.DataFrame:
+        curve = m.factors(run).filter(factor="same_output")
+        return xy(curve, pl.col("offset").cast(pl.Float64).fill_null(float("inf")), "value")
+
+    return Panel("By offset", OFFSET, "same-output reach", curves(arms, measure, styles), "gain")
 
 
 def control_beside_evaluation(results: Results) -> tuple[list[Arm], list[Style]]:
@@ -111,10 +120,16 @@ def control_beside_evaluation(results: Results) -> tuple[list[Arm], list[Style]]
     return list(styles), list(styles.values())
 
 
+def _height(delta: pl.Expr) -> pl.Expr:
+    """Where a Δ lies on its axis, in decades."""
+    scaled = delta / LINEAR_WITHIN
+    return pl.when(scaled.abs() <= 1).then(scaled).otherwise(scaled.sign() * (1 + scaled.abs().log10()))
+
+
 def _delta_cells(run: Stored) -> pl.DataFrame:
     phases = run.trace("delta_sums").select("update", x=pl.col("update").shift(fill_value=0))
     shares = m.delta_shares(run, _MERGED).join(phases, on="update", maintain_order="left")
-    width = pl.col("high") - pl.col("low")
+    width = _height(pl.col("high")) - _height(pl.col("low"))
     return (
         shares.filter(width.is_finite())
         .select("x", x_end="update", y="low", y_end="high", value=pl.col("share") / width)
@@ -133,15 +148,18 @@ def delta_maps(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
     series = heat_maps(arms, _delta_cells, styles)
     panels = [
         Panel(
-            one.style.label, "updates", "Δ", [one], "heat", y_scale="symlog", value="density of Δ"
+            one.style.label, "updates", "Δ", [one], "heat", y_scale="symlog", value="share of Δ a decade"
         )
         for one in series
     ]
     if common := shared_games(series):
         panels = [panel.on(common) for panel in panels]
     panels += [
-        quote("Mean |Δ| over the spread of predictions", numbers(arms, m.delta_spread, styles)),
-        quote("Mean Δ over mean |Δ|", numbers(arms, m.delta_lean, styles)),
+        dots(title, unit, numbers(arms, measure, styles), unit[0].upper() + unit[1:])
+        for title, unit, measure in (
+            ("Size, after the burn-in", "mean |Δ| ÷ spread of predictions", m.delta_spread),
+            ("Lean, after the burn-in", "mean Δ ÷ mean |Δ|", m.delta_lean),
+        )
     ]
     off = max((y for s in numbers(arms, _beyond, styles) for y in s.table["y"]), default=0)
     remark = f"Up to {off:.2%} of a run's Δ lies beyond ±10." if off else ""
@@ -155,10 +173,13 @@ def training_scores(run: Stored, clock: str = "step") -> pl.DataFrame:
 
 def with_random_play(results: Results, series: list[Series]) -> list[Series]:
     """The curves, and a level line at each of their games' random score."""
-    if not series or not results.experts:
+    games = {game for one in series for game in one.games}
+    runs = [*results.experts.values(), *(run for _, run in results.every_run())]
+    played = {run.game: scores for run in runs if len(scores := results.random_scores(run))}
+    if not series or not games <= played.keys():
         return series
     rows = pl.concat([one.table for one in series])
-    levels = {game: float(m.scores(e, "random").mean()) for game, e in results.experts.items()}
+    levels = {game: float(scores.mean()) for game, scores in played.items()}
     ends = pl.DataFrame({"x": [0.0, rows["x"].max()]})
     level = (
         rows.select("game", seed=pl.col("seed").min().over("game"))
@@ -166,7 +187,7 @@ def with_random_play(results: Results, series: list[Series]) -> list[Series]:
         .join(ends, how="cross", maintain_order="left_right")
         .with_columns(y=pl.col("game").replace_strict(levels))
     )
-    return [*series, Series(_RANDOM, level)]
+    return [*series, Series(_RANDOM, level, exact=True)]
 
 
 def score_panels(results: Results, arms: Sequence[Arm]) -> list[Panel]:
@@ -192,7 +213,7 @@ def rank_panel(
         elif clock == "iterations":
             # A regression has no iterations; it takes the longest that it is drawn beside.
             x = x / settings.get("target_period", max(arm["target_period"] or 1 for arm in arms))
-        return xy(run.trace(trace), x, name)
+        return xy(run.trace(trace, name), x, name)
 
     series = curves(arms, measure, styles)
     summary = (f"{title} at the end", END)
@@ -200,5 +221,6 @@ def rank_panel(
 
 
 def rank_measures(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
-    names = ("srank", "ratio", "lyle_rank", "entropy_rank", "dormant", "dr3")
-    return Layout([rank_panel(arms, styles or styles_of(arms), name) for name in names])
+    names = ("srank", "centred_srank", "ratio", "lyle_rank", "entropy_rank", "dormant")
+    styles = styles or styles_of(arms)
+    return Layout([rank_panel(arms, styles, name) for name in (*names, "dr3", "dr3_cosine")], 4)

@@ -8,15 +8,14 @@ from string import ascii_lowercase
 
 import polars as pl
 
-from tdlens.report.drawing.figure import Figure, Panel, Series, cell_means, shared_games
-from tdlens.report.drawing.render import Picture, colour_limit
+from tdlens.report.drawing.figure import SCORE, Figure, Panel, Series, cell_means, shared_games
+from tdlens.report.drawing.render import THIN, Picture, colour_limit
 from tdlens.report.drawing.style import format_number
 from tdlens.report.loading.results import Results, Untestable
-from tdlens.report.stats.intervals import bootstrap, overall
+from tdlens.report.stats.intervals import band, overall
 
 POOLED = "all"
 """The CSV's `game` for a curve that pools games."""
-_ENOUGH_SEEDS = 10
 _MOST_ROWS = 6
 """Of a picture by game. More games go on to further pictures."""
 _LONE_COLUMNS = 4
@@ -100,12 +99,13 @@ def _pages(
 
 
 def _split_by_game(panels: list[Panel]) -> list[Panel]:
-    """A panel whose curves have no game in common becomes one for each game."""
+    """A panel whose curves have no game in common, or are raw scores, becomes one for each."""
     pooled: list[Panel] = []
     mixed: list[Panel] = []
     for panel in panels:
         comparable = panel.kind == "scatter" or shared_games(_finite(panel).series)
-        (pooled if comparable else mixed).append(panel)
+        raw = SCORE in (panel.x, panel.y) and len(_games([panel])) > 1
+        (pooled if comparable and not raw else mixed).append(panel)
     for game in _games(mixed):
         for panel in mixed:
             summary = panel.summary and (f"{panel.summary[0]} on {game}", panel.summary[1])
@@ -150,8 +150,8 @@ def _reduced(panel: Panel) -> Panel:
         if panel.kind == "heat":
             return Series(one.style, cell_means(one.table))
         if panel.kind == "scatter":
-            return replace(one, table=one.table.with_columns(low=None, high=None))
-        return replace(one, table=bootstrap(one.table).rename({"mean": "y"}))
+            return replace(one, table=one.table.with_columns(low=None, high=None), exact=True)
+        return replace(one, table=band(one.table).rename({"mean": "y"}))
 
     return replace(panel, series=[reduce(one) for one in panel.series], summary=None)
 
@@ -179,11 +179,17 @@ def _footer(panels: list[Panel], results: Results, remark: str) -> str:
     size = f"Size {results.size}; " if results.size else ""
     words = [f"{size}{_listed(_games(panels))}; {listed}."]
     if len(seeds) > 1 and any(panel.kind not in ("heat", "scatter") for panel in panels):
-        caveat = ", too narrow with so few" * (len(seeds) < _ENOUGH_SEEDS)
-        words.append(f"Shaded: 95% bootstrap interval over seeds{caveat}.")
+        words.append("Shaded: 95% t interval over seeds.")
+    if any(_has_thin_points(panel) for panel in panels):
+        words.append("Hollow marks rest on under three seeds, or on fewer runs than their curve.")
     if lost := sum(run.diverged_at is not None for _, run in results.every_run()):
         words.append(f"{lost} runs of this report diverged, and no figure includes them.")
     return " ".join([*words, remark]).strip()
+
+
+def _has_thin_points(panel: Panel) -> bool:
+    averaged = panel.series if panel.kind not in ("heat", "scatter") else []
+    return any(band(one.table).select(THIN.any()).item() for one in averaged if not one.exact)
 
 
 def _with_interval(mean: float, low: float | None, high: float | None) -> str:

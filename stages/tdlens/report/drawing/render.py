@@ -4,7 +4,7 @@ import gc
 import math
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +14,20 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import LogNorm, Normalize
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from tdlens.report.drawing.figure import Panel, Series
+from tdlens.report.drawing.figure import LINEAR_WITHIN, Panel, Series
 from tdlens.report.drawing.style import RC, Style
 
 _PANEL_INCHES = (3.9, 2.8)
-_LINEAR_WITHIN = 0.01
-"""A `symlog` axis is linear this close to zero."""
+THIN = (pl.col("seeds") < 3) | (pl.col("runs") < pl.col("runs").max())
+"""The points of a curve that are drawn hollow."""
 _HEAT_PIXELS = (480, 320)
+_MOST_MARKS = 12
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def _compose(picture: Picture) -> Figure:
     figure.suptitle(picture.title, x=0.008, ha="left", fontweight="bold", fontsize=11)
     figure.text(0.008, 0.06 / height, footer, fontsize=7.5, color="#555555", va="bottom")
     limit, densities = picture.colour_limit, any(p.y_scale == "symlog" for p in panels)
-    norm = LogNorm(limit * 1e-4, limit, clip=True) if densities else Normalize(-limit, limit)
+    norm = Normalize(0 if densities else -limit, limit)
     maps = []
     for place, panel in enumerate(picture.panels):
         if panel:
@@ -85,7 +86,7 @@ def _compose(picture: Picture) -> Figure:
             else:
                 _plot(axes, panel)
     if maps:
-        (mesh, _, label), beyond = maps[0], "min" if isinstance(norm, LogNorm) else "both"
+        (mesh, _, label), beyond = maps[0], "max" if densities else "both"
         figure.colorbar(mesh, ax=[m[1] for m in maps], label=label, aspect=18 * rows, extend=beyond)
     if keys:
         handles = [_handle(style, kind) for style, kind in keys.items()]
@@ -120,16 +121,29 @@ def _line(axes: Axes, style: Style, table: pl.DataFrame, marked: bool = False) -
         return
     x, y, low, high = _arrays(table)
     axes.fill_between(x, low, high, color=style.colour, alpha=0.16, linewidth=0)
-    axes.plot(x, y, color=style.colour, linestyle=style.dash, marker=style.marker if marked else "")
+    axes.plot(x, y, color=style.colour, linestyle=style.dash)
+    thin = table.filter("thin")
+    _marks(axes, style, table if marked else thin[:: 1 + len(thin) // _MOST_MARKS])
+
+
+def _marks(axes: Axes, style: Style, table: pl.DataFrame) -> None:
+    for (thin,), points in table.partition_by("thin", as_dict=True).items():
+        face = "white" if thin else style.colour
+        axes.plot(points["x"], points["y"], style.marker, color=style.colour, markerfacecolor=face)
 
 
 def _point(axes: Axes, style: Style, table: pl.DataFrame) -> None:
-    x, y, low, high = _arrays(table)
+    x, _, low, high = _arrays(table)
     axes.vlines(x, low, high, color=style.colour, alpha=0.45, linewidth=2.5)
-    axes.plot(x, y, color=style.colour, linestyle="none", marker=style.marker)
+    _marks(axes, style, table)
 
 
 def _plot(axes: Axes, panel: Panel) -> None:
+    series = [
+        replace(one, table=one.table.with_columns(thin=False if one.exact else THIN))
+        for one in panel.series
+    ]
+    panel = replace(panel, series=series)
     if panel.kind == "gain":
         _gain(axes, panel.series)
     elif panel.kind == "dots":
@@ -143,11 +157,34 @@ def _plot(axes: Axes, panel: Panel) -> None:
     for name, scale in (("x", panel.x_scale), ("y", panel.y_scale)):
         if scale == "log" and any((one.table[name] > 0).any() for one in panel.series):
             axes.set(**{f"{name}scale": "log"})
+    if panel.level is not None:
+        axes.axhline(panel.level, color="#555555", linestyle="dotted", linewidth=0.9)
+    if panel.kind == "dots":
+        axes.set_xlim(_limits(panel, log=False))
+        axes.axvline(0, color="#888888", linewidth=0.6, zorder=0)
+    else:
+        axes.set_ylim(_limits(panel, log=axes.get_yscale() == "log"))
     if axes.get_xscale() == "linear" and panel.kind != "gain":
         axes.xaxis.set_major_locator(MaxNLocator(5))
     low, high = axes.get_ylim()
     if low < 0 < high and panel.kind != "dots":
         axes.axhline(0, color="#888888", linewidth=0.6, zorder=0)
+
+
+def _limits(panel: Panel, log: bool) -> tuple[float, float]:
+    """A linear axis includes zero and a logarithmic one spans a decade, so that a small change
+    looks small. A band may reach beyond, since a wide one would flatten every curve."""
+    _, y, low, high = np.hstack([_arrays(one.table) for one in panel.series])
+    points = np.append(y, [] if panel.level is None else panel.level)
+    if log:
+        bottom, top = np.log10([points[points > 0].min(), points.max()])
+        room = max(0.1 * (top - bottom), (1 - top + bottom) / 2)
+        return 10 ** (bottom - room), 10 ** (top + room)
+    bottom, top = min(0, points.min()), max(0, points.max())
+    span = top - bottom or 1
+    lowest = np.nanmin([bottom, *low]) if bottom < 0 else 0
+    bottom, top = max(lowest, bottom - span / 2), min(np.nanmax([top, *high]), top + span / 2)
+    return bottom - 0.04 * span, top + 0.04 * span
 
 
 def _gain(axes: Axes, series: list[Series]) -> None:
@@ -174,23 +211,20 @@ def _dots(axes: Axes, series: list[Series]) -> None:
     for row, one in enumerate(series):
         _, y, low, high = _arrays(one.table)
         axes.hlines([row] * len(y), low, high, color=one.style.colour, alpha=0.45, linewidth=3)
-        axes.plot(y, [row] * len(y), color=one.style.colour, marker=one.style.marker)
+        _marks(axes, one.style, one.table.with_columns(x="y", y=pl.lit(row)))
     axes.set_yticks(
-        range(len(series)), [textwrap.fill(_literal(one.style.label), 18) for one in series]
+        range(len(series)), [textwrap.fill(_literal(one.style.label), 26) for one in series]
     )
     axes.set_ylim(len(series) - 0.5, -0.5)
-    low, high = axes.get_xlim()
-    if low < 0 < high:
-        axes.axvline(0, color="#888888", linewidth=0.6, zorder=0)
 
 
 def colour_limit(panels: Sequence[Panel]) -> float:
-    """One scale for all these heat maps: logarithmic for densities, else about zero."""
+    """One scale for all these heat maps: from zero for densities, else about zero."""
     if not (maps := [panel for panel in panels if panel.kind == "heat"]):
         return 1.0
     values = np.concatenate([panel.series[0].table["value"].to_numpy() for panel in maps])
     densities = maps[0].y_scale == "symlog"
-    return float(values.max() if densities else np.quantile(np.abs(values), 0.95)) or 1.0
+    return float(np.quantile(np.abs(values), 0.995 if densities else 0.95)) or 1.0
 
 
 def _heat(axes: Axes, panel: Panel, norm: Normalize) -> Any:
@@ -202,7 +236,7 @@ def _heat(axes: Axes, panel: Panel, norm: Normalize) -> Any:
     values[1 + row, 1 + column] = cells["value"]
     axes.set(xlim=(xs[0], xs[-1]), ylim=(ys[0], ys[-1]))
     if panel.y_scale == "symlog":
-        axes.set_yscale("symlog", linthresh=_LINEAR_WITHIN)
+        axes.set_yscale("symlog", linthresh=LINEAR_WITHIN, linscale=0.9)
         axes.set_ylim(-10, 10)
         axes.set_yticks(ticks := [-10, -1, -0.1, -0.01, 0, 0.01, 0.1, 1, 10])
         axes.set_yticklabels([f"{tick:g}".replace("-", "−") for tick in ticks])

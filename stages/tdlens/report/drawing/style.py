@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex, to_rgb
 
 from tdlens.report.loading.arms import varying_keys
-from tdlens.report.loading.results import Arm
+from tdlens.report.loading.results import Arm, Results
 
 RC: dict[Any, Any] = {
     "font.size": 9,
@@ -56,8 +56,10 @@ _WORDS = {
     "layer_norm": "LayerNorm",
     "penalty": "penalty {}",
     "updates": "{:,} updates",
+    "shuffle_states": "shuffled",
 }
-_OFF_AT_ZERO = ("reset_period", "layer_norm", "penalty", "dataset_steps", "probe")
+_OFF_AT_ZERO: tuple[str, ...] = ("reset_period", "layer_norm", "penalty", "dataset_steps", "probe")
+_OFF_AT_ZERO += ("shuffle_states",)
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,9 @@ class Style:
     colour: str = PALETTE[0]
     dash: str = "solid"
     marker: str = "o"
+
+    def named(self, pattern: str) -> "Style":
+        return replace(self, label=pattern.format(self.label))
 
     def lighter(self, share: float = 0.55) -> "Style":
         return replace(self, colour=to_hex([c + (1 - c) * share for c in to_rgb(self.colour)]))  # type: ignore[arg-type]
@@ -132,7 +137,7 @@ def styles_of(arms: Sequence[Arm], *leave_out: str, by_objective: bool = False) 
     named = [key for key in ("objective", "optimizer") if len({arm[key] for arm in arms}) > 1]
     if by_objective:
         named = ["objective", "optimizer"]
-    keys = [key for key in varying_keys(arms) if key not in leave_out]
+    keys = [key for key in varying_keys(arms, rates=False) if key not in leave_out]
     mixed = len({arm.condition.source for arm in arms}) > 1
     alike = [[a for a in arms if all(a[key] == arm[key] for key in named)] for arm in arms]
     # Two shades of one colour can be told apart, but three cannot.
@@ -156,3 +161,14 @@ def styles_of(arms: Sequence[Arm], *leave_out: str, by_objective: bool = False) 
             style = style.lighter(0.75 * place / len(twins))
         drawn.append(style)
     return drawn
+
+
+def with_twins(
+    results: Results, arms: Sequence[Arm], styles: Sequence[Style] = ()
+) -> tuple[list[Arm], list[Style]]:
+    """The arms, and then those shuffled twins that would not narrow a figure to fewer games."""
+    drawn = dict(zip(arms, styles or styles_of(arms), strict=True))
+    for arm, style in list(drawn.items()):
+        if (twin := results.twin(arm)) and twin.games >= set.intersection(*(a.games for a in arms)):
+            drawn[twin] = replace(style.lighter().named("{}, shuffled"), marker="X")
+    return list(drawn), list(drawn.values())

@@ -33,10 +33,15 @@ def dataset_size(arm: Arm) -> float:
     return arm["dataset_steps"] or float("inf")
 
 
-def varying_keys(arms: Sequence[Arm]) -> list[str]:
-    """The settings, other than objective and optimiser, that tell these arms apart."""
+def varying_keys(arms: Sequence[Arm], rates: bool = True) -> list[str]:
+    """The settings, other than objective and optimiser, that tell these arms apart.
+
+    Without `rates`, `lr` is left out if it only follows the optimiser.
+    """
     changed = dict.fromkeys(key for arm in arms for key in arm.condition.changed)
     keys = [key for key in changed if len({arm[key] for arm in arms}) > 1]
+    if len({(arm["optimizer"], arm["lr"]) for arm in arms}) == len({a["optimizer"] for a in arms}):
+        keys = [key for key in keys if key != "lr" or rates]
     learnt = [key for key in keys if key not in PROBE_KEYS]
     marks = {
         (arm.condition.source, *(arm[key] for key in ("objective", "optimizer", *learnt)))

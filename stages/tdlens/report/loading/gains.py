@@ -14,19 +14,21 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
+from tdlens.probes.settings import BURN_IN
 from tdlens.report.loading.results import Stored
 
 Span = tuple[float, float]
 """The updates in (after, until]."""
 WHOLE: Span = (0, math.inf)
-SETTLING = 0.1
-"""The share of training that G16 leaves out: the paper excepts "the first few iterations"."""
 _CODED = ("estimator", "scored_by")
 _ROWS_AT_ONCE = 2**16
 
 
 class Cells(NamedTuple):
-    """Every estimator, scoring and offset, in the order in which a probe writes them."""
+    """Every estimator, scoring and offset, in the order in which a probe writes them.
+
+    The last estimator is `excess`: `step` gain minus the same update's baseline.
+    """
 
     estimators: tuple[str, ...]
     scorings: tuple[str, ...]
@@ -114,7 +116,7 @@ class _Sums:
 def _means(trace: pl.DataFrame, spans: Iterable[Span]) -> dict[Span, Means]:
     kinds = [_enum(trace[name]) for name in _CODED]
     low, high = trace.select(low=pl.min("offset"), high=pl.max("offset")).fill_null(0).row(0)
-    cells = Cells(tuple(kinds[0].categories), tuple(kinds[1].categories), range(low, high + 1))
+    cells = Cells((*kinds[0].categories, "excess"), tuple(kinds[1].categories), range(low, high + 1))
     sums = {span: _Sums(cells) for span in spans}
     for rows in trace.cast(dict(zip(_CODED, kinds, strict=True))).iter_slices(_ROWS_AT_ONCE):
         updates, terms, samples = _probes(rows, cells)
@@ -130,6 +132,7 @@ def _enum(column: pl.Series) -> pl.Enum:
     return column.dtype if isinstance(column.dtype, pl.Enum) else pl.Enum(column.unique().sort())
 
 
+@np.errstate(invalid="ignore")
 def _probes(rows: pl.DataFrame, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each probe's update, and [probes, cells] of its summed gains and its samples."""
     estimator, scoring = (rows[name].to_physical().to_numpy() for name in _CODED)
@@ -142,6 +145,12 @@ def _probes(rows: pl.DataFrame, cells: Cells) -> tuple[np.ndarray, np.ndarray, n
     terms, samples = np.zeros(shape), np.zeros(shape, count.dtype)
     terms.ravel()[place] = np.multiply(gain, count, dtype=np.float64)
     samples.ravel()[place] = count
+    if "step" in cells.estimators:
+        sums, counts = (array.reshape(-1, *cells.shape) for array in (terms, samples))
+        step = cells.estimators.index("step")
+        baseline = sums[:, step, :, -1:] / np.maximum(counts[:, step, :, -1:], 1)
+        counts[:, -1] = counts[:, step] * (counts[:, step, :, -1:] > 0)
+        sums[:, -1] = np.where(counts[:, -1] > 0, sums[:, step] - baseline * counts[:, step], 0)
     return update[starts], terms, samples
 
 
@@ -158,9 +167,14 @@ class _Known:
 _KNOWN: WeakKeyDictionary[Stored, _Known] = WeakKeyDictionary()
 
 
-def halves(run: Stored, since: float = 0) -> tuple[Span, Span]:
-    """The earlier and the later half of training, after a share of it is left out."""
-    start, middle, end = run.record.results["updates"] * np.linspace(since, 1, 3)
+def settled(run: Stored) -> Span:
+    """Training after the burn-in."""
+    return BURN_IN * run.record.results["updates"], math.inf
+
+
+def halves(run: Stored) -> tuple[Span, Span]:
+    """The earlier and the later half of that."""
+    start, middle, end = run.record.results["updates"] * np.linspace(BURN_IN, 1, 3)
     return (start, middle), (middle, end)
 
 
@@ -170,7 +184,7 @@ def mean_gains(run: Stored, spans: Iterable[Span]) -> list[Means]:
     if any(known.simplest(span) not in known.means for span in spans):
         trace = run.trace("gain")
         known.last = trace.select(pl.max("update")).item()
-        # The claims need these three of most runs.
-        wanted = {known.simplest(span) for span in (*spans, WHOLE, *halves(run, SETTLING))}
+        # The claims and tables need these of most runs.
+        wanted = {known.simplest(span) for span in (*spans, WHOLE, settled(run), *halves(run))}
         known.means |= _means(trace, wanted - known.means.keys())
     return [known.means[known.simplest(span)] for span in spans]

@@ -1,4 +1,4 @@
-"""From one run's traces to its curves and numbers."""
+"""From one run's traces to its curves and numbers. Means leave out the burn-in."""
 
 import math
 from functools import partial
@@ -7,18 +7,20 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
-from tdlens.report.loading.gains import WHOLE, Span, halves, mean_gains
+from tdlens.report.loading.gains import Span, mean_gains, settled
 from tdlens.report.loading.results import Scalar, Stored, Untestable
 
 _K = pl.col("offset")
 BANDS = {
     "self": [0],
+    "close": [-2, -1, 1, 2],
     "near": [*range(-10, 0), *range(1, 11)],
     "future": [*range(1, 11)],
     "past": [*range(-10, 0)],
     "far": [*range(-30, -10), *range(11, 31)],
 }
 _NEAR = _K.is_in(BANDS["near"])
+LAST_UPDATE = pl.col("update") == pl.col("update").max()
 _FACTORS: WeakKeyDictionary[Stored, pl.DataFrame] = WeakKeyDictionary()
 
 
@@ -39,18 +41,22 @@ def ratio(numerator: float, denominator: float) -> float:
     return numerator / denominator if denominator > 0 else math.nan
 
 
-def gain_table(run: Stored, span: Span = WHOLE) -> pl.DataFrame:
+def after_burn_in(run: Stored, trace: str, *needed: str) -> pl.DataFrame:
+    return run.trace(trace, *needed).filter(pl.col("update") > settled(run)[0])
+
+
+def gain_table(run: Stored, span: Span | None = None) -> pl.DataFrame:
     """Mean gain by estimator, scoring and offset, over the probes of a span."""
-    return mean_gains(run, [span])[0].table()
+    return mean_gains(run, [span or settled(run)])[0].table()
 
 
-def gain(run: Stored, estimator: str, band: str, scoring: str = "td", span: Span = WHOLE) -> float:
-    offsets, gains = mean_gains(run, [span])[0].curve(estimator, scoring)
+def gain(run: Stored, estimator: str, band: str, scoring: str = "td", span: Span | None = None) -> float:
+    offsets, gains = mean_gains(run, [span or settled(run)])[0].curve(estimator, scoring)
     inside = gains[(offsets[:, None] == BANDS[band]).any(axis=1)]
     return float(inside.mean()) if len(inside) else math.nan
 
 
-def shape(run: Stored, estimator: str, band: str, scoring: str = "td", span: Span = WHOLE) -> float:
+def shape(run: Stored, estimator: str, band: str, scoring: str = "td", span: Span | None = None) -> float:
     """A band's mean gain, over the mean `own` gain at offset 0."""
     own = gain(run, estimator, "self", "own", span)
     return ratio(gain(run, estimator, band, scoring, span), own)
@@ -68,52 +74,52 @@ def log_of(measure: Scalar) -> Scalar:
     return lambda run: math.log(value) if (value := measure(run)) > 0 else math.nan
 
 
-def gain_by_phase(run: Stored, estimator: str, phases: int = 20) -> pl.DataFrame:
-    """TD gain by offset in equal parts of training, none shorter than the probe period."""
+def phases(run: Stored, count: int = 10) -> list[Span]:
+    """Equal parts of all of training, none shorter than the period of the gain probe."""
     total, period = run.record.results["updates"], run.record.settings["gain_period"]
-    width = period * math.ceil(total / period / phases) if period else total
-    starts = range(0, total, width)
-    # The figure of the phases also quotes the halves, so one reading serves both.
-    means = mean_gains(run, [*((start, start + width) for start in starts), *halves(run)])
-    offsets, gains = zip(*(one.curve(estimator, "td") for one in means[:-2]), strict=True)
-    table = pl.DataFrame(
-        {
-            "start": np.repeat(starts, [len(some) for some in offsets]),
-            "offset": np.concatenate(offsets),
-            "gain": np.concatenate(gains),
-        }
-    )
-    return table.with_columns(end=(pl.col("start") + width).clip(upper_bound=total))
+    width = period * math.ceil(total / period / count) if period else total
+    spans: list[Span] = [(start, min(start + width, total)) for start in range(0, total, width)]
+    mean_gains(run, spans)  # One reading serves them all.
+    return spans
 
 
 def factors(run: Stored) -> pl.DataFrame:
-    """Reach (`movement`) and error correlation (`error_product`), each over its value at 0."""
+    """`movement`, `same_output` and `error_product` by offset, each over its value at 0."""
     if run not in _FACTORS:
-        trace = run.trace("factors")
         # Codes sort faster than words, and a row of words would keep its trace's text alive.
-        coded = trace.cast({"factor": pl.Enum(["error_product", "movement"])})
+        kinds = pl.Enum(["error_product", "movement", "same_output"])
+        coded = after_burn_in(run, "factors").cast({"factor": kinds})
         means = pooled(coded, ["factor", "offset"], "value")
         at_zero = pl.col("value").filter(_K == 0).first().over("factor")
         _FACTORS[run] = means.with_columns(pl.when(at_zero > 0).then(pl.col("value") / at_zero))
     return _FACTORS[run]
 
 
-def reach(run: Stored) -> float:
-    return mean_of(factors(run).filter(_NEAR, factor="movement").drop_nulls(), "value")
+def reach(run: Stored, unrelated: bool = False) -> float:
+    """Same-output reach: near, or on states of other episodes."""
+    if (curve := factors(run).filter(factor="same_output")).is_empty():
+        raise Untestable("its runs did not record `same_output`")
+    return mean_of(curve.filter(_K.is_null() if unrelated else _NEAR).drop_nulls("value"), "value")
 
 
 def lasting_gain(run: Stored) -> float:
     """Leaves out a minibatch whose targets or weights were replaced before it was scored again."""
-    probes, settings = run.trace("lasting").filter(scored_by="td"), run.record.settings
+    probes, settings = after_burn_in(run, "lasting").filter(scored_by="td"), run.record.settings
     first = pl.col("update") - 1
     for period in filter(None, map(settings.get, ("target_period", "reset_period"))):
         probes = probes.filter(first // period == (first + settings["lasting_lag"]) // period)
     return mean_of(pooled(probes, ["scored_by"], "gain"), "gain")
 
 
+def _settled_deltas(run: Stored) -> pl.DataFrame:
+    """The phases that begin after the burn-in; or the last, if none does."""
+    begins = pl.col("update").shift(fill_value=0)
+    return run.trace("delta_sums").filter((begins >= settled(run)[0]) | LAST_UPDATE)
+
+
 def delta_spread(run: Stored) -> float:
     """Mean |Δ| over the predictions' standard deviation, which is taken within each phase."""
-    sums = run.trace("delta_sums")
+    sums = _settled_deltas(run)
     squares = sums["prediction_squared"] - sums["prediction"] ** 2 / sums["samples"]
     spread = math.sqrt(max(0, math.fsum(squares)) / math.fsum(sums["samples"]))
     return ratio(ratio(math.fsum(sums["delta_abs"]), math.fsum(sums["revisits"])), spread)
@@ -121,7 +127,7 @@ def delta_spread(run: Stored) -> float:
 
 def delta_lean(run: Stored) -> float:
     """Mean Δ over mean |Δ|: 1 if predictions only ever rise between visits."""
-    sums = run.trace("delta_sums")
+    sums = _settled_deltas(run)
     return ratio(math.fsum(sums["delta"]), math.fsum(sums["delta_abs"]))
 
 
@@ -134,9 +140,18 @@ def delta_shares(run: Stored, merged: float = 0) -> pl.DataFrame:
     return summed.with_columns(share=count / count.sum().over("update"))
 
 
+def distance_bins(run: Stored, metric: str) -> pl.DataFrame:
+    """A run of the first release has them for all of training only."""
+    bins = run.trace("distance").filter(metric=metric)
+    if "settled_count" in bins:
+        bins = bins.with_columns(**{c: f"settled_{c}" for c in ("count", "gain", "distance")})
+    return bins.filter(pl.col("count") > 0)
+
+
 def distance_contrast(run: Stored, metric: str) -> float:
     """Gain in the nearer half of the test transitions minus the farther, over `own` gain at 0."""
-    bins = run.trace("distance").filter(metric=metric)
+    if (bins := distance_bins(run, metric)).is_empty():
+        return math.nan
     counts, gains = bins["count"].to_numpy(), bins["gain"].to_numpy()
     half = counts.sum() / 2
     nearer = np.clip(half - (np.cumsum(counts) - counts), 0, counts)
@@ -144,8 +159,7 @@ def distance_contrast(run: Stored, metric: str) -> float:
 
 
 def feature_distance(run: Stored) -> float:
-    bins = run.trace("distance").filter(metric="feature")
-    return mean_of(pooled(bins, ["metric"], "distance"), "distance")
+    return mean_of(pooled(distance_bins(run, "feature"), ["metric"], "distance"), "distance")
 
 
 def near_cosine(run: Stored) -> float:
@@ -184,10 +198,25 @@ def steepest_drop(run: Stored, width: int = 20) -> float:
 
 def final(run: Stored, trace: str, column: str) -> float:
     """A trace's value at its last update; the mean, if several rows share that."""
-    return mean_of(run.trace(trace).filter(pl.col("update") == pl.col("update").max()), column)
+    return mean_of(run.trace(trace, column).filter(LAST_UPDATE), column)
 
 
-final_srank = partial(final, trace="features", column="srank")
+def final_feature(column: str) -> Scalar:
+    return partial(final, trace="features", column=column)
+
+
+def late_interference(run: Stored, column: str = "product", of: str = "loss") -> float:
+    """Over the last fifth of training."""
+    late = pl.col("update") > 0.8 * pl.col("update").max()
+    return mean_of(run.trace("interference").filter(late, of=of), column)
+
+
+def churn(run: Stored) -> float:
+    return mean_of(after_burn_in(run, "churn"), "churn")
+
+
+final_srank = final_feature("srank")
+final_gap = partial(final, trace="held_out", column="gap")
 final_score = partial(final, trace="evaluations", column="score")
 
 

@@ -4,16 +4,17 @@ import contextlib
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from tdlens.envs.settings import own_game
 from tdlens.errors import UserError
+from tdlens.expert.settings import experts_of
 from tdlens.probes.settings import Probing
 from tdlens.runs.kinds import SOURCES
-from tdlens.runs.studies import Condition, defaults, expand
+from tdlens.runs.studies import GROUPS, Condition, defaults, expand
 from tdlens.settings import suggest
 from tdlens.store import layout
 from tdlens.store.layout import RECORD, JobStore
@@ -25,7 +26,8 @@ PROBE_KEYS = frozenset(Probing.names())
 REMEDIES = ("penalty", "layer_norm", "reset_period")
 _GROUPS = {group for kind in SOURCES.values() for group in kind.groups().values()}
 _SETTINGS = sorted({"label", *(name for group in _GROUPS for name in group.names())})
-"""Those of every kind of run, and the Lens's `label`."""
+"""Those of every kind of run, and `label`."""
+_DEFAULTS = {key: value for group in GROUPS for key, value in group.pick({}).plain().items()}
 
 
 class Untestable(Exception):
@@ -56,14 +58,22 @@ class Stored:
     def diverged_at(self) -> int | None:
         return self.record.results.get("diverged_at")
 
+    def setting(self, key: str) -> Any:
+        """A record leaves out a newer setting that has its default."""
+        return self.record.settings.get(key, _DEFAULTS[key])
+
     def has(self, trace: str) -> bool:
         return f"{trace}.parquet" in self.record.files
 
-    def trace(self, trace: str) -> pl.DataFrame:
+    def trace(self, trace: str, *needed: str) -> pl.DataFrame:
+        """`needed` are columns that an older release may not have written."""
         if not self.has(trace):
             raise Untestable(f"its runs did not record `{trace}`")
         file = f"{trace}.parquet"
-        return read_trace(self.record.verified(file, self.store.path(self.name, file)))
+        table = read_trace(self.record.verified(file, self.store.path(self.name, file)))
+        for column in set(needed) - set(table.columns):
+            raise Untestable(f"its runs did not record `{column}`")
+        return table
 
 
 Scalar = Callable[[Stored], float]
@@ -78,13 +88,37 @@ class Arm:
     runs: tuple[Stored, ...]
     """Those that did not diverge; only they enter figures and claims."""
     diverged: tuple[Stored, ...] = ()
+    left_out: bool = False
+    """In `Results.twinned`, for want of a twin."""
 
     def __getitem__(self, key: str) -> Any:
         """A setting's value; None if it cannot affect these runs."""
         if key not in self.condition.values and key not in _SETTINGS:
             known = [*_SETTINGS, *self.condition.values]
             raise KeyError(f"There is no setting `{key}`. {suggest(key, known)}")
-        return self.condition.values.get(key)
+        return self.condition.values.get(key, self.condition.label if key == "label" else None)
+
+    @property
+    def title(self) -> str:
+        return self["label"] or self.condition.name
+
+    @property
+    def trains(self) -> bool:
+        return self.condition.source != "theory"
+
+    @property
+    def is_twin(self) -> bool:
+        return bool(self["shuffle_states"])
+
+    @property
+    def can_be_shuffled(self) -> bool:
+        return "shuffle_states" in self.condition.values
+
+    def learning(self) -> dict[str, Any]:
+        """All that decides what it learns from its states."""
+        values = self.condition.values
+        keys = values.keys() - PROBE_KEYS - {"shuffle_states"}
+        return {"source": self.condition.source} | {key: values[key] for key in keys}
 
     @property
     def games(self) -> set[str]:
@@ -127,16 +161,56 @@ class Results:
     @classmethod
     def load(cls, params: Mapping[str, Any], size: str) -> Self:
         studies = {study: study_arms(params, size, study) for study in params["studies"]}
-        games = [g for g in params["sizes"][size]["games"] if not own_game(params, g).imported]
-        experts = {game: Stored.open(layout.experts(size), game) for game in games}
+        experts = {name: Stored.open(layout.experts(size), name) for name in experts_of(params, size)}
         return cls(size, defaults(params, size), studies, experts)
 
+    @cached_property
+    def shared_experts(self) -> set[str]:
+        """The games on which one Rainbow plays for every seed."""
+        rainbows = {name: e for name, e in self.experts.items() if "expert" not in e.record.settings}
+        return {name for name, expert in rainbows.items() if name == expert.game}
+
+    @cached_property
+    def _random_scores(self) -> dict[str, np.ndarray]:
+        scores: dict[str, list[float]] = {}
+        for expert in self.experts.values():
+            played = expert.trace("scores").filter(player="random")["score"]
+            scores.setdefault(expert.game, []).extend(played)
+        return {game: np.array(played) for game, played in scores.items()}
+
+    def random_scores(self, run: Stored) -> np.ndarray:
+        """Of random play on a run's game; none, if that is not known."""
+        return self._random_scores.get(run.game, np.zeros(0))
+
+    def twin(self, arm: Arm) -> Arm | None:
+        """The same runs on shuffled states, from any study."""
+        twins = (a for arms in self.studies.values() for a in arms if a.is_twin and not arm.is_twin)
+        return next((twin for twin in twins if twin.learning() == arm.learning()), None)
+
+    def twinned(self, shuffled: bool) -> "Results":
+        """Only the arms that have a twin, on its games; with `shuffled`, with its runs."""
+        return self._twinned[shuffled]
+
+    @cached_property
+    def _twinned(self) -> list["Results"]:
+        def stand_in(arm: Arm, shuffled: bool) -> Arm:
+            if not (twin := self.twin(arm)):
+                return Arm(arm.condition, (), left_out=True)
+            return replace(twin, condition=arm.condition) if shuffled else arm.on(twin.games)
+
+        views = (
+            {study: [stand_in(arm, shuffled) for arm in arms] for study, arms in self.studies.items()}
+            for shuffled in (False, True)
+        )
+        return [Results(self.size, self.base, studies, self.experts) for studies in views]
+
     def arms(self, study: str, source: str | None = None, **wanted: Any) -> list[Arm]:
-        """A study's arms with these settings; none if the study is switched off."""
+        """A study's arms with these settings, twins aside; none if the study is switched off."""
         return [
             arm
             for arm in self.studies.get(study, [])
             if source in (None, arm.condition.source)
+            and not arm.is_twin
             and all(arm[key] == value for key, value in wanted.items())
         ]
 
@@ -162,6 +236,15 @@ class Results:
         """`one` arm for each objective with each optimiser."""
         pairs = itertools.product(objectives, optimizers)
         return [self.one(study, objective=objective, optimizer=way) for objective, way in pairs]
+
+    def pool(self, study: str, objectives: Sequence[str], optimizers: Sequence[str]) -> list[Arm]:
+        """Those arms of the `grid` that the study has, if it has any."""
+        pairs = itertools.product(objectives, optimizers)
+        found = [(name, way) for name, way in pairs if self.arms(study, objective=name, optimizer=way)]
+        return [
+            self.one(study, objective=objective, optimizer=way)
+            for objective, way in found or [(objectives[0], optimizers[0])]
+        ]
 
     def variants(self, study: str, base: Arm, *keys: str) -> list[Arm]:
         """The arms that differ from `base` in at most these keys, in order of the first."""

@@ -2,19 +2,19 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from tdlens.report.loading import measures as m
+from tdlens.report.loading.arms import ONE_STEP
 from tdlens.report.loading.results import Arm, Results, Scalar, Stored, Untestable
-from tdlens.report.stats.intervals import student
 
-_MUST_AGREE = ("network", "lr", "weight_decay", "gamma", "batch_size", "loss", "clip_rewards")
-"""No claim is about these, so runs that differ in one cannot be compared."""
+_MUST_AGREE = ("network", "weight_decay", "gamma", "batch_size", "loss", "clip_rewards")
+"""No claim is about these, so runs that differ in one cannot be compared. Nor can runs that give
+one optimiser two rates."""
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,29 @@ class Effect:
     values: dict[tuple[str, int], float]
     diverged: frozenset[Stored] = frozenset()
     """The runs that would have counted, had they not diverged."""
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[tuple[str, str], Any] = field(default_factory=dict)
+    needs: frozenset[frozenset[Arm]] = frozenset()
+    """Its arms, in groups. It means something only if an arm of each group has learnt."""
+    notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, arm: Arm, measure: Scalar) -> Self:
+    def of(cls, arm: Arm, measure: Scalar) -> "Effect":
+        if arm.left_out:
+            raise Untestable("it has no shuffled twin")
         return cls(
             {(run.game, run.seed): measure(run) for run in arm.runs},
             frozenset(arm.diverged),
-            {key: arm[key] for key in _MUST_AGREE},
+            {(key, ""): arm[key] for key in _MUST_AGREE} | {("lr", arm["optimizer"]): arm["lr"]},
+            frozenset({frozenset({arm})}),
         )
+
+    @property
+    def arms(self) -> frozenset[Arm]:
+        return frozenset().union(*self.needs)
+
+    @property
+    def games(self) -> list[str]:
+        return sorted({game for game, _ in self.values} | {run.game for run in self.diverged})
 
     def __sub__(self, other: "Effect") -> "Effect":
         return combine(operator.sub, self, other)
@@ -38,12 +52,20 @@ class Effect:
     def __truediv__(self, other: "Effect") -> "Effect":
         return combine(lambda a, b: a / b if b > 0 else math.nan, self, other)
 
-    def on(self, game: str) -> "Effect":
+    def on(self, games: Collection[str]) -> "Effect":
         return replace(
             self,
-            values={key: value for key, value in self.values.items() if key[0] == game},
-            diverged=frozenset(run for run in self.diverged if run.game == game),
+            values={key: value for key, value in self.values.items() if key[0] in games},
+            diverged=frozenset(run for run in self.diverged if run.game in games),
         )
+
+    def if_any_learnt(self, key: str | None = None) -> "Effect":
+        """For an effect on the very measure that tests learning: one arm must have learnt, for
+        each value of `key`. To ask it of all would rule out the largest effects."""
+        groups: dict[object, set[Arm]] = {}
+        for arm in self.arms:
+            groups.setdefault(key and arm[key], set()).add(arm)
+        return replace(self, needs=frozenset(map(frozenset, groups.values())))
 
     def _known(self) -> dict[tuple[str, int], float]:
         return {key: value for key, value in sorted(self.values.items()) if math.isfinite(value)}
@@ -72,23 +94,32 @@ class Effect:
 
 def combine(function: Callable[..., float], *effects: Effect) -> Effect:
     """Apply `function` for each game and seed that all the effects have."""
-    first = effects[0]
-    for other in effects:
-        for key, value in first.settings.items():
-            if other.settings.get(key, value) != value:
-                raise Untestable(f"the runs that it compares differ in `{key}`")
-    shared = [key for key in first.values if all(key in effect.values for effect in effects)]
+    settings: dict[tuple[str, str], Any] = {}
+    for key, value in (item for effect in effects for item in effect.settings.items()):
+        if settings.setdefault(key, value) != value:
+            raise Untestable(f"the runs that it compares differ in `{key[0]}`")
+    shared = [key for key in effects[0].values if all(key in effect.values for effect in effects)]
     return Effect(
         {key: function(*(effect.values[key] for effect in effects)) for key in shared},
         frozenset().union(*(effect.diverged for effect in effects)),
-        first.settings,
+        settings,
+        frozenset().union(*(effect.needs for effect in effects)),
+        tuple(dict.fromkeys(note for effect in effects for note in effect.notes)),
     )
 
 
 def mean(arms: Sequence[Arm], measure: Scalar) -> Effect:
     """A measure, averaged over arms."""
-    effects = [Effect.of(arm, measure) for arm in arms]
+    effects = [Effect.of(arm, measure) for arm in [a for a in arms if not a.left_out] or arms]
     return combine(lambda *values: float(np.mean(values)), *effects)
+
+
+def means(measure: Scalar, key: str, *sides: Sequence[Arm]) -> list[Effect]:
+    """Each side's `mean`, over the values of `key` that all sides have."""
+    common = set.intersection(*({arm[key] for arm in side if not arm.left_out} for side in sides))
+    if not common:
+        raise Untestable(f"the runs that it compares have no `{key}` in common")
+    return [mean([arm for arm in side if arm[key] in common], measure) for side in sides]
 
 
 def difference(first: Arm, second: Arm, measure: Scalar) -> Effect:
@@ -116,17 +147,18 @@ def slope(
     return combine(lambda *ys: float(centred @ np.array(ys) / (centred @ centred)), *effects)
 
 
-def score_gap(results: Results, first: Arm, second: Arm) -> Effect:
-    """Scores can be compared only once one of the two agents has learnt something."""
+def rmsprop_against_adam(results: Results, measure: Scalar) -> Effect:
+    """Their relative difference in policy evaluation."""
+    sides = (results.pool("evaluation", ONE_STEP, [way]) for way in ("rmsprop", "adam"))
+    return relative(*means(measure, "objective", *sides))
 
-    @cache
-    def by_chance(game: str) -> float:
-        return float(m.scores(results.experts[game], "random").mean())
 
-    def lead(run: Stored) -> float:
-        return m.final_score(run) - by_chance(run.game)
+def score_gap(first: Arm, second: Arm) -> Effect:
+    return relative(*(Effect.of(arm, m.final_score) for arm in (first, second))).if_any_learnt()
 
-    leads = [Effect.of(arm, lead).by_seed() for arm in (first, second)]
-    if not any(len(values) and student(values).low > 0 for values in leads):
-        raise Untestable("neither agent has clearly beaten random play; it needs more `steps`")
-    return relative(Effect.of(first, m.final_score), Effect.of(second, m.final_score))
+
+def outside(effect: Effect, game: str) -> Effect:
+    """For a hypothesis that a pilot on this game suggested."""
+    if effect.games == [game]:
+        raise Untestable(f"the idea came from {game}, so only other games can decide it")
+    return effect.on(set(effect.games) - {game})

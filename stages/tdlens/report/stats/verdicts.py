@@ -2,16 +2,17 @@
 
 A claim says that its effect lies in a region. It is supported if the 95% t interval over seeds
 lies wholly inside, contradicted if wholly outside, and otherwise inconclusive. On the region's
-edge, that gives a verdict in at most 5% of trials.
+edge, that gives a verdict in at most 5% of trials. `judging` adds the controls.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from tdlens.report.loading.results import Results, Untestable
+from tdlens.report.loading.results import Results
 from tdlens.report.stats.effects import Effect
-from tdlens.report.stats.intervals import half_width, student
+from tdlens.report.stats.intervals import Interval, half_width, p_value, student
 
 _MANY_SEEDS = 1000
 _MOST_UNDEFINED = 0.05
@@ -24,6 +25,9 @@ _POWER = 0.84
 class Region:
     low: float = -math.inf
     high: float = math.inf
+
+    def judges(self, effect: float) -> str:
+        return "supported" if self.low < effect < self.high else "contradicted"
 
     def __str__(self) -> str:
         if math.isinf(self.high):
@@ -56,6 +60,29 @@ class Claim:
     effect: Callable[[Results], Effect]
     grain: float = 0
     """The smallest step of a whole-numbered effect. Seeds that tie do not make it certain."""
+    wants_twin: bool = True
+    way: str = ""
+    """How this row measures it, if not as its source does."""
+
+    @property
+    def family(self) -> str:
+        """G4 for G4-single: rows of one claim differ in their estimator or scoring."""
+        return self.id.partition("-")[0]
+
+
+class Twin(NamedTuple):
+    """A claim's effect with shuffled states, beside the real one on the same arms."""
+
+    effect: Interval
+    real: float
+    gap: Interval
+    """Real minus shuffled, seed by seed."""
+    arms: int
+    of_arms: int
+
+    @property
+    def differs(self) -> bool:
+        return self.gap.low > 0 or self.gap.high < 0
 
 
 @dataclass(frozen=True)
@@ -67,50 +94,55 @@ class Verdict:
     high: float = math.nan
     seeds: int = 0
     games: int = 0
-    note: str = ""
+    notes: tuple[str, ...] = ()
+    tested: bool = False
+    p_value: float = math.nan
+    q_value: float = math.nan
+    seeds_needed: int | None = None
+    twin: Twin | None = None
+    arms: tuple[str, ...] = ()
 
+    @property
+    def note(self) -> str:
+        return " ".join(self.notes)
 
-def judge(claim: Claim, results: Results) -> tuple[Verdict, dict[str, Verdict]]:
-    """The verdict over all games and, for a claim that pools games, that on each alone."""
-    try:
-        effect = claim.effect(results)
-    except Untestable as reason:
-        return Verdict(claim, note=f"Not tested: {reason}."), {}
-    games = sorted({game for game, _ in effect.values} | {run.game for run in effect.diverged})
-    alone = {game: judge_effect(claim, effect.on(game)) for game in games} if len(games) > 1 else {}
-    return judge_effect(claim, effect), alone
+    @property
+    def outcome(self) -> str:
+        return self.verdict if self.tested else "not tested"
 
 
 def judge_effect(claim: Claim, effect: Effect) -> Verdict:
-    values, region, notes = effect.by_seed(), claim.region, []
+    values, region, notes = effect.by_seed(), claim.region, [*effect.notes]
     games = {game for (game, _), value in effect.values.items() if math.isfinite(value)}
     if effect.diverged:
         notes.append(f"Leaves out {len(effect.diverged)} diverged runs and their pairs.")
     if undefined := sum(not math.isfinite(value) for value in effect.values.values()):
         notes.append(f"Undefined for {undefined} of {len(effect.values)} games and seeds.")
     if not len(values):
-        return Verdict(
-            claim, note=" ".join(["Not tested: no game and seed gives an effect.", *notes])
-        )
+        return Verdict(claim, notes=("Not tested: no game and seed gives an effect.", *notes))
     mean, low, high = student(values, claim.grain / 2)
-    verdict = "inconclusive"
+    verdict, p, needed = "inconclusive", math.nan, None
     if len(values) < 2:
         notes.append("One seed gives no interval; use at least 3.")
     elif undefined > _MOST_UNDEFINED * len(effect.values):
         notes.append("The rest are a biased sample, so this needs longer runs.")
-    elif region.low < low and high < region.high:
-        verdict = "supported"
-    elif high < region.low or region.high < low:
-        verdict = "contradicted"
     else:
         deviation = (high - mean) / half_width(1, len(values))
         room = min(abs(mean - region.low), abs(mean - region.high))
-        notes.insert(0, _seeds_needed(room, deviation, len(values)))
-    return Verdict(claim, verdict, mean, low, high, len(values), len(games), " ".join(notes))
+        p, leaning = p_value(room, deviation, len(values)), region.judges(mean)
+        if room > high - mean:
+            verdict = leaning
+        elif needed := _seeds_needed(room, deviation, len(values)):
+            notes.insert(0, f"About {needed} seeds would show it {leaning}, if the effect holds.")
+        else:
+            notes.insert(0, f"Even {_MANY_SEEDS} seeds would not settle it, so near the edge.")
+    arms = tuple(sorted(arm.condition.name for arm in effect.arms))
+    numbers = (mean, low, high, len(values), len(games))
+    return Verdict(claim, verdict, *numbers, tuple(notes), True, p, seeds_needed=needed, arms=arms)
 
 
-def _seeds_needed(room: float, deviation: float, have: int) -> str:
+def _seeds_needed(room: float, deviation: float, have: int) -> int | None:
     for seeds in range(have + 1, _MANY_SEEDS + 1):
         if half_width(deviation, seeds) + _POWER * deviation / math.sqrt(seeds) < room:
-            return f"About {float(f'{seeds:.2g}'):.0f} seeds would settle it, if the effect holds."
-    return f"Seeds vary too much, this near the claim's edge, for {_MANY_SEEDS} to settle it."
+            return int(float(f"{seeds:.2g}"))
+    return None

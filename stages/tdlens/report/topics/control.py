@@ -1,9 +1,11 @@
 """Learning by play: online Q-learning's gain and scores (figures 4 and 6), and the expert's."""
 
 from dataclasses import replace
+from operator import sub
 
 import polars as pl
 
+from tdlens.probes.settings import BURN_IN
 from tdlens.report.declare import (
     RELATIVE,
     SAME_CURVE,
@@ -15,31 +17,41 @@ from tdlens.report.declare import (
 )
 from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import LAST, Layout, Panel, Series, columns, curves, xy
-from tdlens.report.drawing.style import PALETTE, Style, styles_of
+from tdlens.report.drawing.style import PALETTE, Style, describe, styles_of
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import ADAPTIVE
+from tdlens.report.loading.gains import Span
 from tdlens.report.loading.results import Arm, Results, Untestable
-from tdlens.report.stats.effects import Effect, difference, mean, score_gap
+from tdlens.report.stats.effects import Effect, difference, means, score_gap
 from tdlens.report.stats.verdicts import above, below, within
 
 
-def _early_updates(results: Results, arms: list[Arm]) -> int:
+def _early(results: Results, arms: list[Arm]) -> Span:
     longest = max((run.record.results["updates"] for arm in arms for run in arm.runs), default=0)
-    return results.base["updates" if longest > results.base["updates"] else "snapshot_update"]
+    until = results.base["updates" if longest > results.base["updates"] else "snapshot_update"]
+    return BURN_IN * until, until
+
+
+def _beside_offline(results: Results) -> tuple[list[Arm], list[Style]]:
+    arms, styles = plots.control_beside_evaluation(results)
+    regression = results.arms("supervised", objective="reg") if arms else []
+    for arm, style in zip(regression, styles_of(regression), strict=True):
+        styles.append(replace(style, label=f"reg: {describe(arm, ['optimizer'])}", colour=PALETTE[6]))
+    return arms + regression, styles
 
 
 @gain_figure(
     "fig04_control_gain",
     ("control",),
     "Figure 4. Gain in online Q-learning",
-    f"{plots.GAIN_DRAWN} Lighter lines are Q-learning on D*.",
+    f"{plots.GAIN_DRAWN} Lighter lines are Q-learning on D*, and black ones regression.",
     "Neighbours gain more than in policy evaluation, and less than under regression. Momentum "
     "resembles Adam, and plain SGD resembles RMSProp.",
 )
 def figure_4(results: Results, estimator: str) -> Layout:
-    arms, styles = plots.control_beside_evaluation(results)
+    arms, styles = _beside_offline(results)
     # Asked for first, the early span shares its reading of these long traces with the whole.
-    plots.three_views(arms, estimator, _early_updates(results, arms), styles)
+    plots.three_views(arms, estimator, _early(results, arms), styles)
     return plots.three_views(arms, estimator, styles=styles)
 
 
@@ -52,25 +64,24 @@ def figure_4(results: Results, estimator: str) -> Layout:
     "Early in training, control's curve is already as broad as later on.",
 )
 def early_gain(results: Results, estimator: str) -> Layout:
-    arms, styles = plots.control_beside_evaluation(results)
-    layout = plots.three_views(arms, estimator, until := _early_updates(results, arms), styles)
-    return replace(layout, remark=f"Only the first {until:,} updates.")
+    arms, styles = _beside_offline(results)
+    layout = plots.three_views(arms, estimator, span := _early(results, arms), styles)
+    return replace(layout, remark=f"Only updates {span[0]:,.0f} to {span[1]:,}.")
 
 
 @gain_claim("G9a", above(), figure_4, f"difference in near gain, {SHAPE}")
 def control_over_evaluation(results: Results, estimator: str) -> Effect:
     """Control has more near gain than policy evaluation."""
-    near = m.shape_of(estimator, "near")
-    control = mean(results.grid("control", ["q_learning"], ADAPTIVE), near)
-    return control - mean(results.grid("evaluation", ["q_learning"], ADAPTIVE), near)
+    sides = (results.pool(study, ["q_learning"], ADAPTIVE) for study in ("control", "evaluation"))
+    return sub(*means(m.shape_of(estimator, "near"), "optimizer", *sides))
 
 
 @gain_claim("G9b", above(), figure_4, f"near gain of reg minus control's, {SHAPE}")
 def regression_over_control(results: Results, estimator: str) -> Effect:
     """Control has less near gain than regression."""
-    near = m.shape_of(estimator, "near")
-    regression = mean(results.grid("supervised", ["reg"], ADAPTIVE), near)
-    return regression - mean(results.grid("control", ["q_learning"], ADAPTIVE), near)
+    regression = results.pool("supervised", ["reg"], ADAPTIVE)
+    control = results.pool("control", ["q_learning"], ADAPTIVE)
+    return sub(*means(m.shape_of(estimator, "near"), "optimizer", regression, control))
 
 
 @claim("G10a", within(SAME_CURVE), figure_4, f"difference in near gain, {SHAPE}")
@@ -101,7 +112,7 @@ def scores(results: Results) -> Layout:
 @claim("G17", above(), scores, f"{RELATIVE} of final score")
 def rmsprop_score(results: Results) -> Effect:
     """Control scores more with RMSProp than with Adam."""
-    return score_gap(results, *results.grid("control", ["q_learning"], ["rmsprop", "adam"]))
+    return score_gap(*results.grid("control", ["q_learning"], ["rmsprop", "adam"]))
 
 
 @figure(
@@ -135,7 +146,7 @@ def withholding_cost(results: Results) -> Effect:
     variants = results.variants("withholding", none, "withhold")
     if not (by_ram := [arm for arm in variants if arm["withhold_by"] == "ram"]):
         raise Untestable("`withholding` has no runs with withhold_by ram")
-    return score_gap(results, by_ram[-1], none)
+    return score_gap(by_ram[-1], none)
 
 
 @figure(
@@ -148,12 +159,12 @@ def withholding_cost(results: Results) -> Effect:
 )
 def learning_curve(results: Results) -> Layout:
     curve = []
-    for game, expert in results.experts.items():
+    for expert in results.experts.values():
         if expert.has("curve"):
             steps = expert.record.settings["steps"]
             rows = xy(m.binned(expert.trace("curve"), "step", "score", steps), "step", "score")
-            curve.append(rows.with_columns(game=pl.lit(game), seed=pl.lit(expert.seed, pl.Int64)))
+            curve.append(rows.with_columns(game=pl.lit(expert.game), seed=pl.lit(expert.seed, pl.Int64)))
     series = [Series(Style("Rainbow", PALETTE[0]), pl.concat(curve))] if curve else []
     summary = ("In the last tenth of training, the score", LAST)
     playing = plots.with_random_play(results, series)
-    return Layout([Panel("", "steps", plots.SCORE, playing, "marked", summary=summary)])
+    return Layout([Panel("", "steps", plots.SCORE, playing, "marked", summary=summary)], 4)

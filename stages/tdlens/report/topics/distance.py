@@ -7,7 +7,7 @@ import polars as pl
 
 from tdlens.envs.ram import ANNOTATED
 from tdlens.report.declare import RELATIVE, SAME_CURVE, SHAPE, claim, figure
-from tdlens.report.drawing.figure import Layout, Panel, curves, numbers, quote, xy
+from tdlens.report.drawing.figure import Layout, Panel, curves, dots, numbers, quote, xy
 from tdlens.report.drawing.style import Style, styles_of
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
@@ -36,7 +36,7 @@ def _by_distance(arms: list[Arm], styles: list[Style], metric: str, title: str) 
     """The panel, and the contrast that the caption quotes."""
 
     def measure(run: Stored) -> pl.DataFrame:
-        bins = run.trace("distance").filter(pl.col("count") >= _FEWEST, metric=metric)
+        bins = m.distance_bins(run, metric).filter(pl.col("count") >= _FEWEST)
         return xy(bins, _MIDDLE, "gain")
 
     series, unit = curves(arms, measure, styles), "TD gain (drop in loss)"
@@ -68,18 +68,24 @@ def figure_7(results: Results) -> Layout:
     return Layout(panels, 2, remark)
 
 
+def _noted(effect: Effect) -> Effect:
+    if all("settled_count" in run.trace("distance") for arm in effect.arms for run in arm.runs):
+        return effect
+    return replace(effect, notes=("Its runs did not record distances apart from the burn-in.",))
+
+
 @claim("G14a", within(SAME_CURVE), figure_7, f"nearer minus farther half, {SHAPE}")
 def by_ram(results: Results) -> Effect:
     """Distance in RAM says little about gain."""
-    arms = results.grid("evaluation", ONE_STEP, ADAPTIVE)
-    return mean(arms, partial(m.distance_contrast, metric="ram"))
+    arms = results.pool("evaluation", ONE_STEP, ADAPTIVE)
+    return _noted(mean(arms, partial(m.distance_contrast, metric="ram")))
 
 
 @claim("G14b", within(SAME_CURVE), figure_7, f"nearer minus farther half, {SHAPE}")
 def by_value(results: Results) -> Effect:
     """Distance in value says little about gain."""
-    arms = results.grid("evaluation", ONE_STEP, ADAPTIVE)
-    return mean(arms, partial(m.distance_contrast, metric="value"))
+    arms = results.pool("evaluation", ONE_STEP, ADAPTIVE)
+    return _noted(mean(arms, partial(m.distance_contrast, metric="value")))
 
 
 @figure(
@@ -93,12 +99,12 @@ def figure_8(results: Results) -> Layout:
     arms = results.arms("evaluation", objective="q_learning")
 
     def shares(run: Stored) -> pl.DataFrame:
-        bins = run.trace("distance").filter(metric="feature")
+        bins = m.distance_bins(run, "feature")
         return xy(bins, _MIDDLE, pl.col("count") / pl.col("count").sum())
 
     gain, contrast = _by_distance(arms, styles_of(arms), "feature", "Gain")
     spread = replace(gain, title="Where states lie", y="share of test transitions")
-    mean = quote("The mean cosine distance", numbers(arms, m.feature_distance))
+    mean = dots("Mean", gain.x, numbers(arms, m.feature_distance), "The mean cosine distance")
     return Layout([gain, replace(spread, series=curves(arms, shares)), contrast, mean])
 
 
@@ -106,11 +112,11 @@ def figure_8(results: Results) -> Layout:
 def sgd_against_adam(results: Results) -> Effect:
     """Features are more alike under SGD than under Adam."""
     pair = results.grid("evaluation", ["q_learning"], ["sgd", "adam"])
-    return relative(*(Effect.of(arm, m.feature_distance) for arm in pair))
+    return _noted(relative(*(Effect.of(arm, m.feature_distance) for arm in pair)))
 
 
 @claim("G22b", below(), figure_8, f"{RELATIVE} of cosine distance")
 def sgd_against_rmsprop(results: Results) -> Effect:
     """Features are more alike under SGD than under RMSProp."""
     pair = results.grid("evaluation", ["q_learning"], ["sgd", "rmsprop"])
-    return relative(*(Effect.of(arm, m.feature_distance) for arm in pair))
+    return _noted(relative(*(Effect.of(arm, m.feature_distance) for arm in pair)))

@@ -1,19 +1,22 @@
 """Gain in policy evaluation (figure 2), and through training beside other studies (figure 11)."""
 
+import contextlib
+from dataclasses import replace
 from functools import partial
+from operator import sub
 
 import polars as pl
 
 from tdlens.learning.settings import SUPERVISED
-from tdlens.report.declare import RELATIVE, SAME_CURVE, SHAPE, gain_claim, gain_figure
+from tdlens.report.declare import RELATIVE, SAME_CURVE, SCORINGS, SHAPE, Way, gain_claim, gain_figure
 from tdlens.report.drawing import plots
-from tdlens.report.drawing.figure import Layout, Panel, heat_maps, numbers, quote
-from tdlens.report.drawing.style import Style
+from tdlens.report.drawing.figure import Layout, Panel, Series, dots, heat_maps, numbers
+from tdlens.report.drawing.style import PALETTE, Style, styles_of, with_twins
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
-from tdlens.report.loading.gains import SETTLING, halves
-from tdlens.report.loading.results import Arm, Results, Stored
-from tdlens.report.stats.effects import Effect, mean, relative
+from tdlens.report.loading.gains import halves, mean_gains
+from tdlens.report.loading.results import Results, Stored, Untestable
+from tdlens.report.stats.effects import Effect, combine, mean, means, outside, rmsprop_against_adam
 from tdlens.report.stats.verdicts import above, below, within
 
 
@@ -26,88 +29,129 @@ from tdlens.report.stats.verdicts import above, below, within
     "its neighbours lose.",
 )
 def figure_2(results: Results, estimator: str) -> Layout:
-    return plots.three_views(pooled_evaluation(results), estimator)
+    arms, styles = with_twins(results, pooled_evaluation(results))
+    return plots.three_views(arms, estimator, styles=styles)
 
 
-@gain_claim("G4", above(), figure_2, f"near gain of reg minus theirs, {SHAPE}")
-def regression_over_td(results: Results, estimator: str) -> Effect:
+@gain_figure(
+    "narrow_peak",
+    ("evaluation",),
+    "TD's peak beside regression's",
+    "Gain on a sample's neighbours, as a share of its own gain: in the one-step TD loss, and in "
+    "each run's own loss. Lighter lines are shuffled twins, whose neighbours look nothing alike.",
+    "Regression helps its neighbours, and TD barely does.",
+)
+def narrow_peak(results: Results, estimator: str) -> Layout:
+    real = results.arms("supervised", objective="reg") + pooled_evaluation(results)
+    arms, styles = with_twins(results, real, styles_of(real, by_objective=True))
+    panel = partial(plots.gain_panel, arms, estimator, peak=False, scaled=True, styles=styles)
+    near = numbers(arms, m.shape_of(estimator, "near"), styles)
+    rows = Panel("Within ten steps", "TD gain ÷ own gain at 0", "", near, "dots")
+    return Layout([panel("In the TD loss"), panel("In the run's own loss", "own"), rows])
+
+
+@gain_claim("G4", above(), narrow_peak, f"near gain of reg minus theirs, {SHAPE}", SCORINGS)
+def regression_over_td(results: Results, estimator: str, scoring: str) -> Effect:
     """The peak is narrower for Q-learning and Sarsa than for regression."""
-    near = m.shape_of(estimator, "near")
-    regression = mean(results.grid("supervised", ["reg"], ADAPTIVE), near)
-    return regression - mean(results.grid("evaluation", ONE_STEP, ADAPTIVE), near)
+    regression = results.pool("supervised", ["reg"], ADAPTIVE)
+    td = results.pool("evaluation", ONE_STEP, ADAPTIVE)
+    return sub(*means(m.shape_of(estimator, "near", scoring), "optimizer", regression, td))
+
+
+_TWINNED = "G4's effect with shuffled states minus half the real one, MsPacman aside"
+
+
+@gain_claim("X3", above(), narrow_peak, _TWINNED, twin=False)
+def peak_without_states(results: Results, estimator: str) -> Effect:
+    """The narrow peak comes from TD's errors, not from its features."""
+    effect = partial(regression_over_td.effect, estimator=estimator)
+    effect(results)  # Its reasons for not being tested come first.
+    try:
+        real, shuffled = (outside(effect(results.twinned(s)), "MsPacman") for s in (False, True))
+    except Untestable as reason:
+        raise Untestable(f"among the arms that have shuffled twins, {reason}") from None
+    if len(seeds := real.by_seed()) and seeds.mean() <= 0:
+        raise Untestable("the real states show no narrower peak to explain")
+    # The stand-ins for twins bear the real arms' settings, and must not be asked to have learnt.
+    return replace(combine(lambda a, b: a - b / 2, shuffled, real), needs=real.needs)
 
 
 @gain_claim("G5", above(), figure_2, f"{RELATIVE} of gain at 0 in policy evaluation")
 def rmsprop_peak(results: Results, estimator: str) -> Effect:
     """The updated sample gains more under RMSProp than under Adam."""
-    sides = (results.grid("evaluation", ONE_STEP, [way]) for way in ("rmsprop", "adam"))
-    return relative(*(mean(side, m.gain_of(estimator, "self")) for side in sides))
+    return rmsprop_against_adam(results, m.gain_of(estimator, "self"))
 
 
-@gain_claim("G6", below(), figure_2, f"near gain, {SHAPE}")
-def rmsprop_near(results: Results, estimator: str) -> Effect:
+_BANDS = (Way("", {"band": "near"}), Way("-close", {"band": "close"}, "within two steps"))
+
+
+@gain_claim("G6", below(), figure_2, f"near gain, {SHAPE}", _BANDS)
+def rmsprop_near(results: Results, estimator: str, band: str) -> Effect:
     """In policy evaluation, RMSProp harms near transitions."""
-    return mean(results.grid("evaluation", ONE_STEP, ["rmsprop"]), m.shape_of(estimator, "near"))
+    return mean(results.pool("evaluation", ONE_STEP, ["rmsprop"]), m.shape_of(estimator, band))
+
+
+_DRIFTING = {"supervised": SUPERVISED, "evaluation": ONE_STEP, "control": ("q_learning",)}
 
 
 @gain_figure(
     "fig11_gain_over_training",
     ("control", "evaluation", "supervised"),
     "Figure 11. Gain through training",
-    "TD gain by offset and training time, as a share of the run's mean own gain at 0. Offset 0 "
-    "is blank, since it would drown the rest.",
+    "TD gain by offset and training time, as a share of own gain at 0 at that time, averaged over "
+    "each study's Adam and RMSProp arms. Offset 0 is blank, since it would drown the rest. The "
+    "last panel has the numbers that the claims compare.",
     "After the first updates, the pattern barely changes.",
 )
 def figure_11(results: Results, estimator: str) -> Layout:
     def cells(run: Stored) -> pl.DataFrame:
-        phases = m.gain_by_phase(run, estimator).filter(pl.col("offset") != 0)
-        scale = m.ratio(1, m.gain(run, estimator, "self", "own"))
-        k = pl.col("offset").cast(pl.Float64)
-        return phases.select(
-            x="start", x_end="end", y=k - 0.5, y_end=k + 0.5, value=pl.col("gain") * scale
-        ).cast(pl.Float64)
+        tables = []
+        for span in m.phases(run):
+            k, gains = mean_gains(run, [span])[0].curve(estimator, "td")
+            shares = gains * m.ratio(1, m.gain(run, estimator, "self", "own", span))
+            table = {"x": span[0], "x_end": span[1], "y": k - 0.5, "y_end": k + 0.5, "value": shares}
+            tables.append(pl.DataFrame(table).filter(k != 0).cast(pl.Float64))
+        return pl.concat(tables)
 
-    def half(run: Stored, late: bool) -> float:
-        return m.shape(run, estimator, "near", span=halves(run)[late])
-
-    arms, styles = [], []
-    objectives = {"control": "q_learning", "evaluation": "q_learning", "supervised": "reg"}
-    for study, objective in objectives.items():
-        for arm in results.arms(study, objective=objective, optimizer="adam")[:1]:
-            arms.append(arm)
-            styles.append(Style(f"{study} ({objective}, Adam)"))
-    unit = "TD gain ÷ own gain at 0"
-    maps = [
-        Panel(one.style.label, "updates", plots.OFFSET, [one], "heat", value=unit)
-        for one in heat_maps(arms, cells, styles)
-    ]
-    words = "As a share of own gain at 0, near gain in the first half of training"
-    first = quote(words, numbers(arms, partial(half, late=False), styles))
-    second = quote("In the second half it", numbers(arms, partial(half, late=True), styles))
-    return Layout([*maps, first, second])
+    panels, halved = [], []
+    for place, (study, objectives) in enumerate(_DRIFTING.items()):
+        with contextlib.suppress(Untestable):
+            arms = results.pool(study, objectives, ADAPTIVE)
+            together = replace(arms[0], runs=tuple(run for arm in arms for run in arm.runs))
+            for one in heat_maps([together], cells, [Style(study)]):
+                unit = "TD gain ÷ own gain at 0"
+                panels.append(Panel(study, "updates", plots.OFFSET, [one], "heat", value=unit))
+            for late, words in enumerate(("early", "late")):
+                values = mean(arms, partial(_half, estimator=estimator, late=late)).values
+                rows = [(game, seed, 0.0, value) for (game, seed), value in values.items()]
+                table = pl.DataFrame(rows, ["game", "seed", "x", "y"], orient="row")
+                halved += [Series(Style(f"{study}, {words}", PALETTE[place]), table)] * bool(rows)
+    words = "After the burn-in, near gain as a share of own gain at 0"
+    return Layout([*panels, dots("After the burn-in", "near gain ÷ own gain at 0", halved, words)], 2)
 
 
-def _drift(arms: list[Arm], estimator: str) -> Effect:
-    def late_minus_early(run: Stored) -> float:
-        early, late = (m.shape(run, estimator, "near", span=s) for s in halves(run, SETTLING))
-        return late - early
+def _half(run: Stored, estimator: str, late: int) -> float:
+    return m.shape(run, estimator, "near", span=halves(run)[late])
 
-    return mean(arms, late_minus_early)
+
+def _drift(results: Results, study: str, estimator: str) -> Effect:
+    arms = results.pool(study, _DRIFTING[study], ADAPTIVE)
+    return sub(*(mean(arms, partial(_half, estimator=estimator, late=late)) for late in (1, 0)))
 
 
 @gain_claim("G16a", within(SAME_CURVE), figure_11, f"late minus early near gain, {SHAPE}")
 def supervised_drift(results: Results, estimator: str) -> Effect:
     """The supervised gain curve holds still through training."""
-    return _drift(results.grid("supervised", SUPERVISED, ADAPTIVE), estimator)
+    return _drift(results, "supervised", estimator)
 
 
 @gain_claim("G16b", within(SAME_CURVE), figure_11, f"late minus early near gain, {SHAPE}")
 def evaluation_drift(results: Results, estimator: str) -> Effect:
     """The policy-evaluation gain curve holds still through training."""
-    return _drift(results.grid("evaluation", ONE_STEP, ADAPTIVE), estimator)
+    return _drift(results, "evaluation", estimator)
 
 
 @gain_claim("G16c", within(SAME_CURVE), figure_11, f"late minus early near gain, {SHAPE}")
 def control_drift(results: Results, estimator: str) -> Effect:
     """The control gain curve holds still through training."""
-    return _drift(results.grid("control", ["q_learning"], ADAPTIVE), estimator)
+    return _drift(results, "control", estimator)

@@ -48,14 +48,14 @@ def td_delta_over_labels(results: Results) -> Effect:
     labels = random_labels(results)
     # The largest dataset is the one that TD learns from.
     largest = [arm for arm in labels if dataset_size(arm) == max(map(dataset_size, labels))]
-    td = results.grid("evaluation", ONE_STEP, [largest[0]["optimizer"]])
+    td = results.pool("evaluation", ONE_STEP, [largest[0]["optimizer"]])
     return relative(mean(td, m.delta_spread), mean(largest, m.delta_spread))
 
 
 @claim("G21", above(), figure_3, "mean Δ ÷ mean |Δ| in policy evaluation")
 def delta_lean(results: Results) -> Effect:
     """Between visits, predictions rise more than they fall."""
-    return mean(results.grid("evaluation", ONE_STEP, ADAPTIVE), m.delta_lean)
+    return mean(results.pool("evaluation", ONE_STEP, ADAPTIVE), m.delta_lean)
 
 
 @figure(
@@ -75,14 +75,9 @@ def label_errors(results: Results) -> Layout:
     return Layout([errors, Panel("Loss", "updates", "cross-entropy (nats)", loss, "marked")])
 
 
-def _memorisers(results: Results) -> list[Arm]:
+def _memorised(effect: Effect) -> Effect:
     """Near chance, the error only tells N. For each N, some dataset must be half memorised."""
-    labels = random_labels(results)
-    for n in sorted({arm["classes"] for arm in labels}):
-        errors = [Effect.of(arm, _error).by_seed() for arm in labels if arm["classes"] == n]
-        if not any(len(e) and e.mean() < (1 - 1 / n) / 2 for e in errors):
-            raise Untestable(f"at N = {n} the error is still near chance; it needs more `updates`")
-    return labels
+    return effect.if_any_learnt("classes")
 
 
 def _most_minus_least(arms: list[Arm], key: str, size: Callable[[Arm], float]) -> Effect:
@@ -91,22 +86,22 @@ def _most_minus_least(arms: list[Arm], key: str, size: Callable[[Arm], float]) -
     if len(sizes) == 1:
         raise Untestable(f"its study tries only one value of `{key}`")
     most, least = ([arm for arm in arms if size(arm) == end] for end in (sizes[-1], sizes[0]))
-    return mean(most, _error) - mean(least, _error)
+    return _memorised(mean(most, _error) - mean(least, _error))
 
 
-@claim("G8a", above(SOME_ERROR), label_errors, "final error, over all cells")
+@claim("G8a", above(SOME_ERROR), label_errors, "final error, over all cells", twin=False)
 def final_error(results: Results) -> Effect:
     """Random labels are not fully memorised."""
-    return mean(_memorisers(results), _error)
+    return _memorised(mean(random_labels(results), _error))
 
 
-@claim("G8b", above(), label_errors, "final error, largest minus smallest dataset")
+@claim("G8b", above(), label_errors, "final error, largest minus smallest dataset", twin=False)
 def error_by_size(results: Results) -> Effect:
     """A larger dataset leaves more error."""
-    return _most_minus_least(_memorisers(results), "dataset_steps", dataset_size)
+    return _most_minus_least(random_labels(results), "dataset_steps", dataset_size)
 
 
-@claim("G8c", within(SAME_ERROR), label_errors, "final error, most minus fewest classes")
+@claim("G8c", within(SAME_ERROR), label_errors, "final error, most minus fewest classes", twin=False)
 def error_by_classes(results: Results) -> Effect:
     """The number of classes makes little difference."""
-    return _most_minus_least(_memorisers(results), "classes", lambda arm: arm["classes"])
+    return _most_minus_least(random_labels(results), "classes", lambda arm: arm["classes"])

@@ -1,29 +1,31 @@
 """What neither source asks: why gain has its shape, how long it lasts, and its tie to rank."""
 
 from functools import partial
+from operator import sub, truediv
 
 import polars as pl
 
 from tdlens.report.declare import RELATIVE, claim, figure
 from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import Layout, Panel, Series, curves, dots, numbers, quote, xy
-from tdlens.report.drawing.style import Style, styles_of
+from tdlens.report.drawing.style import Style, styles_of, with_twins
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
-from tdlens.report.loading.results import Results, Stored, Untestable
-from tdlens.report.stats.effects import Effect, mean, relative
+from tdlens.report.loading.results import Results, Stored
+from tdlens.report.stats.effects import Effect, means, outside, rmsprop_against_adam
 from tdlens.report.stats.verdicts import above, within
 
 SAME_LASTING = 0.25  # relative; Adam's momentum alone would make G5 tenfold
 _STUDIES = {"supervised": "fixed targets", "evaluation": "policy evaluation", "td_lambda": "TD(λ)"}
-_REACH = "near reach of Q-learning and Sarsa over reg's, MsPacman aside"
+_REG = "reg's, MsPacman aside"
 
 
 @figure(
     "gain_factors",
     ("evaluation", "supervised", "td_lambda"),
     "The two factors of gain",
-    "Reach is how far a step on one transition moves the prediction k steps away. Error "
+    "Reach is how far a step on one transition moves the prediction k steps away, for the action "
+    "taken there; so it mostly counts repeated actions. Error "
     "correlation is how alike their errors are. To first order, a step's gain in the run's "
     "own loss is their product, so a narrow peak can come from either.",
     "The gain paper reads a narrow peak as short reach, and measures neither factor.",
@@ -45,14 +47,44 @@ def factors(results: Results) -> Layout:
     return Layout(panels, columns=len(studies))
 
 
-@claim("X1", above(0.8), factors, _REACH)
+@figure(
+    "same_output_reach",
+    ("evaluation", "supervised"),
+    "How far an update reaches",
+    "How far a step on one transition moves the same output in other states, as a share of how far "
+    "it moves its own. A table has 0 everywhere else, and a constant has 1. The marks on the "
+    "right are states of other episodes, and lighter lines are shuffled twins.",
+    "The gain paper concludes that TD acts much as a table does, but does not measure this.",
+)
+def same_output(results: Results) -> Layout:
+    real = results.arms("supervised", objective="reg") + pooled_evaluation(results)
+    arms, styles = with_twins(results, real, styles_of(real, by_objective=True))
+    near, far = (numbers(arms, partial(m.reach, unrelated=far), styles) for far in (False, True))
+    return Layout(
+        [
+            plots.reach_panel(arms, styles),
+            dots("Within ten steps", "same-output reach", near, "Near reach"),
+            dots("In other episodes", "same-output reach", far, "Reach to unrelated states"),
+        ]
+    )
+
+
+def _reaches(results: Results, unrelated: bool) -> list[Effect]:
+    td = results.pool("evaluation", ONE_STEP, ADAPTIVE)
+    regression = results.pool("supervised", ["reg"], ADAPTIVE)
+    return means(partial(m.reach, unrelated=unrelated), "optimizer", td, regression)
+
+
+@claim("X1", above(0.8), same_output, f"near same-output reach of TD over {_REG}")
 def td_reach(results: Results) -> Effect:
     """A TD update reaches near states at least 0.8 as well as a regression update."""
-    td = results.grid("evaluation", ONE_STEP, ADAPTIVE)
-    regression = results.grid("supervised", ["reg"], ADAPTIVE)
-    if not (games := regression[0].games - {"MsPacman"}):
-        raise Untestable("the idea came from MsPacman, so only other games can decide it")
-    return mean(td, m.reach) / mean([arm.on(games) for arm in regression], m.reach)
+    return outside(truediv(*_reaches(results, unrelated=False)), "MsPacman")
+
+
+@claim("X4", above(), same_output, f"same-output reach to other episodes of TD minus {_REG}")
+def td_spread(results: Results) -> Effect:
+    """A TD update is less local than a regression update: it moves unrelated states further."""
+    return outside(sub(*_reaches(results, unrelated=True)), "MsPacman")
 
 
 @figure(
@@ -68,7 +100,7 @@ def lasting(results: Results) -> Layout:
     arms = pooled_evaluation(results) or results.arms("supervised")
 
     def step_norm(run: Stored) -> float:
-        return m.mean_of(run.trace("step_size"), "norm")
+        return m.mean_of(m.after_burn_in(run, "step_size"), "norm")
 
     lag, unit = results.base["lasting_lag"], "TD gain (drop in loss)"
     views = (
@@ -82,8 +114,7 @@ def lasting(results: Results) -> Layout:
 @claim("X2", within(SAME_LASTING), lasting, f"{RELATIVE} of lasting gain, RMSProp against Adam")
 def rmsprop_lasting(results: Results) -> Effect:
     """Given time, a minibatch gains as much under Adam as under RMSProp."""
-    sides = (results.grid("evaluation", ONE_STEP, [way]) for way in ("rmsprop", "adam"))
-    return relative(*(mean(side, m.lasting_gain) for side in sides))
+    return rmsprop_against_adam(results, m.lasting_gain)
 
 
 def _point(run: Stored, estimator: str) -> pl.DataFrame:

@@ -8,19 +8,21 @@ from functools import partial
 
 import polars as pl
 
-from tdlens.report.declare import RELATIVE, claim, figure
+from tdlens.report.declare import RELATIVE, SRANKS, claim, figure
 from tdlens.report.drawing import plots
-from tdlens.report.drawing.figure import LAST, Layout, Panel, columns, curves, quote
-from tdlens.report.drawing.style import PALETTE, Style, describe, styles_of
+from tdlens.report.drawing.figure import LAST, Layout, Panel, columns, curves
+from tdlens.report.drawing.style import PALETTE, Style, describe, styles_of, with_twins
 from tdlens.report.loading import measures as m
+from tdlens.report.loading.gains import settled
 from tdlens.report.loading.results import REMEDIES, Arm, Results, Stored, Untestable
 from tdlens.report.stats.effects import Effect, difference, score_gap, slope
 from tdlens.report.stats.verdicts import above, below
 
 _RANK = ("rank",)
+_MEASURES = ("srank", "centred_srank", "ratio", "loss")
 _SRANK_SLOPE = "change in final srank for each doubling"
 _LOSS_SLOPE = "change in log late loss for each doubling"
-_FALL = "minus the first measured after training"
+_FALL = "minus the first after the burn-in"
 
 
 def _offline(results: Results, objective: str) -> Arm:
@@ -55,12 +57,17 @@ def _online_by_rate(results: Results) -> list[Arm]:
     return results.sweep("rank", "updates_per_step", source="online")
 
 
-def _change(arm: Arm, column: pl.Expr, since: int) -> Effect:
-    """The last measurement of the features, minus measurement number `since`."""
+def _change(arm: Arm, column: str, period: int = 1, scale: Callable[[float], float] = float) -> Effect:
+    """The last measurement minus the first from the burn-in's end, of those at this period.
+
+    Any training at all lowers the rank of random weights, so that first fall is left out.
+    """
 
     def change(run: Stored) -> float:
-        values = run.trace("features").select(column).to_series()
-        return float(values[-1] - values[since]) if len(values) > since + 1 else math.nan
+        update = pl.col("update")
+        rows = run.trace("features", column).filter(update >= settled(run)[0], update % period == 0)
+        values = rows[column].drop_nulls()
+        return scale(values[-1]) - scale(values[0]) if len(values) > 1 else math.nan
 
     return Effect.of(arm, change)
 
@@ -77,15 +84,13 @@ def offline(results: Results) -> Layout:
     base = _offline(results, "q_learning")
     arms = results.variants("rank", base, "target_period", "updates")
     styles = styles_of(arms, "updates")
-    return Layout(
-        [plots.rank_panel(arms, styles, name, "iterations") for name in ("srank", "ratio", "loss")]
-    )
+    return Layout([plots.rank_panel(arms, styles, name, "iterations") for name in _MEASURES], 2)
 
 
-@claim("R2a", below(), offline, _SRANK_SLOPE, grain=0.5)
-def offline_srank(results: Results) -> Effect:
+@claim("R2a", below(), offline, _SRANK_SLOPE, SRANKS, grain=0.5)
+def offline_srank(results: Results, srank: str) -> Effect:
     """On D*, more steps an iteration end at a lower srank."""
-    return slope(_by_period(results, "offline"), "target_period", m.final_srank, math.log2)
+    return slope(_by_period(results, "offline"), "target_period", m.final_feature(srank), math.log2)
 
 
 @claim("R3a", above(), offline, _LOSS_SLOPE)
@@ -94,10 +99,10 @@ def offline_loss(results: Results) -> Effect:
     return slope(_by_period(results, "offline"), "target_period", m.log_of(m.late_loss), math.log2)
 
 
-@claim("R4", above(), offline, "log of their final ratio over the initial one")
+@claim("R4", above(), offline, "log of their final ratio over the first after the burn-in")
 def ratio_growth(results: Results) -> Effect:
     """Large singular values of the features pull away from small ones."""
-    return _change(_offline(results, "q_learning"), pl.col("ratio").log(), since=0)
+    return _change(_offline(results, "q_learning"), "ratio", scale=math.log)
 
 
 def _control_arms(results: Results) -> tuple[list[Arm], list[Style]]:
@@ -112,7 +117,7 @@ def _control_arms(results: Results) -> tuple[list[Arm], list[Style]]:
     for style, find in wanted.items():
         with contextlib.suppress(Untestable):
             found[find(results)] = style
-    return list(found), list(found.values())
+    return with_twins(results, list(found), list(found.values()))
 
 
 @figure(
@@ -125,7 +130,7 @@ def _control_arms(results: Results) -> tuple[list[Arm], list[Style]]:
 )
 def controls(results: Results) -> Layout:
     arms, styles = _control_arms(results)
-    return Layout([plots.rank_panel(arms, styles, name) for name in ("srank", "ratio", "loss")])
+    return Layout([plots.rank_panel(arms, styles, name) for name in _MEASURES], 2)
 
 
 @figure(
@@ -139,32 +144,30 @@ def other_measures(results: Results) -> Layout:
     return plots.rank_measures(*_control_arms(results))
 
 
-@claim("R1a", below(), controls, "difference in final srank", grain=1)
-def srank_against_mc(results: Results) -> Effect:
+@claim("R1a", below(), controls, "difference in final srank", SRANKS, grain=1)
+def srank_against_mc(results: Results, srank: str) -> Effect:
     """On D*, Q-learning ends at a lower srank than Monte-Carlo regression."""
-    return difference(_offline(results, "q_learning"), _offline(results, "mc"), m.final_srank)
+    return difference(_offline(results, "q_learning"), _offline(results, "mc"), m.final_feature(srank))
 
 
-@claim("R5a", below(), controls, f"final srank {_FALL}", grain=1)
-def fresh_fall(results: Results) -> Effect:
+@claim("R5a", below(), controls, f"final srank {_FALL}", SRANKS, grain=1)
+def fresh_fall(results: Results, srank: str) -> Effect:
     """srank falls even with fresh weights at each iteration."""
     arm = _fresh_weights(results)
     # Both ends must be the end of an iteration: mid-way, fresh weights are half trained.
-    at_ends = pl.col("srank").filter(pl.col("update") % arm["reset_period"] == 0)
-    return _change(arm, at_ends, since=1)
+    return _change(arm, srank, arm["reset_period"])
 
 
-@claim("R5b", below(), controls, f"final srank under Sarsa {_FALL}", grain=1)
-def sarsa_fall(results: Results) -> Effect:
+@claim("R5b", below(), controls, f"final srank under Sarsa {_FALL}", SRANKS, grain=1)
+def sarsa_fall(results: Results, srank: str) -> Effect:
     """srank falls even when the policy is fixed."""
-    # Any training at all lowers the srank of random weights, so that first fall is left out.
-    return _change(_offline(results, "sarsa"), pl.col("srank"), since=1)
+    return _change(_offline(results, "sarsa"), srank)
 
 
-@claim("R6", above(), controls, "difference in final srank", grain=1)
-def penalty_lift(results: Results) -> Effect:
+@claim("R6", above(), controls, "difference in final srank", SRANKS, grain=1)
+def penalty_lift(results: Results, srank: str) -> Effect:
     """The penalty leaves a higher srank."""
-    return difference(_penalised(results), _offline(results, "q_learning"), m.final_srank)
+    return difference(_penalised(results), _offline(results, "q_learning"), m.final_feature(srank))
 
 
 @figure(
@@ -201,19 +204,18 @@ def online(results: Results) -> Layout:
     styles, panels = styles_of(arms), []
     for clock in ("steps", "updates"):
         scores = curves(arms, partial(plots.training_scores, clock=clock.removesuffix("s")), styles)
-        row = [plots.rank_panel(arms, styles, name, clock) for name in ("srank", "loss")]
+        row = [plots.rank_panel(arms, styles, name, clock) for name in ("srank", "centred_srank", "loss")]
         row.append(
             Panel("Score", clock, plots.SCORE, plots.with_random_play(results, scores), "marked")
         )
         panels += row if clock == "steps" else [replace(panel, summary=None) for panel in row]
-    evaluated = curves(arms, columns("evaluations", "step", "score"), styles)
-    return Layout([*panels, quote("The final score", evaluated, plots.END)])
+    return Layout([*panels, plots.score_panels(results, arms)[1]], 4)
 
 
-@claim("R2b", below(), online, _SRANK_SLOPE, grain=0.5)
-def online_srank(results: Results) -> Effect:
+@claim("R2b", below(), online, _SRANK_SLOPE, SRANKS, grain=0.5)
+def online_srank(results: Results, srank: str) -> Effect:
     """Online, more updates a step end at a lower srank."""
-    return slope(_online_by_rate(results), "updates_per_step", m.final_srank, math.log2)
+    return slope(_online_by_rate(results), "updates_per_step", m.final_feature(srank), math.log2)
 
 
 @claim("R3b", above(), online, _LOSS_SLOPE)
@@ -226,7 +228,7 @@ def online_loss(results: Results) -> Effect:
 def online_score(results: Results) -> Effect:
     """Online, more updates a step lower the score."""
     sweep = _online_by_rate(results)
-    return score_gap(results, sweep[-1], sweep[0])
+    return score_gap(sweep[-1], sweep[0])
 
 
 @figure(
@@ -240,29 +242,28 @@ def online_score(results: Results) -> Effect:
 def gridworld(results: Results) -> Layout:
     arms = results.arms("rank", "gridworld")
     styles = styles_of(arms, "updates")
-    panels = [
-        plots.rank_panel(arms, styles, name, "iterations") for name in ("srank", "error", "return")
-    ]
+    names = ("srank", "centred_srank", "error", "return")
+    panels = [plots.rank_panel(arms, styles, name, "iterations") for name in names]
     best = [Style("optimal policy", "#777777", "dotted")]
     ends = plots.rank_panel(arms[:1], best, "return", "iterations").series
     levels = curves(arms[:1], columns("exact", "update", "optimal_return"), best)
     for line, level in zip(ends, levels, strict=True):
-        panels[2].series.append(replace(line, table=line.table.with_columns(level.table["y"])))
-    return Layout(panels)
+        panels[-1].series.append(replace(line, table=line.table.with_columns(level.table["y"])))
+    return Layout(panels, 2)
 
 
-@claim("R1b", below(), gridworld, "difference in final srank", grain=1)
-def srank_against_optimal(results: Results) -> Effect:
+@claim("R1b", below(), gridworld, "difference in final srank", SRANKS, grain=1)
+def srank_against_optimal(results: Results, srank: str) -> Effect:
     """On the gridworld, Q-iteration ends at a lower srank than regression to Q*."""
     regressed = results.one("rank", "gridworld", objective="reg")
     as_long = results.one("rank", "gridworld", objective="q_learning", updates=regressed["updates"])
-    return difference(as_long, regressed, m.final_srank)
+    return difference(as_long, regressed, m.final_feature(srank))
 
 
-@claim("R2c", below(), gridworld, _SRANK_SLOPE, grain=0.25)
-def gridworld_srank(results: Results) -> Effect:
+@claim("R2c", below(), gridworld, _SRANK_SLOPE, SRANKS, grain=0.25)
+def gridworld_srank(results: Results, srank: str) -> Effect:
     """On the gridworld, more steps an iteration end at a lower srank."""
-    return slope(_by_period(results, "gridworld"), "target_period", m.final_srank, math.log2)
+    return slope(_by_period(results, "gridworld"), "target_period", m.final_feature(srank), math.log2)
 
 
 @figure(

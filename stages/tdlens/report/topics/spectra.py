@@ -9,9 +9,9 @@ from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import Layout, Panel, curves, numbers, quote, xy
 from tdlens.report.drawing.style import Style, styles_of
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, lambda_sweep
+from tdlens.report.loading.arms import ADAPTIVE, lambda_sweep
 from tdlens.report.loading.results import Arm, Results, Stored, Untestable
-from tdlens.report.stats.effects import Effect, mean, relative, slope
+from tdlens.report.stats.effects import Effect, mean, means, relative, rmsprop_against_adam, slope
 from tdlens.report.stats.verdicts import above, within
 
 NEAR_200TH = 50
@@ -45,15 +45,14 @@ def figure_9(results: Results) -> Layout:
 @claim("G15a", above(), figure_9, f"{RELATIVE} of the singular values' standard deviation")
 def early_spread(results: Results) -> Effect:
     """Early on, the weights' spectrum is wider in policy evaluation than in control."""
-    sides = (results.grid(study, ["q_learning"], ADAPTIVE) for study in ("evaluation", "control"))
-    return relative(*(mean(side, partial(m.spectrum_spread, early=True)) for side in sides))
+    sides = (results.pool(study, ["q_learning"], ADAPTIVE) for study in ("evaluation", "control"))
+    return relative(*means(partial(m.spectrum_spread, early=True), "optimizer", *sides))
 
 
 @claim("G19", above(), figure_9, f"{RELATIVE} of their mean in policy evaluation")
 def rmsprop_spectrum(results: Results) -> Effect:
     """The weights' singular values end larger under RMSProp than under Adam."""
-    sides = (results.grid("evaluation", ONE_STEP, [way]) for way in ("rmsprop", "adam"))
-    return relative(*(mean(side, m.spectrum_mean) for side in sides))
+    return rmsprop_against_adam(results, m.spectrum_mean)
 
 
 @figure(

@@ -1,15 +1,17 @@
 """Gain under fixed targets: figure 1."""
 
 from functools import partial
+from operator import sub
 
 from tdlens.learning.settings import SUPERVISED
 from tdlens.report.declare import SAME_CURVE, SHAPE, gain_claim, gain_figure
 from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import Layout
+from tdlens.report.drawing.style import with_twins
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import ADAPTIVE
 from tdlens.report.loading.results import Results, Scalar
-from tdlens.report.stats.effects import Effect, mean
+from tdlens.report.stats.effects import Effect, mean, means
 from tdlens.report.stats.verdicts import above, below, within
 
 # Margins, as shares of the updated sample's own gain.
@@ -28,7 +30,8 @@ ABOUT_ZERO = 0.02
     "to the future under the TD score only, and RMSProp dips below zero far out.",
 )
 def figure_1(results: Results, estimator: str) -> Layout:
-    panel = partial(plots.gain_panel, results.arms("supervised"), estimator)
+    arms, styles = with_twins(results, results.arms("supervised"))
+    panel = partial(plots.gain_panel, arms, estimator, styles=styles)
     return Layout(
         [
             panel("TD gain"),
@@ -43,13 +46,13 @@ def figure_1(results: Results, estimator: str) -> Layout:
 @gain_claim("G1", above(), figure_1, f"near minus far gain, {SHAPE}")
 def near_over_far(results: Results, estimator: str) -> Effect:
     """Supervised updates help near transitions more than far ones."""
-    arms = results.grid("supervised", SUPERVISED, ADAPTIVE)
+    arms = results.pool("supervised", SUPERVISED, ADAPTIVE)
     return mean(arms, m.shape_of(estimator, "near")) - mean(arms, m.shape_of(estimator, "far"))
 
 
 def _reg_minus_td_star(results: Results, measure: Scalar) -> Effect:
-    reg, td_star = (results.grid("supervised", [name], ADAPTIVE) for name in ("reg", "td_star"))
-    return mean(reg, measure) - mean(td_star, measure)
+    reg, td_star = (results.pool("supervised", [name], ADAPTIVE) for name in ("reg", "td_star"))
+    return sub(*means(measure, "optimizer", reg, td_star))
 
 
 @gain_claim("G2a", within(SAME_PEAK), figure_1, f"reg minus td_star at 0, {SHAPE}")
@@ -73,14 +76,14 @@ def same_far(results: Results, estimator: str) -> Effect:
 @gain_claim("G3a", above(), figure_1, f"future minus past TD gain, {SHAPE}")
 def mc_lean_in_td_gain(results: Results, estimator: str) -> Effect:
     """mc's TD gain favours the future."""
-    mc = results.grid("supervised", ["mc"], ADAPTIVE)
+    mc = results.pool("supervised", ["mc"], ADAPTIVE)
     return mean(mc, m.shape_of(estimator, "future")) - mean(mc, m.shape_of(estimator, "past"))
 
 
 @gain_claim("G3b", within(SAME_CURVE), figure_1, f"future minus past MC gain, {SHAPE}")
 def mc_lean_in_mc_gain(results: Results, estimator: str) -> Effect:
     """mc's MC gain favours neither side."""
-    mc = results.grid("supervised", ["mc"], ADAPTIVE)
+    mc = results.pool("supervised", ["mc"], ADAPTIVE)
     future, past = (mean(mc, m.shape_of(estimator, band, "mc")) for band in ("future", "past"))
     return future - past
 
@@ -88,10 +91,10 @@ def mc_lean_in_mc_gain(results: Results, estimator: str) -> Effect:
 @gain_claim("G18a", below(), figure_1, f"far gain, {SHAPE}")
 def rmsprop_far(results: Results, estimator: str) -> Effect:
     """In supervised runs, RMSProp harms far transitions."""
-    return mean(results.grid("supervised", SUPERVISED, ["rmsprop"]), m.shape_of(estimator, "far"))
+    return mean(results.pool("supervised", SUPERVISED, ["rmsprop"]), m.shape_of(estimator, "far"))
 
 
 @gain_claim("G18b", within(ABOUT_ZERO), figure_1, f"far gain, {SHAPE}")
 def adam_far(results: Results, estimator: str) -> Effect:
     """In supervised runs, Adam leaves far transitions alone."""
-    return mean(results.grid("supervised", SUPERVISED, ["adam"]), m.shape_of(estimator, "far"))
+    return mean(results.pool("supervised", SUPERVISED, ["adam"]), m.shape_of(estimator, "far"))

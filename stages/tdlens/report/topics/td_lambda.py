@@ -2,9 +2,10 @@
 
 import polars as pl
 
-from tdlens.report.declare import SHAPE, claim, figure, gain_claim, gain_figure
+from tdlens.report.declare import SCORINGS, SHAPE, claim, figure, gain_claim, gain_figure
 from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import Layout, Panel, columns, curves, dots, numbers, xy
+from tdlens.report.drawing.style import with_twins
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import lambda_sweep
 from tdlens.report.loading.results import Results, Stored
@@ -18,35 +19,42 @@ _SCALED = "over the sweep's mean own gain at 0"
     "fig05_lambda_gain",
     ("td_lambda",),
     "Figure 5. Gain under TD(λ)",
-    plots.GAIN_DRAWN,
+    f"{plots.GAIN_DRAWN} The lower row scores each run by its own loss, to the λ-return.",
     "Neighbours gain more as λ nears 1, and future ones more than past ones.",
 )
 def figure_5(results: Results, estimator: str) -> Layout:
-    return plots.three_views(results.arms("td_lambda"), estimator)
+    arms, styles = with_twins(results, results.arms("td_lambda"))
+    return Layout(
+        [
+            panel
+            for scoring in ("td", "own")
+            for panel in plots.three_views(arms, estimator, styles=styles, scoring=scoring).panels
+        ]
+    )
 
 
-def _gain_slope(results: Results, estimator: str, band: str) -> Effect:
+def _gain_slope(results: Results, estimator: str, scoring: str, band: str) -> Effect:
     sweep = lambda_sweep(results)
     scale = mean(sweep, m.gain_of(estimator, "self", "own"))
-    return slope(sweep, "lambda", m.gain_of(estimator, band)) / scale
+    return slope(sweep, "lambda", m.gain_of(estimator, band, scoring)) / scale
 
 
-@gain_claim("G11a", above(), figure_5, f"slope of near gain in λ, {_SCALED}")
-def near_gain(results: Results, estimator: str) -> Effect:
+@gain_claim("G11a", above(), figure_5, f"slope of near gain in λ, {_SCALED}", SCORINGS)
+def near_gain(results: Results, estimator: str, scoring: str) -> Effect:
     """A larger λ brings more near gain."""
-    return _gain_slope(results, estimator, "near")
+    return _gain_slope(results, estimator, scoring, "near")
 
 
-@gain_claim("G11b", above(), figure_5, f"slope of future minus past gain in λ, {_SCALED}")
-def future_over_past(results: Results, estimator: str) -> Effect:
+@gain_claim("G11b", above(), figure_5, f"slope of future minus past gain in λ, {_SCALED}", SCORINGS)
+def future_over_past(results: Results, estimator: str, scoring: str) -> Effect:
     """The rise with λ favours the future."""
-    return _gain_slope(results, estimator, "future") - _gain_slope(results, estimator, "past")
+    return _gain_slope(results, estimator, scoring, "future") - _gain_slope(results, estimator, scoring, "past")
 
 
-@gain_claim("G11c", above(), figure_5, f"slope in λ of near gain {SHAPE}")
-def near_shape(results: Results, estimator: str) -> Effect:
+@gain_claim("G11c", above(), figure_5, f"slope in λ of near gain {SHAPE}", SCORINGS)
+def near_shape(results: Results, estimator: str, scoring: str) -> Effect:
     """Near gain rises with λ faster than the sample's own gain."""
-    return slope(lambda_sweep(results), "lambda", m.shape_of(estimator, "near"))
+    return slope(lambda_sweep(results), "lambda", m.shape_of(estimator, "near", scoring))
 
 
 @figure(

@@ -1,0 +1,79 @@
+"""The panels of learning, interference, churn and capacity, through training."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from tdlens.report.drawing.figure import END, Layout, Panel, columns, curves, xy
+from tdlens.report.drawing.style import Style
+from tdlens.report.loading import measures as m
+from tdlens.report.loading.results import Arm, Stored
+from tdlens.report.stats.learnt import LEAST_FORESIGHT, MOST_ERROR
+
+LEARNING_DRAWN = (
+    "On episodes that no run trains on. Foresight is the correlation of the reward with the drop "
+    "in value, and a bootstrapped run has learnt if it ends above the dotted line. A run with "
+    "fixed targets has if its error ends below the line. The gap is the loss there minus the "
+    "loss on D*."
+)
+INTERFERENCE_DRAWN = (
+    "The mean product of two random transitions' gradients, and their mean cosine: for the run's "
+    "loss ℓ, and for its prediction Q. Above zero, a step on one helps the other."
+)
+CHURN_DRAWN = "The share of fixed states whose greedy action a single update changes."
+CAPACITY_DRAWN = (
+    "The error that is left when a copy of the network takes a fixed number of steps toward the "
+    "outputs of a random network. A constant scores 1, and lower is better."
+)
+
+
+def learning(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
+    def panel(title: str, unit: str, y: pl.Expr, rows: pl.Expr) -> Panel:
+        series = curves(arms, lambda run: xy(run.trace("held_out").filter(rows), "update", y), styles)
+        return Panel(title, "updates", unit, series, "marked", summary=(f"{title} at the end", END))
+
+    td, share = pl.col("bootstrapped"), pl.col("error") / pl.col("action_error")
+    foresight = panel("Foresight", "correlation", pl.col("foresight"), td)
+    error = panel("Held-out error", "squared error ÷ the action's alone", share, ~td)
+    gap = panel("Generalisation gap", "loss", pl.col("gap"), pl.lit(True))
+    return Layout(
+        [replace(foresight, level=LEAST_FORESIGHT), replace(error, level=MOST_ERROR, y_scale="log"), gap]
+    )
+
+
+def interference(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
+    panels = [
+        Panel(title, "updates", unit.format(symbol), series, summary=(f"{title} at the end", END))
+        for column, unit in (("product", "mean ∇{0}·∇{0}′"), ("cosine", "mean cosine of ∇{0}, ∇{0}′"))
+        for of, symbol in (("loss", "ℓ"), ("prediction", "Q"))
+        for title in [f"{column.capitalize()} of {of} gradients"]
+        for series in [curves(arms, columns("interference", "update", column, of=of), styles)]
+    ]
+    return Layout(panels, columns=2)
+
+
+def churn(arms: Sequence[Arm], styles: Sequence[Style] = (), title: str = "") -> Panel:
+    def measure(run: Stored) -> pl.DataFrame:
+        total, period = run.record.results["updates"], run.setting("churn_period")
+        # Probes come at jittered times, so a part needs room for one.
+        parts = max(1, min(10, total // max(1, period)))
+        return xy(m.binned(run.trace("churn"), "update", "churn", total, parts), "update", "churn")
+
+    summary = (f"{title}{', c' if title else 'C'}hurn at the end", END)
+    unit, series = "share of greedy actions changed", curves(arms, measure, styles)
+    return Panel(title, "updates", unit, series, "marked", summary=summary)
+
+
+def capacity(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
+    def against_rank(run: Stored) -> pl.DataFrame:
+        return pl.DataFrame({"x": [m.final_srank(run)], "y": [m.final(run, "capacity", "error")]})
+
+    unit, series = "error on new targets", curves(arms, columns("capacity", "update", "error"), styles)
+    summary = ("The error at the end", END)
+    return Layout(
+        [
+            Panel("Through training", "updates", unit, series, "marked", summary=summary),
+            Panel("Each run's end", "final srank", unit, curves(arms, against_rank, styles), "scatter"),
+        ]
+    )
