@@ -274,7 +274,7 @@ sizes:
 
   pilot: # where the tests of learning and the rates were set; no published run uses its seeds
     games: [MsPacman]
-    seeds: [100, 101, 102]
+    seeds: [100, 101]
     expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4, evaluation_episodes: 10}
     rollouts: {steps: 28000, held_out: 6000}
     runs:
