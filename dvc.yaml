@@ -129,6 +129,7 @@ stages:
       - theory
       - sizes.${item.size}
     deps:
+      - data/.checked/hypotheses.json
       - data/${item.size}/experts
       - data/${item.size}/runs
       - stages/tdlens
@@ -142,3 +143,7 @@ metrics:
 plots:
   - data/${size}/summary/gain.csv: {x: offset, y: gain, title: TD gain by offset}
   - data/${size}/summary/srank.csv: {x: update, y: srank, title: srank of the features}
+  - data/${size}/summary/gain_by_arm.csv:
+      {x: offset, y: gain, title: TD gain of each arm, template: "data/${size}/summary/by_arm.json"}
+  - data/${size}/summary/srank_by_arm.csv:
+      {x: update, y: srank, title: srank of each arm, template: "data/${size}/summary/by_arm.json"}

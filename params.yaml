@@ -6,6 +6,10 @@ size: quick # tiny, quick, pilot, laptop, workstation or paper; see `sizes`
 # Any subset works. A figure that spans studies draws those that are listed.
 studies: [supervised, evaluation, td_lambda, memorisation, control, withholding, rank, twins]
 
+# Your own claims, each about two arms. They head the report.
+#   norm_keeps_rank: {arms: [LayerNorm, baseline], measure: srank, expect: higher}
+hypotheses: {}
+
 # Changing these never recomputes anything.
 execution:
   backend: local # local or slurm
@@ -144,6 +148,7 @@ theory:
 #   source      offline (on D*, the default), online, gridworld or theory
 #   games       only these, of the size's games
 #   max_seeds   only the first so many of the size's seeds
+#   label       what figures and hypotheses call its arm; a list names each of its arms
 sizes:
   quick: # a first run: under 20 minutes on 2 cores
     games: [MsPacman]

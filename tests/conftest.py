@@ -14,7 +14,9 @@ torch.set_num_threads(1)
 def pytest_collection_modifyitems(items):
     """A test that drives a project through its commands takes 10 to 100 seconds."""
     for item in items:
-        if {"tiny", "project", "meddled"} & inspect.signature(item.function).parameters.keys():
+        if {"tiny", "project", "inside", "meddled"} & inspect.signature(
+            item.function
+        ).parameters.keys():
             item.add_marker(pytest.mark.slow)
 
 

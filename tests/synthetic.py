@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from project import read_params
-from tdlens.report.loading.results import Arm, Results
+from tdlens.report.loading.results import DEFAULTS, Arm, Results, Untestable
 from tdlens.runs.studies import defaults, expand
 
 K = np.arange(-30, 31)
@@ -20,6 +20,7 @@ NEAR, FAR = (K != 0) & (abs(K) <= 10), abs(K) > 10
 
 class Run:
     diverged_at = None
+    learnt = True
 
     def __init__(self, run, truth, rng):
         self.name, self.game, self.seed, self.source = (
@@ -34,15 +35,37 @@ class Run:
         self.lam, self.rmsprop = s.get("lambda", 0), s.get("optimizer") == "rmsprop"
         self.online = self.source == "online"
         self.supervised = s.get("objective") in ("mc", "reg", "td_star")
+        self.twin = s.get("shuffle_states", False)
+        self.tangle = 0.1 * self.rmsprop + 0.2 * (s.get("objective") == "sarsa")
         self.effort = math.log2(s.get("updates_per_step") or s.get("target_period", 125) / 125)
 
     def noise(self, size=None):
         return self.rng.normal(0, 0.001, size)
 
-    def trace(self, name):
+    def setting(self, key):
+        return self.s.get(key, DEFAULTS[key])
+
+    def has(self, name):
+        own = {"classification": "classes" in self.s, "evaluations": self.online}
+        own["held_out"] = self.source in ("offline", "gridworld")
+        return own.get(name, hasattr(self, name))
+
+    def trace(self, name, *needed):
+        if not self.has(name):
+            raise Untestable(f"its runs did not record `{name}`")
         if name not in self.made:
             self.made[name] = pl.DataFrame(getattr(self, name)())
         return self.made[name]
+
+    def held_out(self):
+        learnt = self.learnt and not self.twin
+        row = {"foresight": 0.3 * learnt, "error": 1 - 0.5 * learnt, "action_error": 1.0}
+        row |= {"gap": 1 + self.truth * self.tangle + self.noise(), "count": 6000}
+        return row | {"update": 1000, "bootstrapped": not self.supervised}
+
+    def interference(self):
+        size = 1 - self.truth * (0.5 * (not self.supervised) + self.tangle) + self.noise()
+        return {"update": 1000, "of": "loss", "product": size, "cosine": size / 10}
 
     def gain(self):
         t, objective, way = self.truth, self.s["objective"], self.s["optimizer"]
@@ -53,17 +76,20 @@ class Run:
             0.3 * (objective == "td_star") + 0.05 * (way == "adam") * FAR
         )
         lean = 0.1 * (objective == "mc") * np.sign(K) * NEAR
-        scorings = {"own": 1.0 * (K == 0), "td": curve + t * lean, "mc": curve + self.broken * lean}
+        scorings = {"own": np.where(K == 0, 1, curve), "td": curve + t * lean}
+        scorings["mc"] = curve + self.broken * lean
         return pl.concat(
             pl.DataFrame(
                 {
-                    "offset": K,
-                    "gain": (values + self.noise(61) + drift) * (1 + 0.5 * t * self.rmsprop),
+                    "offset": [*K.tolist(), None],
+                    "gain": (np.append(values + drift, 0) + self.noise(62))
+                    * (1 + 0.5 * t * self.rmsprop),
                 }
             ).with_columns(
                 update=update, estimator=pl.lit(estimator), scored_by=pl.lit(scoring), count=32
             )
             for update, drift in (
+                (100, 50.0 * NEAR * self.rng.normal()),  # Within the burn-in.
                 (300, -0.06 * self.broken * NEAR),
                 (900, 0.06 * self.broken * NEAR),
             )
@@ -72,13 +98,17 @@ class Run:
         )
 
     def factors(self):
-        reach = 0.5 if self.supervised else 0.4 + 0.1 * self.truth
-        values = np.where(K == 0, 1, reach + self.noise(61))
-        return {"factor": "movement", "offset": K, "value": values, "count": 32}
+        near, far = (0.5, 0.3) if self.supervised else np.array([0.4, 0.3]) + 0.1 * self.truth
+        values = np.append(np.where(K == 0, 1, near + self.noise(61)), far + self.noise())
+        rows = pl.DataFrame({"update": 900, "offset": [*K.tolist(), None], "value": values})
+        return pl.concat(
+            rows.with_columns(factor=pl.lit(factor), count=32)
+            for factor in ("movement", "same_output")
+        )
 
     def lasting(self):
         return {
-            "update": [95, 96],  # The second is scored again after the refresh at 125.
+            "update": [345, 346],  # The second is scored again after the refresh at 375.
             "scored_by": "td",
             "gain": [1 + self.broken * self.rmsprop + self.noise(), -50.0 * self.rmsprop],
             "count": 32,
@@ -87,7 +117,7 @@ class Run:
     def delta_sums(self):
         spread = 1 + self.truth * (0.3 * self.lam - 0.5 * ("classes" in self.s)) + self.noise()
         sums = {"delta_abs": spread, "delta": 0.2 * self.truth + self.noise(), "prediction": 0.0}
-        return sums | {"prediction_squared": 1.0, "samples": 1, "revisits": 1}
+        return sums | {"update": 1000, "prediction_squared": 1.0, "samples": 1, "revisits": 1}
 
     def classification(self):
         size = 0.004 * self.truth * (self.s["dataset_steps"] > 5000)
@@ -127,7 +157,8 @@ class Run:
         share = np.array([0, 0.2, 1])
         srank = 150 - self.truth * fall * share + 1000 * self.noise(3)
         ratio = np.exp(self.truth * share + self.noise(3))
-        return {"update": [0, 250, 1000], "srank": srank.round(), "ratio": ratio}
+        ranks = {"srank": srank.round(), "centred_srank": (srank + 1000 * self.noise(3)).round()}
+        return {"update": [0, 250, 1000], "ratio": ratio, **ranks}
 
     def loss(self):
         return {"update": 1000, "loss": np.exp(self.truth * self.effort + self.noise()), "count": 1}
@@ -138,12 +169,17 @@ class Run:
         return {"case": cases, "srank": (30 - self.truth * falls + 1000 * self.noise(9)).round()}
 
 
-def results(truth, seeds, trial=0, studies=None, random_score=100.0):
-    params, rng = read_params(), np.random.default_rng(trial)
+def parameters(seeds):
+    params = read_params()
     sized = params["sizes"]["laptop"]
     sized.update(seeds=list(range(seeds)), games=["MsPacman", "Asterix"])
     sized["runs"].update(network="paper", snapshot_update=200)
     sized["studies"]["memorisation"][0]["classes"] = [2, 50]
+    return params | {"size": "laptop"}
+
+
+def results(truth, seeds, trial=0, studies=None, random_score=100.0, params=None):
+    params, rng = params or parameters(seeds), np.random.default_rng(trial)
     arms = {}
     for study in studies or params["studies"]:
         grouped = {}
@@ -151,5 +187,9 @@ def results(truth, seeds, trial=0, studies=None, random_score=100.0):
             grouped.setdefault(run.condition, []).append(Run(run, truth, rng))
         arms[study] = [Arm(condition, tuple(runs)) for condition, runs in grouped.items()]
     scores = pl.DataFrame({"player": "random", "score": random_score})
-    experts = dict.fromkeys(sized["games"], SimpleNamespace(trace=lambda name: scores))
+    record = SimpleNamespace(settings={})
+    experts = {
+        f"{game}-seed0": SimpleNamespace(trace=lambda name: scores, game=game, record=record)
+        for game in params["sizes"]["laptop"]["games"]
+    }
     return Results("laptop", defaults(params, "laptop"), arms, experts)

@@ -11,7 +11,7 @@ from project import ROOT
 from tdlens.report import declare
 from tdlens.report.catalogue import CLAIMS, catalogue
 from tdlens.report.drawing.prepare import prepare
-from tdlens.report.stats.verdicts import judge
+from tdlens.report.stats.judging import judge, judge_all
 from tdlens.report.tables import claims_by_game_csv
 
 BY_ID = {claim.id: claim for claim in CLAIMS}
@@ -22,12 +22,16 @@ def _verdict(claim, results):
 
 
 def _not(verdict, results):
-    return {claim.id for claim in CLAIMS if _verdict(claim, results).verdict != verdict}
+    return {v.claim.id for v in judge_all(CLAIMS, results)[0] if v.verdict != verdict}
 
 
 def test_every_claim_of_the_study_has_a_row():
-    wanted = {f"{s}{n}" for s, last in (("G", 22), ("R", 7), ("X", 2)) for n in range(1, last + 1)}
-    assert {re.match(r"[GRX]\d+", claim.id)[0] for claim in CLAIMS} == wanted
+    wanted = {
+        f"{s}{n}"
+        for s, last in (("G", 22), ("I", 2), ("R", 7), ("X", 4))
+        for n in range(1, last + 1)
+    }
+    assert {re.match(r"[GIRX]\d+", claim.id)[0] for claim in CLAIMS} == wanted
     assert len(BY_ID) == len(CLAIMS)
 
 
@@ -39,12 +43,14 @@ def test_planted_effects_are_supported(seeds):
 @pytest.mark.parametrize("seeds", [3, 5, 10])
 def test_reversed_effects_are_contradicted(seeds):
     # G8a fails only if errors are near 0, which leaves no room for N to matter.
-    assert _not("contradicted", synthetic.results(-1, seeds)) == {"G8c"}
+    # X3 explains G4's effect, so it is not tested where that is reversed.
+    spared = {"G8c", "X3", "X3-single", "X3-excess"}
+    assert _not("contradicted", synthetic.results(-1, seeds)) == spared
 
 
 def test_claims_come_in_the_order_of_their_ids():
     ids = list(BY_ID)
-    assert ids[:4] == ["G1", "G1-single", "G2a", "G2a-single"]
+    assert ids[:4] == ["G1", "G1-single", "G1-excess", "G2a"]
     assert ids.index("G9b") < ids.index("G10a") < ids.index("R1a") < ids.index("X1")
 
 
@@ -56,9 +62,12 @@ def test_a_mistyped_setting_is_refused_and_an_unread_one_is_none():
 
 
 def test_an_id_cannot_be_declared_twice():
+    def effect(results):
+        """Anything."""
+
     first = BY_ID["G1"]
     with pytest.raises(ValueError, match="`G1` is declared twice"):
-        declare.claim("G1", first.region, declare.FIGURES[first.figure], "")(synthetic.results)
+        declare.claim("G1", first.region, declare.FIGURES[first.figure], "")(effect)
 
 
 TOPIC = '''"""The size of the weights through training."""
@@ -79,7 +88,7 @@ def weight_norm(results: Results) -> Layout:
     return Layout([Panel("", "updates", "L2 norm", series, summary=("The final norm", LAST))])
 
 
-@claim("X3", above(), weight_norm, "difference in final norm")
+@claim("X5", above(), weight_norm, "difference in final norm")
 def rmsprop_norm(results: Results) -> Effect:
     """The weights end larger under RMSProp than under Adam."""
     rmsprop = results.one("evaluation", objective="q_learning", optimizer="rmsprop")
@@ -95,7 +104,7 @@ topics.__path__.append(sys.argv[1])
 import synthetic
 from tdlens.report.catalogue import CLAIMS, catalogue
 from tdlens.report.drawing.prepare import prepare
-from tdlens.report.stats.verdicts import judge
+from tdlens.report.stats.judging import judge
 
 synthetic.Run.weight_norm = lambda run: {"update": [0, 1000], "norm": [1, 2 + run.rmsprop]}
 results = synthetic.results(1, 3, studies=["evaluation"])
@@ -109,7 +118,7 @@ def test_one_new_file_adds_a_figure_and_a_claim(tmp_path):
     (tmp_path / "weight_norm.py").write_text(TOPIC)
     command = [sys.executable, "-c", _WITH_TOPIC, tmp_path]
     claim, caption = subprocess.check_output(command, cwd=ROOT / "tests", text=True).splitlines()
-    assert claim == "X3; The weights end larger under RMSProp than under Adam; supported; 1.0"
+    assert claim == "X5; The weights end larger under RMSProp than under Adam; supported; 1.0"
     assert caption.startswith("The final norm ranges from 2 [2, 2] for")
 
 
@@ -123,7 +132,9 @@ def test_errors_that_depend_on_n_contradict_g8c():
 
 def test_a_classifier_near_chance_decides_nothing():
     results = synthetic.results(2, 3, studies=["memorisation"])
-    assert "N = 2 the error is still near chance" in _verdict(BY_ID["G8a"], results).note
+    verdict = _verdict(BY_ID["G8a"], results)
+    assert verdict.outcome == "not tested"
+    assert "classes=2" in verdict.note and "classes=50" not in verdict.note
 
 
 @pytest.mark.parametrize("name", ["fig02_evaluation_gain", "gain_factors"])
@@ -136,6 +147,7 @@ def test_an_arm_on_one_game_does_not_narrow_a_pooled_figure(name):
 @pytest.mark.parametrize("seeds", [3, 5, 10])
 def test_no_effect_seldom_gets_a_verdict(seeds):
     on_edge = [c for c in CLAIMS if 0 in (c.region.low, c.region.high) or c.id in ("G8a", "X1")]
+    on_edge = [c for c in on_edge if c.family != "X3"]  # It needs an effect to explain.
     trials = [synthetic.results(0, seeds, trial) for trial in range(12 // seeds)]
     verdicts = [_verdict(claim, results) for results in trials for claim in on_edge]
     assert all(verdict.seeds == seeds for verdict in verdicts)
@@ -150,15 +162,13 @@ def test_a_switched_off_study_says_so():
 
 def test_scores_are_not_compared_before_agents_beat_random_play():
     verdict = _verdict(BY_ID["G17"], synthetic.results(1, 3, studies=["control"], random_score=5e3))
-    assert verdict.verdict == "inconclusive"
-    assert "random play" in verdict.note
+    assert (verdict.verdict, verdict.tested) == ("inconclusive", False)
+    assert "have not learnt" in verdict.note
 
 
-def test_x1_leaves_out_the_game_that_suggested_it():
-    assert (
-        _verdict(BY_ID["X1"], synthetic.results(1, 3, studies=["supervised", "evaluation"])).games
-        == 1
-    )
+def test_our_hypotheses_leave_out_the_game_that_suggested_them():
+    results = synthetic.results(1, 3, studies=["supervised", "evaluation", "twins"])
+    assert [_verdict(BY_ID[id], results).games for id in ("X1", "X3", "X4", "G4")] == [1, 1, 1, 2]
 
 
 def test_a_diverged_run_is_counted_in_the_note():
@@ -183,4 +193,4 @@ def test_games_that_disagree_get_their_own_verdicts():
         ("G21", "MsPacman", "supported", 3),
     ]
     assert table["effect"].to_list() == pytest.approx([-0.2, 0.2], abs=0.01)
-    assert table["note"].to_list() == [None, "Leaves out 1 diverged runs and their pairs."]
+    assert [note.startswith("Leaves out 1 diverged") for note in table["note"]] == [False, True]

@@ -11,11 +11,11 @@ from tdlens.report.drawing.figure import Figure, Layout, Panel, Series, heat_map
 from tdlens.report.drawing.prepare import prepare
 from tdlens.report.drawing.style import Style
 from tdlens.report.loading import measures
-from tdlens.report.loading.gains import SETTLING, halves
+from tdlens.report.loading.gains import halves, mean_gains
 from tdlens.report.loading.results import Arm, Results
 from tdlens.report.stage import draw
 from tdlens.report.stats.effects import Effect, relative
-from tdlens.report.stats.intervals import bootstrap, student
+from tdlens.report.stats.intervals import band, q_values, student
 from tdlens.report.stats.verdicts import Claim, above, below, judge_effect, within
 
 
@@ -25,19 +25,33 @@ def _table(**games):
 
 
 def test_the_interval_is_over_seeds_not_samples():
-    table = _table(Pong=range(5))
-    _, mean, low, high, runs = bootstrap(table).row(0)
-    assert (mean, runs) == (2, 5)
-    assert (low, high) == (pytest.approx(0.8, abs=0.21), pytest.approx(3.2, abs=0.21))
-    assert bootstrap(pl.concat([table] * 50)).equals(bootstrap(table))
+    table, half = _table(Pong=range(5)), 2.776 * np.sqrt(2.5 / 5)
+    assert band(table).row(0) == pytest.approx((0, 2, 2 - half, 2 + half, 5, 5), abs=1e-3)
+    assert band(pl.concat([table] * 50)).equals(band(table))
 
 
-def test_seeds_are_resampled_within_games_which_weigh_equally():
-    assert bootstrap(_table(Pong=[0] * 9, Hero=[100] * 3)).row(0) == (0, 50, 50, 50, 12)
+def test_seeds_vary_within_games_which_weigh_equally():
+    assert band(_table(Pong=[0] * 9, Hero=[100] * 3)).row(0) == (0, 50, 50, 50, 12, 9)
 
 
 def test_one_seed_has_no_interval():
-    assert bootstrap(_table(Pong=[1])).row(0) == (0, 1, None, None, 1)
+    assert band(_table(Pong=[1])).row(0) == (0, 1, None, None, 1, 1)
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5])
+@pytest.mark.parametrize("shared", [0, 1], ids=["games apart", "games share a seed's luck"])
+def test_a_band_covers_the_truth_nineteen_times_in_twenty(seeds, shared):
+    rng, points = np.random.default_rng(0), 4000
+    values = rng.normal(size=(3, seeds, points)) + shared * rng.normal(size=(seeds, points))
+    game, seed, x = np.indices(values.shape).reshape(3, -1)
+    table = pl.DataFrame({"game": game, "seed": seed, "x": x, "y": values.ravel() + 10 * game})
+    covered = band(table).select(pl.lit(10).is_between(pl.col("low"), pl.col("high")).mean())
+    assert covered.item() == pytest.approx(0.95, abs=0.012)
+
+
+def test_q_values_by_hand():
+    found = q_values(np.array([0.04, 0.01, 0.5, 0.03]))
+    assert found == pytest.approx([0.04 * 4 / 3, 0.04, 0.5, 0.04 * 4 / 3])
 
 
 def test_students_interval_by_hand():
@@ -133,19 +147,12 @@ def _long_curve(points):
     return pl.DataFrame({"game": "Pong", "seed": seed, "x": x, "y": np.sin(x) + seed})
 
 
-def test_a_curve_does_not_keep_its_resamples_alive():
-    table, resamples = _long_curve(200), 2000 * 200 * 8
-    bootstrap(table)
-    held, _ = _bytes_held_and_at_the_peak(lambda: bootstrap(table))
-    assert held < resamples / 20
-
-
-def test_a_long_curve_is_resampled_in_parts_with_the_same_draws():
-    table, resamples = _long_curve(5000), 2000 * 5000 * 8
-    _, peak = _bytes_held_and_at_the_peak(lambda: bootstrap(table))
-    assert peak < resamples / 2
-    last = bootstrap(table.filter(x=4999)).row(0)
-    assert bootstrap(table).row(-1) == pytest.approx(last, rel=1e-12)
+def test_a_long_band_needs_little_more_memory_than_its_table():
+    band(table := _long_curve(5000))
+    held, peak = _bytes_held_and_at_the_peak(lambda: band(table))
+    assert held < table.estimated_size()
+    assert peak < 10 * table.estimated_size()
+    assert band(table).row(-1) == pytest.approx(band(table.filter(x=4999)).row(0), rel=1e-12)
 
 
 class _Run:
@@ -178,7 +185,7 @@ def test_mean_gain_is_that_of_the_grouped_rows(span):
     run = _Run()
     rows = run.trace("gain").filter(pl.col("update").is_between(*span, closed="right"))
     grouped = measures.pooled(rows, ["estimator", "scored_by", "offset"], "gain")
-    table = measures.gain_table(run, span)
+    table = measures.gain_table(run, span).filter(pl.col("estimator") != "excess")
     assert table.drop("gain").rows() == grouped.drop("gain").rows()
     assert table["gain"].to_list() == pytest.approx(grouped["gain"].to_list(), rel=1e-12)
     near = grouped.filter(
@@ -189,14 +196,24 @@ def test_mean_gain_is_that_of_the_grouped_rows(span):
     )
 
 
+def test_excess_gain_is_each_probes_gain_less_its_own_baseline():
+    run = _Run()
+    rows = run.trace("gain").filter(pl.col("update") > 120, estimator="step", scored_by="td")
+    baselines = rows.filter(pl.col("offset").is_null()).select("update", baseline="gain")
+    paired = rows.filter(offset=3).join(baselines, on="update")
+    excess = paired["gain"].cast(float) - paired["baseline"].cast(float)
+    found = measures.gain_table(run).filter(estimator="excess", scored_by="td", offset=3)
+    assert found["gain"].item() == pytest.approx(np.average(excess, weights=paired["count"]))
+
+
 def test_one_reading_of_a_gain_trace_serves_the_curves_and_the_claims():
     run = _Run()
     measures.gain_table(run)
-    for span in [(0, 600), *halves(run, SETTLING)]:
+    for span in [(0, 600), *halves(run)]:
         measures.shape(run, "single", "near", span=span)
     assert run.readings == 1
     for estimator in ("step", "single"):
-        measures.gain_by_phase(run, estimator)
+        mean_gains(run, measures.phases(run))
         measures.shape(run, estimator, "near", span=halves(run)[1])
     assert run.readings == 2
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tdlens.notebook.network import load_network
     from tdlens.notebook.traces import load_traces
     from tdlens.probes.base import Probe
+    from tdlens.report.compare import compare
 
 __all__ = [
     "Bootstrapped",
@@ -23,6 +24,7 @@ __all__ = [
     "Objective",
     "Probe",
     "UserError",
+    "compare",
     "load_network",
     "load_traces",
 ]
@@ -34,6 +36,7 @@ _HOMES = {
     "Objective": "learning.objective",
     "Probe": "probes.base",
     "UserError": "errors",
+    "compare": "report.compare",
     "load_network": "notebook.network",
     "load_traces": "notebook.traces",
 }

@@ -22,7 +22,7 @@ from tdlens.fanout.settings import Execution
 from tdlens.fanout.stage import run_stage, work_lock
 from tdlens.params import load_params
 from tdlens.params.warnings import warnings_for
-from tdlens.project import survey, upkeep
+from tdlens.project import survey, upkeep, wiring
 
 app = typer.Typer(
     help="What a TD update does to a deep network. `dvc repro` runs the stages for you.",
@@ -134,6 +134,41 @@ def plot(
 
 
 @app.command()
+def compare(
+    first: Annotated[str, typer.Argument(help="An arm's label or name, or a folder of runs.")],
+    second: Annotated[str, typer.Argument(help="The same; it is taken from the first.")],
+    measure: Annotated[str, typer.Option(help="Such as srank. Without it, the usual ones.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Give the difference between two arms, seed by seed, with its interval."""
+    from tdlens.report.compare import comparisons
+
+    found = comparisons(first, second, [measure] if measure else [])
+    if as_json:
+        print(json.dumps(found[0] if measure else found, indent=1))
+    else:
+        print(f"{first} minus {second}, with 95% intervals:", *found, sep="\n")
+
+
+@app.command()
+def figure(
+    name: Annotated[str, typer.Argument(help="The name of its file in the report.")],
+    out: Annotated[Path | None, typer.Option(help="A .pdf or .svg file.")] = None,
+    width: Annotated[float, typer.Option(min=1.5, max=40, help="In inches.")] = 3.25,
+    panels: Annotated[str, typer.Option(help="Only the panels with these letters.")] = "",
+    runs: Annotated[
+        list[Path] | None, typer.Option(help="Draw this folder's runs instead.")
+    ] = None,
+) -> None:
+    """Redraw a figure for a paper: a vector file, without title or footer."""
+    from tdlens.report.plot import redraw
+
+    out = out or Path(f"{Path(name).stem}.pdf")
+    footer = redraw(name, out, width, panels, runs or ())
+    print(f"{out}\nFor its caption: {footer}")
+
+
+@app.command()
 def bench(
     cases: Annotated[list[str] | None, typer.Argument(help="Only these cases.")] = None,
     rounds: Annotated[int, typer.Option(min=1, help="Turns that each side takes.")] = 5,
@@ -154,6 +189,10 @@ def bench(
 def check() -> None:
     """Validate params.yaml, try out plug-ins, and see that the work fits this machine."""
     params = load_params()
+    if params.get("hypotheses"):
+        from tdlens.report.stats.contrasts import check_measures
+
+        check_measures(params)
     if survey.uses_own_code(params):
         from tdlens.project.trial import try_out
 
@@ -165,6 +204,7 @@ def check() -> None:
     # --allow-missing, DVC redraws an empty report but would skip a missing one.
     for folder in (Path("data", params["size"], "runs"), Path("reports", params["size"]), _CHECKED):
         folder.mkdir(parents=True, exist_ok=True)
+    wiring.track(params)
     (_CHECKED / "stamp").touch()
     print(f"params.yaml is valid: size {params['size']}")
 
@@ -185,7 +225,7 @@ def _fan_out(planner: Callable[..., Plan], size: str, *study: Any) -> None:
 
 @app.command(rich_help_panel=_STAGES)
 def experts(size: str) -> None:
-    """Train a Rainbow expert for each game."""
+    """Train a Rainbow expert for each game and seed."""
     _fan_out(survey.experts.plan, size)
     survey.experts.require_finite(size)
 

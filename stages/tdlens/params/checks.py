@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, ValidationError
 from tdlens.envs.settings import MAZE, Emulator, OwnGame, own_game, rom_ids
 from tdlens.expert.settings import Rainbow, resolve_expert
 from tdlens.fanout.settings import Execution
+from tdlens.params.hypotheses import Hypothesis, check_hypotheses
 from tdlens.params.names import Name, spelling
 from tdlens.params.reading import at
 from tdlens.rollouts.settings import Recording
@@ -54,6 +55,7 @@ class _File(Settings):
     theory: Section
     own_games: dict[Name, OwnGame]
     sizes: dict[Name, _Size]
+    hypotheses: dict[Name, Hypothesis] | None = None
 
 
 def check_params(params: Any) -> None:
@@ -88,6 +90,7 @@ def check_params(params: Any) -> None:
                     f"its `games` are not among `sizes.{file.size}.games`. Change either list, "
                     "or take the study out of `studies`."
                 )
+    check_hypotheses(params)
 
 
 def _check_keys(values: Section, groups: tuple[type[Settings], ...]) -> None:

@@ -96,7 +96,11 @@ def claim(
             words = ", ".join(way.words for way in chosen if way.words)
             drawn = figure.name + "".join(way.figure for way in chosen)
             bound = partial(effect, **{k: v for way in chosen for k, v in way.arguments.items()})
-            _add(CLAIMS, name, Claim(name, statement, measure, region, drawn, bound, grain, twin, words))
+            _add(
+                CLAIMS,
+                name,
+                Claim(name, statement, measure, region, drawn, bound, grain, twin, words),
+            )
         return CLAIMS[id]
 
     return declare

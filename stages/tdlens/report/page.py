@@ -1,9 +1,10 @@
 """The report's page: one file beside its pictures, which needs no network."""
 
 import io
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from ruamel.yaml import YAML
@@ -16,13 +17,16 @@ from tdlens.report import tables
 from tdlens.report.drawing.figure import Figure
 from tdlens.report.drawing.prepare import PreparedFigure
 from tdlens.report.drawing.style import format_number
-from tdlens.report.loading.results import Results
-from tdlens.report.stats.verdicts import Verdict
+from tdlens.report.loading.named import MEASURES, USUAL
+from tdlens.report.loading.results import Arm, Results
+from tdlens.report.stats.contrasts import Difference
+from tdlens.report.stats.learnt import learning_test
+from tdlens.report.stats.verdicts import OUTCOMES, Verdict
 from tdlens.rollouts.settings import Recording
 from tdlens.runs.settings import Offline, Online
 
 _CHOSEN_BY_STUDIES = {"objective", "optimizer", "lambda", "classes", "withhold", "withhold_by"}
-_NOT_IN_THE_PAPER = {"evaluations", "evaluation_episodes", "divergence_loss", "mc_tail"}
+_NOT_IN_THE_PAPER = {"evaluations", "evaluation_episodes", "divergence_loss", "mc_tail", "held_out"}
 _PAPER_EXPERT = {"network": "nature", "steps": 50_000_000, "n_step": 3, "lr": 6.25e-5}
 _PAPER_EXPERT |= {"update_period": 4, "target_period": 8000, "warmup": 20_000, "replay": 1_000_000}
 
@@ -35,11 +39,30 @@ def _settings(params: Mapping[str, Any], size: str) -> str:
     return text.getvalue()
 
 
+class Judged(NamedTuple):
+    hypotheses: list[Verdict]
+    papers: list[Verdict]
+    differences: dict[str, list[Difference]]
+    by_game: bool
+
+
+def _families(verdicts: Sequence[Verdict]) -> list[list[Verdict]]:
+    """Each claim as its source measures it, followed by the other ways."""
+    return [list(rows) for _, rows in itertools.groupby(verdicts, lambda v: v.claim.family)]
+
+
+def _by_measure(found: Sequence[Difference]) -> dict[str, dict[Arm, Verdict]]:
+    return {
+        name: {one.arm: one.verdict for one in found if one.measure == name}
+        for name in USUAL
+        if any(one.measure == name for one in found)
+    }
+
+
 def page(
     params: Mapping[str, Any],
     results: Results,
-    verdicts: Sequence[Verdict],
-    by_game: bool,
+    judged: Judged,
     figures: Sequence[PreparedFigure],
     skipped: Sequence[tuple[Figure, str]],
 ) -> str:
@@ -51,17 +74,32 @@ def page(
         lstrip_blocks=True,
     )
     environment.filters["figure"] = format_number
+    environment.filters["direction"] = tables.direction
+    papers = _families(judged.papers)
+    real = [run for study in results.studies for arm in results.arms(study) for run in arm.runs]
+    tested = {run.record.key: t.passed for run in real if (t := learning_test(run, results))}
     return environment.get_template("page.html").render(
         size=results.size,
         sized=params["sizes"][results.size],
         runs=len({run.record.key for _, run in results.every_run()}),
-        verdicts=verdicts,
-        by_game=by_game,
-        tally=Counter(verdict.verdict for verdict in verdicts),
+        verdicts=judged.hypotheses + judged.papers,
+        hypotheses=_families(judged.hypotheses),
+        papers=papers,
+        differences={
+            study: (found[0].first, [*dict.fromkeys(one.arm for one in found)], _by_measure(found))
+            for study, found in judged.differences.items()
+            if found
+        },
+        measures=MEASURES,
+        by_game=judged.by_game,
+        outcomes=OUTCOMES,
+        tally=Counter(rows[0].outcome for rows in papers),
+        learnt=(sum(tested.values()), len(tested)),
+        share_of_updates=results.base["updates"] / Offline().updates,
         figures=figures,
         drawn={prepared.figure.name for prepared in figures},
         skipped=skipped,
-        clips=[game for game, e in results.experts.items() if "clip.gif" in e.record.files],
+        clips={e.game for e in results.experts.values() if "clip.gif" in e.record.files},
         scores=tables.expert_scores(results).to_dicts(),
         label_errors=tables.label_errors(results).to_dicts(),
         diverged=tables.diverged_csv(results).to_dicts(),
@@ -87,6 +125,7 @@ def against_paper(params: Mapping[str, Any], results: Results) -> list[tuple[str
         *(
             (f"rollouts: {key}", recording[key], value)
             for key, value in Recording().plain().items()
+            if key not in _NOT_IN_THE_PAPER
         ),
         *(
             (f"{words}: {key}", results.base[key], value)

@@ -1,64 +1,73 @@
-"""`tdlens plot`: figures from any folders of traces, with no pipeline around them."""
+"""Figures on request: `tdlens plot` for folders of traces, and `tdlens figure` for a paper."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tdlens.errors import UserError
 from tdlens.fanout.machine import cores
-from tdlens.report.catalogue import of_any_study
-from tdlens.report.loading.results import Arm, Results, Stored, arm_of
+from tdlens.params import load_params
+from tdlens.report.catalogue import catalogue, of_any_study
+from tdlens.report.drawing.prepare import prepare
+from tdlens.report.drawing.render import VECTORS, render_bare
+from tdlens.report.loading.folders import arms_of, find_runs
+from tdlens.report.loading.results import Results, Untestable
 from tdlens.report.stage import draw, write_csv
 from tdlens.report.tables import gain_csv
-from tdlens.runs.studies import Condition
-from tdlens.store.layout import RECORD, JobStore
-from tdlens.store.records import fingerprint
+from tdlens.settings import suggest
 
 _STUDY = "runs"
 
 
+def _in_folders(folders: Sequence[Path]) -> Results:
+    return Results("", {}, {_STUDY: arms_of(find_runs(folders))}, {})
+
+
 def plot_runs(folders: Sequence[Path], out: Path) -> list[Path]:
     """Runs with equal settings form one curve, with an interval over seeds. Returns the PNGs."""
-    results = Results("", {}, {_STUDY: _arms(_find(folders))}, {})
+    results = _in_folders(folders)
     drawn, _ = draw(of_any_study(_STUDY), results, out, min(cores(), 4), by_study=False)
     if not drawn:
         raise UserError("These runs have no gain, Δ or rank to draw, or they all diverged.")
-    write_csv(gain_csv(results.arms(_STUDY)), out / "gain.csv")
+    write_csv(gain_csv(results.studies[_STUDY]), out / "gain.csv")
     return [out / f"{picture.path.name}.png" for prepared in drawn for picture in prepared.pictures]
 
 
-def _find(folders: Sequence[Path]) -> list[Stored]:
-    homes: dict[Path, None] = {}
-    for folder in folders:
-        if not (records := sorted(folder.rglob(RECORD))):
-            raise UserError(f"{folder} holds no run. A run's folder has a `{RECORD}`.")
-        homes |= dict.fromkeys(path.parent.resolve() for path in records)
-    found = [Stored.open(JobStore(home.parent), home.name) for home in homes]
-    return [run for run in found if "updates" in run.record.results]
-
-
-def _arms(runs: list[Stored]) -> list[Arm]:
-    def values(run: Stored) -> dict[str, Any]:
-        return {k: v for k, v in run.record.settings.items() if k not in ("game", "seed")}
-
-    groups: dict[str, dict[tuple[str, int], Stored]] = {}
-    for run in runs:
-        twin = groups.setdefault(fingerprint(values(run)), {}).setdefault((run.game, run.seed), run)
-        if twin.record.files != run.record.files:
-            raise UserError(
-                f"{twin.store.root / twin.name} and {run.store.root / run.name} have the same "
-                "label, game and seed, so they cannot be told apart. Give `Lens` another `label` "
-                "or `seed`, or leave one out."
+def redraw(
+    name: str, out: Path, width: float, letters: str = "", folders: Sequence[Path] = ()
+) -> str:
+    """One figure, `width` inches wide. Returns what its footer would have said, for a caption."""
+    if out.suffix not in VECTORS:
+        raise UserError(f"`--out` must end in {' or '.join(VECTORS)}.")
+    if folders:
+        results, figures = _in_folders(folders), of_any_study(_STUDY)
+    else:
+        params = load_params()
+        figures = catalogue(results := Results.load(params, params["size"]))
+    known, name = {figure.name: figure for figure in figures}, Path(name).stem
+    whole = name if name in known else name.partition("_by_game")[0]
+    if whole not in known:
+        raise UserError(f"There is no figure `{name}`. {suggest(name, known)}")
+    try:
+        pictures = {one.path.name: one for one in prepare(known[whole], results).pictures}
+    except Untestable as reason:
+        raise UserError(f"`{name}` cannot be drawn: {reason}.") from None
+    if name not in pictures:
+        raise UserError(f"There is no figure `{name}`. {suggest(name, pictures)}")
+    picture = pictures[name]
+    panels = [panel for panel in picture.panels if panel]
+    if chosen := [letter for letter in letters.lower() if letter.isalnum()]:
+        for letter in chosen:
+            if not any(f"({letter}) " in panel.title for panel in panels):
+                raise UserError(f"`{name}` has no panel ({letter}).")
+        panels = [
+            replace(
+                p, title=p.title.replace(f"({old}) ", f"({chr(97 + new)}) " * bool(chosen[1:]), 1)
             )
-    every = [values(run) for run in runs]
-    keys = dict.fromkeys(key for one in every for key in one)
-    varied = [key for key in keys if len({one[key] for one in every if key in one}) > 1]
-    arms = []
-    for group in groups.values():
-        own = values(next(iter(group.values())))
-        changed = {k: own[k] for k in varied if k in own and k not in ("objective", "optimizer")}
-        source = "online" if "warmup" in own else "offline"
-        arms.append(
-            arm_of(Condition(source, dict.fromkeys(keys) | own, changed), list(group.values()))
-        )
-    return arms
+            for new, old in enumerate(chosen)
+            for p in panels
+            if f"({old}) " in p.title
+        ]
+    out.parent.mkdir(parents=True, exist_ok=True)
+    render_bare(replace(picture, panels=[*panels]), out, width)
+    return picture.footer

@@ -16,12 +16,13 @@ from tdlens.fanout.pool import forkserver
 from tdlens.fanout.settings import Execution
 from tdlens.keys.code import Source, digest
 from tdlens.report import tables
-from tdlens.report.catalogue import CLAIMS, TOPICS, catalogue
+from tdlens.report.catalogue import TOPICS, catalogue, own_studies, papers_claims
 from tdlens.report.drawing.figure import Figure
 from tdlens.report.drawing.prepare import PreparedFigure, prepare
 from tdlens.report.drawing.render import render
 from tdlens.report.loading.results import Results, Untestable
-from tdlens.report.page import page
+from tdlens.report.page import Judged, page
+from tdlens.report.stats.contrasts import differences, hypothesis_claims
 from tdlens.report.stats.judging import judge_all
 from tdlens.report.stats.learnt import learnt_csv
 from tdlens.report.summary import write_summary
@@ -40,8 +41,10 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
     shutil.rmtree(draft, ignore_errors=True)
     workers = min(Execution.model_validate(params["execution"]).workers or cores(), _MOST_WORKERS)
     drawn, skipped = draw(catalogue(results), results, draft / "report", workers)
-    verdicts, by_games = judge_all(CLAIMS, results)
-    by_game = tables.claims_by_game_csv(by_games)
+    own, own_by_game = judge_all(hypothesis_claims(params, results), results)
+    papers, papers_by_game = judge_all(papers_claims(results), results)
+    verdicts, by_game = own + papers, tables.claims_by_game_csv(own_by_game + papers_by_game)
+    differing = {study: differences(study, results) for study in own_studies(results)}
     files = {
         "claims.csv": tables.claims_csv(verdicts),
         "claims_by_game.csv": by_game,
@@ -50,6 +53,7 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
         "diverged.csv": tables.diverged_csv(results),
         "memorisation/final_errors.csv": tables.label_errors(results),
     }
+    files |= {f"{s}/differences.csv": tables.differences_csv(d) for s, d in differing.items()}
     for name, table in files.items():
         write_csv(table, draft / "report" / name)
     for study, arms in results.studies.items():
@@ -59,9 +63,9 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
         if "clip.gif" in expert.record.files:
             clip = expert.record.verified("clip.gif", expert.store.path(expert.name, "clip.gif"))
             shutil.copyfile(clip, clips / f"{expert.game}.gif")
-    html = page(params, results, verdicts, not by_game.is_empty(), drawn, skipped)
+    html = page(params, results, Judged(own, papers, differing, bool(len(by_game))), drawn, skipped)
     (draft / "report" / "index.html").write_text(html, encoding="utf-8")
-    write_summary(draft / "summary", results, verdicts)
+    write_summary(draft / "summary", results, verdicts, own_studies(results))
     unread = {"execution": None}
     if load_params() | unread != params | unread or _code() != code:
         raise UserError("Parameters or code were edited during this stage. Run `dvc repro` again.")

@@ -1,45 +1,96 @@
 """The few numbers and curves that `dvc metrics` and `dvc plots` compare across commits."""
 
+import contextlib
 import json
 import math
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 
+from tdlens.report.drawing.figure import Measure, columns, xy
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import pooled_evaluation
-from tdlens.report.loading.results import Results, Stored
-from tdlens.report.stats.intervals import bootstrap
-from tdlens.report.stats.verdicts import Verdict
+from tdlens.report.loading.named import MEASURES
+from tdlens.report.loading.results import Arm, Results, Stored, Untestable
+from tdlens.report.stats.effects import Effect
+from tdlens.report.stats.intervals import band
+from tdlens.report.stats.verdicts import OUTCOMES, Verdict
 from tdlens.report.tables import diverged_csv, expert_scores
 
+_OF_EACH_ARM = ("gain", "near_gain", "near_gain_single", "delta", "srank", "centred_srank", "score")
+_TEMPLATE = Path(__file__).with_name("by_arm.json")
+"""DVC's own templates give each commit one line."""
 
-def write_summary(folder: Path, results: Results, verdicts: Sequence[Verdict]) -> None:
+
+def write_summary(
+    folder: Path, results: Results, verdicts: Sequence[Verdict], own: Sequence[str]
+) -> None:
+    """It lists the arms of the `own` studies; without any, those of the pooled curves."""
     folder.mkdir(parents=True)
-    tally = Counter(verdict.verdict for verdict in verdicts)
-    experts = expert_scores(results).filter(player="expert")
+    first = "evaluation" if "evaluation" in results.studies else next(iter(results.studies), "")
+    studies = {study: results.studies.get(study, []) for study in own or [first]}
+    tally = Counter(verdict.outcome for verdict in verdicts)
+    experts = expert_scores(results).filter(player="expert").group_by("game", maintain_order=True)
     metrics = {
-        "claims": {name: tally[name] for name in ("supported", "contradicted", "inconclusive")},
+        "arms": {
+            study: {name: _numbers(arm) for name, arm in _titled(arms).items()}
+            for study, arms in studies.items()
+            if arms
+        },
+        "claims": {outcome.replace(" ", "_"): tally[outcome] for outcome in OUTCOMES},
         "diverged": len(diverged_csv(results)),
-        "expert_score": dict(experts.select("game", "score").iter_rows()),
+        "expert_score": dict(experts.agg(pl.mean("score")).iter_rows()),
         "effect": {v.claim.id: v.effect for v in verdicts if math.isfinite(v.effect)},
     }
     (folder / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
+    shutil.copyfile(_TEMPLATE, folder / _TEMPLATE.name)
+    pooled = pooled_evaluation(results) or results.studies.get(first, [])
+    for name, x, measure in (
+        ("gain", "offset", _gain),
+        ("srank", "update", columns("features", "update", "srank")),
+    ):
+        names = {"x": x, "mean": name}
+        _curve(pooled, measure).rename(names).write_csv(folder / f"{name}.csv")
+        curves = [
+            _curve([arm], measure).with_columns(
+                arm=pl.lit(f"{study}/" * (len(studies) > 1) + title)
+            )
+            for study, arms in studies.items()
+            for title, arm in _titled(arms).items()
+        ]
+        empty = _curve([], measure).with_columns(arm=pl.lit(""))
+        pl.concat([empty, *curves]).rename(names).write_csv(folder / f"{name}_by_arm.csv")
 
-    def gain(run: Stored) -> pl.DataFrame:
-        curve = m.gain_table(run).filter(estimator="step", scored_by="td")
-        return curve.drop_nulls("offset").select(x="offset", y="gain")
 
-    def srank(run: Stored) -> pl.DataFrame:
-        return run.trace("features").select(x="update", y=pl.col("srank").cast(pl.Float64))
+def _titled(arms: Sequence[Arm]) -> dict[str, Arm]:
+    uses = Counter(arm.title for arm in arms)
+    return {arm.title if uses[arm.title] == 1 else arm.condition.name: arm for arm in arms}
 
-    # DVC gives each commit one line, so each plot pools one study: policy evaluation if it is on.
-    arms = pooled_evaluation(results) or next(iter(results.studies.values()), [])
-    for name, x, measure in (("gain", "offset", gain), ("srank", "update", srank)):
-        tables = [table for arm in arms if len(table := arm.table(measure))]
-        curve = pl.DataFrame(schema=[x, name])
-        if tables:
-            curve = bootstrap(pl.concat(tables)).select(**{x: "x", name: "mean"})
-        curve.write_csv(folder / f"{name}.csv")
+
+def _numbers(arm: Arm) -> dict[str, float]:
+    numbers = {}
+    for name in _OF_EACH_ARM:
+        with contextlib.suppress(Untestable):
+            if len(seeds := Effect.of(arm, MEASURES[name].of).by_seed()):
+                numbers[name] = float(seeds.mean())
+    if len(arm.games) > 1:  # Their scores have no common scale.
+        numbers.pop("score", None)
+    return numbers
+
+
+def _gain(run: Stored) -> pl.DataFrame:
+    curve = m.gain_table(run).filter(estimator="step", scored_by="td")
+    return xy(curve.drop_nulls("offset"), "offset", "gain")
+
+
+def _curve(arms: Sequence[Arm], measure: Measure) -> pl.DataFrame:
+    """Their mean, at the points that every arm has on each of its games."""
+    tables = [table for arm in arms if len(table := arm.table(measure))]
+    if not tables:
+        return pl.DataFrame(schema={"x": pl.Float64, "mean": pl.Float64})
+    parts = [set(part["x"]) for table in tables for part in table.partition_by("game")]
+    shared = pl.col("x").is_in(sorted(set.intersection(*parts)))
+    return band(pl.concat(tables).filter(shared)).select("x", "mean")

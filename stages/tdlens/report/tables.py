@@ -8,6 +8,7 @@ from tdlens.report.loading import measures
 from tdlens.report.loading.arms import random_labels, varying_keys
 from tdlens.report.loading.gains import WHOLE
 from tdlens.report.loading.results import Arm, Results, Stored, Untestable
+from tdlens.report.stats.contrasts import Difference
 from tdlens.report.stats.effects import Effect
 from tdlens.report.stats.intervals import student
 from tdlens.report.stats.verdicts import Verdict
@@ -80,6 +81,23 @@ def claims_by_game_csv(judged: Iterable[Mapping[str, Verdict]]) -> pl.DataFrame:
     games, verdicts = zip(*pairs, strict=True)
     table = claims_csv(verdicts).drop("games", "claim", "measure", "arms", "figure")
     return table.insert_column(1, pl.Series("game", games))
+
+
+def direction(verdict: Verdict) -> str:
+    """What a verdict on the claim that two arms differ says of the first."""
+    if verdict.outcome != "supported":
+        return verdict.outcome
+    return "higher" if verdict.effect > 0 else "lower"
+
+
+def differences_csv(found: Sequence[Difference]) -> pl.DataFrame:
+    if not found:
+        return pl.DataFrame()
+    names = [(d.arm.title, d.first.title, d.measure, direction(d.verdict)) for d in found]
+    table = claims_csv([d.verdict for d in found])
+    return pl.DataFrame(names, ["arm", "minus", "measure", "verdict"], orient="row").hstack(
+        table.drop("id", "verdict", "claim", "measure", "holds_if", "arms", "figure")
+    )
 
 
 def label_errors(results: Results) -> pl.DataFrame:

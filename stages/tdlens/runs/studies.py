@@ -62,7 +62,7 @@ class Condition:
     @cached_property
     def name(self) -> str:
         words = [*SOURCES[self.source].prefix]
-        words += [self.values[key] for key in ("objective", "optimizer") if key in self.values]
+        words += [self.values[key] for key in ("objective", "optimizer") if self.values.get(key)]
         words += [f"{key}={value}" for key, value in self.changed.items()]
         name = "_".join(words)
         plain = re.sub(r"[^A-Za-z0-9_.=+]+", "-", name)[:160]

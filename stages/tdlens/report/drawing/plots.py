@@ -43,7 +43,12 @@ _MERGED = 0.00033
 """The bins of Δ within this of zero are drawn as one; each would be thinner than a line."""
 _RANK_MEASURES = {
     "srank": ("features", "srank", "srank of the features", "linear"),
-    "centred_srank": ("features", "Centred srank", "srank of the features less their mean", "linear"),
+    "centred_srank": (
+        "features",
+        "Centred srank",
+        "srank of the features less their mean",
+        "linear",
+    ),
     "ratio": ("features", "Singular-value ratio", "σ₁ ÷ σ a fifth of the way down", "log"),
     "loss": ("loss", "Training error", "mean loss", "log"),
     "error": ("exact", "Error to Q*", "root mean square error", "log"),
@@ -71,7 +76,9 @@ def gain_panel(
 
     def measure(run: Stored) -> pl.DataFrame:
         scale = m.ratio(1, m.gain(run, estimator, "self", "own", span)) if scaled else 1
-        offsets, gains = mean_gains(run, [span or settled(run)])[0].curve(estimator, scoring, baseline=True)
+        offsets, gains = mean_gains(run, [span or settled(run)])[0].curve(
+            estimator, scoring, baseline=True
+        )
         shown = (offsets != 0) | peak
         return pl.DataFrame({"x": offsets[shown], "y": gains[shown] * scale})
 
@@ -83,7 +90,11 @@ def gain_panel(
 
 
 def three_views(
-    arms: Sequence[Arm], estimator: str, span: Span | None = None, styles: Sequence[Style] = (), scoring: str = "td"
+    arms: Sequence[Arm],
+    estimator: str,
+    span: Span | None = None,
+    styles: Sequence[Style] = (),
+    scoring: str = "td",
 ) -> Layout:
     panel = partial(gain_panel, arms, estimator, scoring=scoring, span=span, styles=styles)
     return Layout(
@@ -123,7 +134,11 @@ def control_beside_evaluation(results: Results) -> tuple[list[Arm], list[Style]]
 def _height(delta: pl.Expr) -> pl.Expr:
     """Where a Δ lies on its axis, in decades."""
     scaled = delta / LINEAR_WITHIN
-    return pl.when(scaled.abs() <= 1).then(scaled).otherwise(scaled.sign() * (1 + scaled.abs().log10()))
+    return (
+        pl.when(scaled.abs() <= 1)
+        .then(scaled)
+        .otherwise(scaled.sign() * (1 + scaled.abs().log10()))
+    )
 
 
 def _delta_cells(run: Stored) -> pl.DataFrame:
@@ -148,7 +163,13 @@ def delta_maps(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
     series = heat_maps(arms, _delta_cells, styles)
     panels = [
         Panel(
-            one.style.label, "updates", "Δ", [one], "heat", y_scale="symlog", value="share of Δ a decade"
+            one.style.label,
+            "updates",
+            "Δ",
+            [one],
+            "heat",
+            y_scale="symlog",
+            value="share of Δ a decade",
         )
         for one in series
     ]
@@ -190,8 +211,9 @@ def with_random_play(results: Results, series: list[Series]) -> list[Series]:
     return [*series, Series(_RANDOM, level, exact=True)]
 
 
-def score_panels(results: Results, arms: Sequence[Arm]) -> list[Panel]:
-    styles = styles_of(arms)
+def score_panels(
+    results: Results, arms: Sequence[Arm], styles: Sequence[Style] = ()
+) -> list[Panel]:
     playing = with_random_play(results, curves(arms, training_scores, styles))
     final = with_random_play(results, numbers(arms, m.final_score, styles))
     return [

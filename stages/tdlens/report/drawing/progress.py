@@ -30,7 +30,9 @@ CAPACITY_DRAWN = (
 
 def learning(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
     def panel(title: str, unit: str, y: pl.Expr, rows: pl.Expr) -> Panel:
-        series = curves(arms, lambda run: xy(run.trace("held_out").filter(rows), "update", y), styles)
+        series = curves(
+            arms, lambda run: xy(run.trace("held_out").filter(rows), "update", y), styles
+        )
         return Panel(title, "updates", unit, series, "marked", summary=(f"{title} at the end", END))
 
     td, share = pl.col("bootstrapped"), pl.col("error") / pl.col("action_error")
@@ -38,14 +40,21 @@ def learning(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
     error = panel("Held-out error", "squared error ÷ the action's alone", share, ~td)
     gap = panel("Generalisation gap", "loss", pl.col("gap"), pl.lit(True))
     return Layout(
-        [replace(foresight, level=LEAST_FORESIGHT), replace(error, level=MOST_ERROR, y_scale="log"), gap]
+        [
+            replace(foresight, level=LEAST_FORESIGHT),
+            replace(error, level=MOST_ERROR, y_scale="log"),
+            gap,
+        ]
     )
 
 
 def interference(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
     panels = [
         Panel(title, "updates", unit.format(symbol), series, summary=(f"{title} at the end", END))
-        for column, unit in (("product", "mean ∇{0}·∇{0}′"), ("cosine", "mean cosine of ∇{0}, ∇{0}′"))
+        for column, unit in (
+            ("product", "mean ∇{0}·∇{0}′"),
+            ("cosine", "mean cosine of ∇{0}, ∇{0}′"),
+        )
         for of, symbol in (("loss", "ℓ"), ("prediction", "Q"))
         for title in [f"{column.capitalize()} of {of} gradients"]
         for series in [curves(arms, columns("interference", "update", column, of=of), styles)]
@@ -69,11 +78,16 @@ def capacity(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
     def against_rank(run: Stored) -> pl.DataFrame:
         return pl.DataFrame({"x": [m.final_srank(run)], "y": [m.final(run, "capacity", "error")]})
 
-    unit, series = "error on new targets", curves(arms, columns("capacity", "update", "error"), styles)
+    unit, series = (
+        "error on new targets",
+        curves(arms, columns("capacity", "update", "error"), styles),
+    )
     summary = ("The error at the end", END)
     return Layout(
         [
             Panel("Through training", "updates", unit, series, "marked", summary=summary),
-            Panel("Each run's end", "final srank", unit, curves(arms, against_rank, styles), "scatter"),
+            Panel(
+                "Each run's end", "final srank", unit, curves(arms, against_rank, styles), "scatter"
+            ),
         ]
     )

@@ -21,9 +21,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from tdlens.report.drawing.figure import LINEAR_WITHIN, Panel, Series
-from tdlens.report.drawing.style import RC, Style
+from tdlens.report.drawing.style import PRINTED, RC, Style
 
+VECTORS = {".pdf": "CreationDate", ".svg": "Date"}
+"""Each with the field that would make its bytes depend on the time."""
 _PANEL_INCHES = (3.9, 2.8)
+_NARROWEST_PANEL = 2.1
 THIN = (pl.col("seeds") < 3) | (pl.col("runs") < pl.col("runs").max())
 """The points of a curve that are drawn hollow."""
 _HEAT_PIXELS = (480, 320)
@@ -54,33 +57,46 @@ def render(picture: Picture) -> None:
     gc.collect()
 
 
-def _compose(picture: Picture) -> Figure:
+def render_bare(picture: Picture, path: Path, width: float) -> None:
+    """For a paper: so many inches wide, with type of the size that it will be printed at."""
+    with matplotlib.style.context(["default", RC, PRINTED]):
+        _compose(picture, width).savefig(path, metadata={VECTORS[path.suffix]: None}, dpi=300)
+
+
+def _compose(picture: Picture, printed_width: float = 0) -> Figure:
     columns = min(picture.columns, len(picture.panels))
+    if printed_width:
+        columns = max(1, min(columns, int(printed_width / _NARROWEST_PANEL)))
     rows = math.ceil(len(picture.panels) / columns)
     panels = [panel for panel in picture.panels if panel]
     keys = {s.style: p.kind for p in panels if p.kind not in ("heat", "dots") for s in p.series}
-    width = max(6.0, _PANEL_INCHES[0] * columns)
+    width = printed_width or max(6.0, _PANEL_INCHES[0] * columns)
     longest = max((len(style.label) for style in keys), default=1)
     across = max(1, min(len(keys), int(width / (0.75 + 0.065 * longest))))
     lines = math.ceil(len(keys) / across)
     across = math.ceil(len(keys) / max(1, lines))
     footer = textwrap.fill(_literal(picture.footer), int(width * 17))
-    below = 0.14 * footer.count("\n") + 0.22
+    below = 0.04 if printed_width else 0.14 * footer.count("\n") + 0.22
     legend = 0.19 * lines + 0.1 * bool(keys)
-    height = _PANEL_INCHES[1] * rows + 0.35 + below + legend
+    tall = (
+        min(_PANEL_INCHES[1], 0.6 + 0.45 * width / columns) if printed_width else _PANEL_INCHES[1]
+    )
+    height = tall * rows + 0.35 * (not printed_width) + below + legend
     top = (below + legend) / height
     layout = ConstrainedLayoutEngine(rect=(0, top, 1, 1 - top))
     figure = Figure((width, height), dpi=RC["savefig.dpi"], layout=layout)
     FigureCanvasAgg(figure)
-    figure.suptitle(picture.title, x=0.008, ha="left", fontweight="bold", fontsize=11)
-    figure.text(0.008, 0.06 / height, footer, fontsize=7.5, color="#555555", va="bottom")
+    if not printed_width:
+        figure.suptitle(picture.title, x=0.008, ha="left", fontweight="bold", fontsize=11)
+        figure.text(0.008, 0.06 / height, footer, fontsize=7.5, color="#555555", va="bottom")
     limit, densities = picture.colour_limit, any(p.y_scale == "symlog" for p in panels)
     norm = Normalize(0 if densities else -limit, limit)
     maps = []
     for place, panel in enumerate(picture.panels):
         if panel:
             axes = figure.add_subplot(rows, columns, place + 1)
-            axes.set(title=textwrap.fill(_literal(panel.title), 46), xlabel=panel.x, ylabel=panel.y)
+            title = textwrap.fill(_literal(panel.title), min(46, int(12 * width / columns)))
+            axes.set(title=title, xlabel=panel.x, ylabel=panel.y)
             if panel.kind == "heat":
                 maps.append((_heat(axes, panel, norm), axes, panel.value))
             else:

@@ -26,6 +26,8 @@ RC: dict[Any, Any] = {
     "pdf.fonttype": 42,
     "savefig.dpi": 110,
 }
+PRINTED: dict[Any, Any] = {"font.size": 7.5, "axes.titlesize": 8, "legend.fontsize": 7}
+PRINTED |= {"lines.linewidth": 1.0, "lines.markersize": 3, "svg.hashsalt": "tdlens"}
 
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 _SPARE = ("#882255", "#000000", "#999933", "#999999")
@@ -58,8 +60,7 @@ _WORDS = {
     "updates": "{:,} updates",
     "shuffle_states": "shuffled",
 }
-_OFF_AT_ZERO: tuple[str, ...] = ("reset_period", "layer_norm", "penalty", "dataset_steps", "probe")
-_OFF_AT_ZERO += ("shuffle_states",)
+_OFF_AT_ZERO = ("reset_period", "penalty", "dataset_steps", "probe")
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def describe(arm: Arm, keys: Sequence[str]) -> str:
     words = []
     for key in keys:
         value = arm[key]
-        if value is None or (key in _OFF_AT_ZERO and not value):
+        if value is None or value is False or (key in _OFF_AT_ZERO and not value):
             continue
         if key == "optimizer":
             words.append(_optimizer(arm)[0])
@@ -101,7 +102,8 @@ def describe(arm: Arm, keys: Sequence[str]) -> str:
             words.append(_short(value))
         else:
             shown = int(value) if isinstance(value, float) and value.is_integer() else value
-            words.append(_WORDS.get(key, f"{key} {{}}").format(_short(shown)))
+            usual = key if value is True else f"{key} {{}}"
+            words.append(_WORDS.get(key, usual).format(_short(shown)))
     return ", ".join(words)
 
 
@@ -148,6 +150,7 @@ def styles_of(arms: Sequence[Arm], *leave_out: str, by_objective: bool = False) 
         label = describe(arm, [*named, *keys]) or describe(arm, ["label", "objective", "optimizer"])
         if mixed and arm.condition.source != "offline":
             label += f", {arm.condition.source}"
+        label = arm.condition.label or label
         place = twins.index(arm)
         if arm["lambda"] is not None and keys == ["lambda"]:
             style = Style(label, ramp(arm["lambda"]), dash, marker)
@@ -164,11 +167,33 @@ def styles_of(arms: Sequence[Arm], *leave_out: str, by_objective: bool = False) 
 
 
 def with_twins(
-    results: Results, arms: Sequence[Arm], styles: Sequence[Style] = ()
+    results: Results, arms: Sequence[Arm], styles: Sequence[Style] = (), anywhere: bool = False
 ) -> tuple[list[Arm], list[Style]]:
-    """The arms, and then those shuffled twins that would not narrow a figure to fewer games."""
+    """The arms, then their twins. Unless `anywhere`, none that would cost a figure a game."""
     drawn = dict(zip(arms, styles or styles_of(arms), strict=True))
     for arm, style in list(drawn.items()):
-        if (twin := results.twin(arm)) and twin.games >= set.intersection(*(a.games for a in arms)):
+        twin = results.twin(arm)
+        if twin and (anywhere or twin.games >= set.intersection(*(a.games for a in arms))):
             drawn[twin] = replace(style.lighter().named("{}, shuffled"), marker="X")
     return list(drawn), list(drawn.values())
+
+
+def told_apart(results: Results, arms: Sequence[Arm]) -> tuple[list[Arm], list[Style]]:
+    """For a study of any arms: each has its own colour, and is named by what it changes."""
+    twins = [results.twin(arm) for arm in arms]
+    real = [arm for arm in arms if arm not in twins]
+    named = [key for key in ("objective", "optimizer") if len({arm[key] for arm in real}) > 1]
+    keys, mixed = varying_keys(real, rates=False), len({a.condition.source for a in real}) > 1
+    styles = []
+    for place, arm in enumerate(real):
+        # Along one setting, the default is a value like any other.
+        own = [key for key in keys if key in arm.condition.changed or not (named or keys[1:])]
+        label = describe(arm, [*named, *own]) or describe(arm, ["label", "objective", "optimizer"])
+        if mixed and arm.condition.source != "offline":
+            label += f", {arm.condition.source}"
+        turn, colour = divmod(place, len(PALETTE))
+        dash = ("solid", "dashed", "dotted", "dashdot")[turn % 4]
+        styles.append(
+            Style(arm.condition.label or label, PALETTE[colour], dash, "osD^vP*"[place % 7])
+        )
+    return with_twins(results, real, styles, anywhere=True)

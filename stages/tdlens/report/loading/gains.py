@@ -116,7 +116,9 @@ class _Sums:
 def _means(trace: pl.DataFrame, spans: Iterable[Span]) -> dict[Span, Means]:
     kinds = [_enum(trace[name]) for name in _CODED]
     low, high = trace.select(low=pl.min("offset"), high=pl.max("offset")).fill_null(0).row(0)
-    cells = Cells((*kinds[0].categories, "excess"), tuple(kinds[1].categories), range(low, high + 1))
+    cells = Cells(
+        (*kinds[0].categories, "excess"), tuple(kinds[1].categories), range(low, high + 1)
+    )
     sums = {span: _Sums(cells) for span in spans}
     for rows in trace.cast(dict(zip(_CODED, kinds, strict=True))).iter_slices(_ROWS_AT_ONCE):
         updates, terms, samples = _probes(rows, cells)

@@ -50,13 +50,17 @@ def gain_table(run: Stored, span: Span | None = None) -> pl.DataFrame:
     return mean_gains(run, [span or settled(run)])[0].table()
 
 
-def gain(run: Stored, estimator: str, band: str, scoring: str = "td", span: Span | None = None) -> float:
+def gain(
+    run: Stored, estimator: str, band: str, scoring: str = "td", span: Span | None = None
+) -> float:
     offsets, gains = mean_gains(run, [span or settled(run)])[0].curve(estimator, scoring)
     inside = gains[(offsets[:, None] == BANDS[band]).any(axis=1)]
     return float(inside.mean()) if len(inside) else math.nan
 
 
-def shape(run: Stored, estimator: str, band: str, scoring: str = "td", span: Span | None = None) -> float:
+def shape(
+    run: Stored, estimator: str, band: str, scoring: str = "td", span: Span | None = None
+) -> float:
     """A band's mean gain, over the mean `own` gain at offset 0."""
     own = gain(run, estimator, "self", "own", span)
     return ratio(gain(run, estimator, band, scoring, span), own)

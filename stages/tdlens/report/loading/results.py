@@ -27,7 +27,7 @@ REMEDIES = ("penalty", "layer_norm", "reset_period")
 _GROUPS = {group for kind in SOURCES.values() for group in kind.groups().values()}
 _SETTINGS = sorted({"label", *(name for group in _GROUPS for name in group.names())})
 """Those of every kind of run, and `label`."""
-_DEFAULTS = {key: value for group in GROUPS for key, value in group.pick({}).plain().items()}
+DEFAULTS = {key: value for group in GROUPS for key, value in group.pick({}).plain().items()}
 
 
 class Untestable(Exception):
@@ -60,7 +60,7 @@ class Stored:
 
     def setting(self, key: str) -> Any:
         """A record leaves out a newer setting that has its default."""
-        return self.record.settings.get(key, _DEFAULTS[key])
+        return self.record.settings.get(key, DEFAULTS[key])
 
     def has(self, trace: str) -> bool:
         return f"{trace}.parquet" in self.record.files
@@ -100,7 +100,7 @@ class Arm:
 
     @property
     def title(self) -> str:
-        return self["label"] or self.condition.name
+        return self.condition.label or self["label"] or self.condition.name
 
     @property
     def trains(self) -> bool:
@@ -161,13 +161,17 @@ class Results:
     @classmethod
     def load(cls, params: Mapping[str, Any], size: str) -> Self:
         studies = {study: study_arms(params, size, study) for study in params["studies"]}
-        experts = {name: Stored.open(layout.experts(size), name) for name in experts_of(params, size)}
+        experts = {
+            name: Stored.open(layout.experts(size), name) for name in experts_of(params, size)
+        }
         return cls(size, defaults(params, size), studies, experts)
 
     @cached_property
     def shared_experts(self) -> set[str]:
         """The games on which one Rainbow plays for every seed."""
-        rainbows = {name: e for name, e in self.experts.items() if "expert" not in e.record.settings}
+        rainbows = {
+            name: e for name, e in self.experts.items() if "expert" not in e.record.settings
+        }
         return {name for name, expert in rainbows.items() if name == expert.game}
 
     @cached_property
@@ -199,7 +203,10 @@ class Results:
             return replace(twin, condition=arm.condition) if shuffled else arm.on(twin.games)
 
         views = (
-            {study: [stand_in(arm, shuffled) for arm in arms] for study, arms in self.studies.items()}
+            {
+                study: [stand_in(arm, shuffled) for arm in arms]
+                for study, arms in self.studies.items()
+            }
             for shuffled in (False, True)
         )
         return [Results(self.size, self.base, studies, self.experts) for studies in views]
@@ -240,7 +247,9 @@ class Results:
     def pool(self, study: str, objectives: Sequence[str], optimizers: Sequence[str]) -> list[Arm]:
         """Those arms of the `grid` that the study has, if it has any."""
         pairs = itertools.product(objectives, optimizers)
-        found = [(name, way) for name, way in pairs if self.arms(study, objective=name, optimizer=way)]
+        found = [
+            (name, way) for name, way in pairs if self.arms(study, objective=name, optimizer=way)
+        ]
         return [
             self.one(study, objective=objective, optimizer=way)
             for objective, way in found or [(objectives[0], optimizers[0])]

@@ -30,7 +30,9 @@ def controlled(verdicts: Sequence[Verdict]) -> list[Verdict]:
     """Withdraws the verdicts that so many rows could well give by chance."""
     places = [place for place, verdict in enumerate(verdicts) if not math.isnan(verdict.p_value)]
     found = list(verdicts)
-    for place, q in zip(places, q_values(np.array([found[i].p_value for i in places])), strict=True):
+    for place, q in zip(
+        places, q_values(np.array([found[i].p_value for i in places])), strict=True
+    ):
         verdict = found[place] = replace(found[place], q_value=float(q))
         if q > FALSE_DISCOVERIES and verdict.verdict != "inconclusive":
             note = f"Alone it would be {verdict.verdict}, but not among {len(places)} rows."
@@ -106,7 +108,9 @@ def _twin(real: Effect, shuffled: Effect, whole: Effect) -> Twin | None:
     if not len(gaps):
         return None
     matched = float(real.by_seed().mean())
-    return Twin(student(shuffled.by_seed()), matched, student(gaps), len(real.arms), len(whole.arms))
+    return Twin(
+        student(shuffled.by_seed()), matched, student(gaps), len(real.arms), len(whole.arms)
+    )
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -14,6 +14,7 @@ from tdlens.report.loading.results import Results
 from tdlens.report.stats.effects import Effect
 from tdlens.report.stats.intervals import Interval, half_width, p_value, student
 
+OUTCOMES = ("supported", "contradicted", "inconclusive", "not tested")
 _MANY_SEEDS = 1000
 _MOST_UNDEFINED = 0.05
 """The share of games and seeds that may lack an effect. Which ones do depends on the outcome."""
@@ -25,11 +26,15 @@ _POWER = 0.84
 class Region:
     low: float = -math.inf
     high: float = math.inf
+    outside: bool = False
+    """The region is all that does not lie between the two."""
 
     def judges(self, effect: float) -> str:
-        return "supported" if self.low < effect < self.high else "contradicted"
+        return "supported" if (self.low < effect < self.high) != self.outside else "contradicted"
 
     def __str__(self) -> str:
+        if self.outside:
+            return f"outside ±{self.high:g}" if self.high else "not 0"
         if math.isinf(self.high):
             return f"above {self.low:g}"
         if math.isinf(self.low):
@@ -47,6 +52,10 @@ def below(bound: float = 0) -> Region:
 
 def within(margin: float, of: float = 0) -> Region:
     return Region(of - margin, of + margin)
+
+
+def beyond(margin: float = 0) -> Region:
+    return Region(-margin, margin, outside=True)
 
 
 @dataclass(frozen=True)
@@ -133,7 +142,8 @@ def judge_effect(claim: Claim, effect: Effect) -> Verdict:
         if room > high - mean:
             verdict = leaning
         elif needed := _seeds_needed(room, deviation, len(values)):
-            notes.insert(0, f"About {needed} seeds would show it {leaning}, if the effect holds.")
+            aim = "settle its sign" if region == beyond() else f"show it {leaning}"
+            notes.insert(0, f"About {needed} seeds would {aim}, if the effect holds.")
         else:
             notes.insert(0, f"Even {_MANY_SEEDS} seeds would not settle it, so near the edge.")
     arms = tuple(sorted(arm.condition.name for arm in effect.arms))

@@ -36,7 +36,9 @@ def _beside_offline(results: Results) -> tuple[list[Arm], list[Style]]:
     arms, styles = plots.control_beside_evaluation(results)
     regression = results.arms("supervised", objective="reg") if arms else []
     for arm, style in zip(regression, styles_of(regression), strict=True):
-        styles.append(replace(style, label=f"reg: {describe(arm, ['optimizer'])}", colour=PALETTE[6]))
+        styles.append(
+            replace(style, label=f"reg: {describe(arm, ['optimizer'])}", colour=PALETTE[6])
+        )
     return arms + regression, styles
 
 
@@ -163,7 +165,9 @@ def learning_curve(results: Results) -> Layout:
         if expert.has("curve"):
             steps = expert.record.settings["steps"]
             rows = xy(m.binned(expert.trace("curve"), "step", "score", steps), "step", "score")
-            curve.append(rows.with_columns(game=pl.lit(expert.game), seed=pl.lit(expert.seed, pl.Int64)))
+            curve.append(
+                rows.with_columns(game=pl.lit(expert.game), seed=pl.lit(expert.seed, pl.Int64))
+            )
     series = [Series(Style("Rainbow", PALETTE[0]), pl.concat(curve))] if curve else []
     summary = ("In the last tenth of training, the score", LAST)
     playing = plots.with_random_play(results, series)

@@ -8,7 +8,15 @@ from operator import sub
 import polars as pl
 
 from tdlens.learning.settings import SUPERVISED
-from tdlens.report.declare import RELATIVE, SAME_CURVE, SCORINGS, SHAPE, Way, gain_claim, gain_figure
+from tdlens.report.declare import (
+    RELATIVE,
+    SAME_CURVE,
+    SCORINGS,
+    SHAPE,
+    Way,
+    gain_claim,
+    gain_figure,
+)
 from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import Layout, Panel, Series, dots, heat_maps, numbers
 from tdlens.report.drawing.style import PALETTE, Style, styles_of, with_twins
@@ -50,12 +58,16 @@ def narrow_peak(results: Results, estimator: str) -> Layout:
     return Layout([panel("In the TD loss"), panel("In the run's own loss", "own"), rows])
 
 
-@gain_claim("G4", above(), narrow_peak, f"near gain of reg minus theirs, {SHAPE}", SCORINGS)
-def regression_over_td(results: Results, estimator: str, scoring: str) -> Effect:
-    """The peak is narrower for Q-learning and Sarsa than for regression."""
+def _narrowing(results: Results, estimator: str, scoring: str) -> Effect:
     regression = results.pool("supervised", ["reg"], ADAPTIVE)
     td = results.pool("evaluation", ONE_STEP, ADAPTIVE)
     return sub(*means(m.shape_of(estimator, "near", scoring), "optimizer", regression, td))
+
+
+@gain_claim("G4", above(), narrow_peak, f"near gain of reg minus theirs, {SHAPE}", SCORINGS)
+def regression_over_td(results: Results, estimator: str, scoring: str) -> Effect:
+    """The peak is narrower for Q-learning and Sarsa than for regression."""
+    return _narrowing(results, estimator, scoring)
 
 
 _TWINNED = "G4's effect with shuffled states minus half the real one, MsPacman aside"
@@ -64,7 +76,7 @@ _TWINNED = "G4's effect with shuffled states minus half the real one, MsPacman a
 @gain_claim("X3", above(), narrow_peak, _TWINNED, twin=False)
 def peak_without_states(results: Results, estimator: str) -> Effect:
     """The narrow peak comes from TD's errors, not from its features."""
-    effect = partial(regression_over_td.effect, estimator=estimator)
+    effect = partial(_narrowing, estimator=estimator, scoring="td")
     effect(results)  # Its reasons for not being tested come first.
     try:
         real, shuffled = (outside(effect(results.twinned(s)), "MsPacman") for s in (False, True))
@@ -109,7 +121,13 @@ def figure_11(results: Results, estimator: str) -> Layout:
         for span in m.phases(run):
             k, gains = mean_gains(run, [span])[0].curve(estimator, "td")
             shares = gains * m.ratio(1, m.gain(run, estimator, "self", "own", span))
-            table = {"x": span[0], "x_end": span[1], "y": k - 0.5, "y_end": k + 0.5, "value": shares}
+            table = {
+                "x": span[0],
+                "x_end": span[1],
+                "y": k - 0.5,
+                "y_end": k + 0.5,
+                "value": shares,
+            }
             tables.append(pl.DataFrame(table).filter(k != 0).cast(pl.Float64))
         return pl.concat(tables)
 
@@ -127,7 +145,9 @@ def figure_11(results: Results, estimator: str) -> Layout:
                 table = pl.DataFrame(rows, ["game", "seed", "x", "y"], orient="row")
                 halved += [Series(Style(f"{study}, {words}", PALETTE[place]), table)] * bool(rows)
     words = "After the burn-in, near gain as a share of own gain at 0"
-    return Layout([*panels, dots("After the burn-in", "near gain ÷ own gain at 0", halved, words)], 2)
+    return Layout(
+        [*panels, dots("After the burn-in", "near gain ÷ own gain at 0", halved, words)], 2
+    )
 
 
 def _half(run: Stored, estimator: str, late: int) -> float:

@@ -59,7 +59,11 @@ def td_interference(results: Results, column: str) -> Effect:
 
 
 def _td_arms(results: Results) -> list[Arm]:
-    return [a for a in results.arms("evaluation") if a["objective"] in BOOTSTRAPPED and a["optimizer"] in ADAPTIVE]
+    return [
+        a
+        for a in results.arms("evaluation")
+        if a["objective"] in BOOTSTRAPPED and a["optimizer"] in ADAPTIVE
+    ]
 
 
 @figure(
@@ -101,7 +105,9 @@ def gap_by_interference(results: Results, column: str) -> Effect:
 def churn(results: Results) -> Layout:
     online = results.arms("control")
     styles = [style.named("control: {}") for style in styles_of(online)]
-    return Layout([progress.churn(*_offline(results), "On D*"), progress.churn(online, styles, "Online")])
+    return Layout(
+        [progress.churn(*_offline(results), "On D*"), progress.churn(online, styles, "Online")]
+    )
 
 
 @figure("capacity", (*_STUDIES, "rank"), "Capacity", progress.CAPACITY_DRAWN)

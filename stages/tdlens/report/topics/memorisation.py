@@ -101,7 +101,9 @@ def error_by_size(results: Results) -> Effect:
     return _most_minus_least(random_labels(results), "dataset_steps", dataset_size)
 
 
-@claim("G8c", within(SAME_ERROR), label_errors, "final error, most minus fewest classes", twin=False)
+@claim(
+    "G8c", within(SAME_ERROR), label_errors, "final error, most minus fewest classes", twin=False
+)
 def error_by_classes(results: Results) -> Effect:
     """The number of classes makes little difference."""
     return _most_minus_least(random_labels(results), "classes", lambda arm: arm["classes"])

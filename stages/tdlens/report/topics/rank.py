@@ -57,7 +57,9 @@ def _online_by_rate(results: Results) -> list[Arm]:
     return results.sweep("rank", "updates_per_step", source="online")
 
 
-def _change(arm: Arm, column: str, period: int = 1, scale: Callable[[float], float] = float) -> Effect:
+def _change(
+    arm: Arm, column: str, period: int = 1, scale: Callable[[float], float] = float
+) -> Effect:
     """The last measurement minus the first from the burn-in's end, of those at this period.
 
     Any training at all lowers the rank of random weights, so that first fall is left out.
@@ -147,7 +149,9 @@ def other_measures(results: Results) -> Layout:
 @claim("R1a", below(), controls, "difference in final srank", SRANKS, grain=1)
 def srank_against_mc(results: Results, srank: str) -> Effect:
     """On D*, Q-learning ends at a lower srank than Monte-Carlo regression."""
-    return difference(_offline(results, "q_learning"), _offline(results, "mc"), m.final_feature(srank))
+    return difference(
+        _offline(results, "q_learning"), _offline(results, "mc"), m.final_feature(srank)
+    )
 
 
 @claim("R5a", below(), controls, f"final srank {_FALL}", SRANKS, grain=1)
@@ -204,7 +208,10 @@ def online(results: Results) -> Layout:
     styles, panels = styles_of(arms), []
     for clock in ("steps", "updates"):
         scores = curves(arms, partial(plots.training_scores, clock=clock.removesuffix("s")), styles)
-        row = [plots.rank_panel(arms, styles, name, clock) for name in ("srank", "centred_srank", "loss")]
+        row = [
+            plots.rank_panel(arms, styles, name, clock)
+            for name in ("srank", "centred_srank", "loss")
+        ]
         row.append(
             Panel("Score", clock, plots.SCORE, plots.with_random_play(results, scores), "marked")
         )
@@ -263,7 +270,9 @@ def srank_against_optimal(results: Results, srank: str) -> Effect:
 @claim("R2c", below(), gridworld, _SRANK_SLOPE, SRANKS, grain=0.25)
 def gridworld_srank(results: Results, srank: str) -> Effect:
     """On the gridworld, more steps an iteration end at a lower srank."""
-    return slope(_by_period(results, "gridworld"), "target_period", m.final_feature(srank), math.log2)
+    return slope(
+        _by_period(results, "gridworld"), "target_period", m.final_feature(srank), math.log2
+    )
 
 
 @figure(

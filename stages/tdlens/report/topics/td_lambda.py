@@ -48,7 +48,9 @@ def near_gain(results: Results, estimator: str, scoring: str) -> Effect:
 @gain_claim("G11b", above(), figure_5, f"slope of future minus past gain in λ, {_SCALED}", SCORINGS)
 def future_over_past(results: Results, estimator: str, scoring: str) -> Effect:
     """The rise with λ favours the future."""
-    return _gain_slope(results, estimator, scoring, "future") - _gain_slope(results, estimator, scoring, "past")
+    return _gain_slope(results, estimator, scoring, "future") - _gain_slope(
+        results, estimator, scoring, "past"
+    )
 
 
 @gain_claim("G11c", above(), figure_5, f"slope in λ of near gain {SHAPE}", SCORINGS)

@@ -1,0 +1,86 @@
+"""The `hypotheses` section, and the names by which it knows arms."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tdlens.params.reading import at
+from tdlens.runs.studies import Condition, conditions, defaults
+from tdlens.settings import NonNegative, Settings, suggest
+
+
+class Hypothesis(Settings):
+    arms: Annotated[list[str], Field(min_length=2, max_length=2)]
+    measure: str
+    expect: Literal["higher", "lower", "same", "different"]
+    """Of the first arm, against the second."""
+    margin: NonNegative = 0
+    """A difference within this counts as none."""
+
+    @model_validator(mode="after")
+    def _has_margin(self) -> Self:
+        if self.expect == "same" and not self.margin:
+            raise ValueError(
+                "`expect: same` needs a `margin`: the largest difference that is none."
+            )
+        return self
+
+
+def hypotheses_of(params: Mapping[str, Any]) -> dict[str, Hypothesis]:
+    listed = params.get("hypotheses") or {}
+    return {name: Hypothesis.model_validate(entry) for name, entry in listed.items()}
+
+
+def _names(study: str, condition: Condition) -> list[str]:
+    names = [name for name in (condition.label, condition.name) if name]
+    return [*names, *(f"{study}/{name}" for name in names)]
+
+
+Place = tuple[str, Condition]
+
+
+def find_arm(name: str, among: Iterable[Place]) -> Place | None:
+    """The arm that a label or a run's name means, with or without `study/` before it."""
+    found = [(study, one) for study, one in among if name in _names(study, one)]
+    if any(one.values != found[0][1].values for _, one in found):
+        spelt = " or ".join(dict.fromkeys(f"`{study}/{one.name}`" for study, one in found))
+        raise ValueError(f"`{name}` names several arms. Write {spelt}.")
+    return found[0] if found else None
+
+
+def no_such_arm(name: str, among: Iterable[Place]) -> str:
+    known = dict.fromkeys(one.label or one.name for _, one in among)
+    return f"no arm is called `{name}`. {suggest(name, known)}"
+
+
+def places(
+    params: Mapping[str, Any], size: str, studies: Iterable[str] | None = None
+) -> list[Place]:
+    """The arms of a size's studies, or of those named."""
+    blocks, base = params["sizes"][size]["studies"], defaults(params, size)
+    return [
+        (study, condition)
+        for study in (blocks if studies is None else studies)
+        for block in blocks[study]
+        for condition in conditions(block, base)
+    ]
+
+
+def check_hypotheses(params: Mapping[str, Any]) -> None:
+    """An arm may belong to a study or a size that is switched off; it is then not tested."""
+    for name, hypothesis in hypotheses_of(params).items():
+        with at(f"hypotheses.{name}"):
+            if re.fullmatch(r"[GIRX]\d+[a-z]?", name):
+                raise ValueError("names like this belong to the built-in claims. Choose another.")
+            on = places(params, params["size"], params["studies"])
+            found = [find_arm(arm, on) for arm in hypothesis.arms]
+            for arm in (
+                arm for arm, place in zip(hypothesis.arms, found, strict=True) if not place
+            ):
+                every = (place for size in params["sizes"] for place in places(params, size))
+                if not any(arm in _names(*place) for place in every):
+                    raise ValueError(no_such_arm(arm, on))
+            if found[0] and found[1] and found[0][1].values == found[1][1].values:
+                raise ValueError("its two arms are the same runs.")

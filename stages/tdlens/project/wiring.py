@@ -1,0 +1,32 @@
+"""A project keeps its own `dvc.yaml`, which must track all that its `params.yaml` now uses."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from tdlens.errors import UserError
+from tdlens.expert.settings import experts_of
+
+HYPOTHESES = Path("data", ".checked", "hypotheses.json")
+"""The report depends on this copy. DVC refuses to track a key that a file may lack."""
+_PIPELINE = Path("dvc.yaml")
+_SEEDS = "sizes.${item.size}.seeds"
+
+
+def track(params: Mapping[str, Any]) -> None:
+    HYPOTHESES.write_text(json.dumps(params.get("hypotheses") or {}), "utf-8")
+    needed = []
+    if params.get("hypotheses"):
+        needed.append(("report", "deps", HYPOTHESES.as_posix(), "`hypotheses`"))
+    if set(experts_of(params, params["size"])) - set(params["sizes"][params["size"]]["games"]):
+        needed.append(("experts", "params", _SEEDS, "the seeds, under `expert.per_seed`"))
+    stages = YAML(typ="safe").load(_PIPELINE)["stages"] if needed and _PIPELINE.exists() else {}
+    for stage, key, entry, what in needed:
+        if stage in stages and entry not in stages[stage].get(key, ()):
+            raise UserError(
+                f"DVC would not see a change to {what}. In {_PIPELINE}, add `- {entry}` to the "
+                f"`{key}` of the stage `{stage}`."
+            )

@@ -1,0 +1,58 @@
+"""Runs found in folders, such as a Lens's, with no `params.yaml` to name them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tdlens.errors import UserError
+from tdlens.keys.version1 import keyed
+from tdlens.report.loading.results import DEFAULTS, Arm, Stored, arm_of
+from tdlens.runs.studies import GROUPS, Condition
+from tdlens.store.layout import RECORD, JobStore
+from tdlens.store.records import fingerprint
+
+_UNRECORDED = DEFAULTS.keys() - keyed(DEFAULTS, *GROUPS).keys()
+"""The settings that a record leaves out while they have their defaults."""
+
+
+def holds_runs(folder: str | Path) -> bool:
+    return any(Path(folder).rglob(RECORD))
+
+
+def find_runs(folders: Sequence[Path]) -> list[Stored]:
+    homes: dict[Path, None] = {}
+    for folder in folders:
+        if not (records := sorted(folder.rglob(RECORD))):
+            raise UserError(f"{folder} holds no run. A run's folder has a `{RECORD}`.")
+        homes |= dict.fromkeys(path.parent.resolve() for path in records)
+    found = [Stored.open(JobStore(home.parent), home.name) for home in homes]
+    return [run for run in found if "updates" in run.record.results]
+
+
+def arms_of(runs: list[Stored]) -> list[Arm]:
+    """Runs whose settings are equal, game and seed aside, form one arm."""
+    keys = dict.fromkeys(key for run in runs for key in run.record.settings)
+
+    def values(run: Stored) -> dict[str, Any]:
+        own = {k: v for k, v in run.record.settings.items() if k not in ("game", "seed")}
+        return {key: DEFAULTS[key] for key in keys if key in _UNRECORDED} | own
+
+    groups: dict[str, dict[tuple[str, int], Stored]] = {}
+    for run in runs:
+        twin = groups.setdefault(fingerprint(values(run)), {}).setdefault((run.game, run.seed), run)
+        if twin.record.files != run.record.files:
+            raise UserError(
+                f"{twin.store.root / twin.name} and {run.store.root / run.name} have the same "
+                "label, game and seed, so they cannot be told apart. Give `Lens` another `label` "
+                "or `seed`, or leave one out."
+            )
+    every = [values(run) for run in runs]
+    varied = [key for key in keys if len({one[key] for one in every if key in one}) > 1]
+    arms = []
+    for group in groups.values():
+        own = values(next(iter(group.values())))
+        changed = {k: own[k] for k in varied if k in own and k not in ("objective", "optimizer")}
+        source = "online" if "warmup" in own else "offline"
+        settings = dict.fromkeys(key for key in keys if key not in ("game", "seed")) | own
+        arms.append(arm_of(Condition(source, settings, changed), list(group.values())))
+    return arms
