@@ -102,6 +102,7 @@ learning:
 
 probes:
   window: 30 # gain is measured at offsets −window…window
+  gain_samples: 0 # transitions of a minibatch whose neighbours are scored; 0 is all
   single: true # also measure gain by the `single` estimator
   single_after: 100 # updates to wait, while the optimiser's second moment is raw
   baseline_samples: 4 # random transitions of other episodes, for each minibatch sample

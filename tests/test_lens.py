@@ -35,6 +35,8 @@ def _episodes(steps=60):
 def test_it_measures_what_the_pipeline_does(tmp_path):
     data = vectors((30, 20), terminated=[True, False], mc_tail=0.01)
     shared = PROBES | {"feature_states": 50, "gradient_pairs": 8, "gradient_centres": 5}
+    shared |= {"interference_probes": 3, "interference_samples": 50}
+    shared |= {"churn_period": 2, "fixed_states": 50}
     loop = fitting(data, 18, weight_decay=0.0, lr=0.01, **shared | {"probe": "test_lens:Seen"})
     ours, rows = loop.training.learner, np.flatnonzero(data.usable)
     states, last = data.frames.store[:, 0].numpy(), ~data.usable[rows + 1]
@@ -68,10 +70,13 @@ def test_it_measures_what_the_pipeline_does(tmp_path):
         "seen",
         "cosine_by_offset",
         "cosine_pairs",
+        "churn",
     ):
         # The baseline's transitions are drawn by row number, which differs.
         a, b = (t[name].drop_nulls().select(pl.selectors.numeric()) for t in (found, wanted))
         assert a.to_numpy() == pytest.approx(b.to_numpy(), rel=2e-3, abs=1e-4)
+    a, b = (t["interference"].filter(pl.col("update") > 0).drop("of") for t in (found, wanted))
+    assert a.to_numpy() == pytest.approx(b.to_numpy(), rel=2e-3)
     assert found["features"]["srank"].to_list() == wanted["features"]["srank"].to_list()
 
 

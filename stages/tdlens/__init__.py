@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tdlens.learning.objective import Bootstrapped, Objective
     from tdlens.lens.episodes import Episodes
     from tdlens.lens.lens import Lens
+    from tdlens.lens.snapshot import snapshot
     from tdlens.notebook.network import load_network
     from tdlens.notebook.traces import load_traces
     from tdlens.probes.base import Probe
@@ -27,6 +28,7 @@ __all__ = [
     "compare",
     "load_network",
     "load_traces",
+    "snapshot",
 ]
 
 _HOMES = {
@@ -39,6 +41,7 @@ _HOMES = {
     "compare": "report.compare",
     "load_network": "notebook.network",
     "load_traces": "notebook.traces",
+    "snapshot": "lens.snapshot",
 }
 
 if not TYPE_CHECKING:

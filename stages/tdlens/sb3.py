@@ -1,109 +1,260 @@
-"""A `Lens` for Stable-Baselines3's DQN."""
+"""A `Lens` for Stable-Baselines3's DQN, SAC, TD3, DDPG and PPO."""
 
 import math
+import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
+import torch
 import torch.nn.functional as F
-from stable_baselines3 import DQN
-from stable_baselines3.common.buffers import ReplayBuffer
+from gymnasium import spaces
+from stable_baselines3 import DQN, PPO, SAC, TD3
+from stable_baselines3.common import buffers
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.type_aliases import TrainFreq
+from torch import Tensor
 
 from tdlens.errors import UserError
 from tdlens.lens.episodes import Episodes
 from tdlens.lens.lens import Lens
 
+_ALGORITHMS = (DQN, SAC, TD3, PPO)
+_BUFFERS = ("ReplayBuffer", "NStepReplayBuffer", "RolloutBuffer")
+
 
 class LensCallback(BaseCallback):
-    """Probes one call of `DQN.learn`, and saves the traces in `folder` when it ends.
+    """Probes the critic during `learn`, logs `lens.scalars()`, and saves the traces in `folder`.
 
-    `options` are `Lens`'s. The loss is DQN's own, Huber's. The `single` estimator leaves out DQN's
-    clipping of gradients.
+    `options` are `Lens`'s, and default to the algorithm's own targets and loss. A later `learn`
+    continues the traces, and so does a loaded model that is given the same folder.
     """
 
-    model: DQN
+    model: Any
+    lens: Lens
 
     def __init__(self, folder: str | Path, **options: Any) -> None:
         super().__init__()
         self.folder, self.options = folder, options
-        self._hooks, self._update = ExitStack(), ExitStack()
+        self._wrappers = ExitStack()
+        self._left: tuple[Any, ...] = ()
+        """The model and its buffer, and its count of updates, when it was last watched."""
+        self._logged = 0
 
     def _on_training_start(self) -> None:
+        self._wrappers.close()
         model = self.model
-        buffer = model.replay_buffer if isinstance(model, DQN) else None
-        if type(buffer) is not ReplayBuffer or buffer.optimize_memory_usage:
-            raise UserError(
-                "LensCallback needs a DQN with the plain ReplayBuffer: no Dict observations, "
-                "`n_steps` or `optimize_memory_usage`."
-            )
-        if model.get_vec_normalize_env():
-            raise UserError("VecNormalize changes stored states as it goes, so Δ has no meaning.")
-        self._buffer, self._written = buffer, buffer.pos + buffer.full * buffer.buffer_size
-        self._terminated = buffer.dones > buffer.timeouts
-        episodes = Episodes(
-            *(buffer.observations, buffer.actions[..., 0], buffer.rewards),
-            *(buffer.next_observations, self._terminated, buffer.timeouts),
-        )
-        environment = model.get_env()
-        spec = environment.get_attr("spec")[0] if environment else None
-        options: dict[str, Any] = {"label": "DQN", "game": spec.id if spec else "data"}
-        options |= {"seed": model.seed or 0, "gamma": model.gamma, "target": model.q_net_target}
-        options |= {"loss": partial(F.smooth_l1_loss, reduction="none")} | self.options
-        if "updates" not in options:
-            options["updates"] = self._updates_to_come()
-        self.lens = Lens(
-            model.q_net, model.policy.optimizer, episodes, folder=self.folder, **options
-        )
+        _require_supported(model, self.options)
+        self._buffer = model.rollout_buffer if isinstance(model, PPO) else model.replay_buffer
+        if self._left != self._state():
+            self._start_lens()
+        if getattr(self._buffer, "optimize_memory_usage", False):
+            stored = self._buffer.observations[self._buffer.pos]
+            if not np.array_equal(stored, np.reshape(model._last_obs, stored.shape)):
+                self.lens.cut()
+        self._left = self._state()
+        own = ["train", "collect_rollouts", "_excluded_save_params"]
+        wrappers: list[Any] = [self._train, self._collect, lambda excluded: excluded() + own]
+        for name, wrapper in zip(own, wrappers, strict=True):
+            _wrap(model, name, wrapper, self._wrappers)
 
-    def _updates_to_come(self) -> int:
-        model, period = self.model, cast(TrainFreq, self.model.train_freq)
-        if period.unit.value != "step":
-            raise UserError("With `train_freq` in episodes, pass `updates=` to LensCallback.")
-        stride, start = period.frequency * model.n_envs, model.num_timesteps
-        rollouts = math.ceil((model._total_timesteps - start) / stride)
-        idle = max(0, (model.learning_starts - start) // stride)
-        each = stride if model.gradient_steps < 0 else model.gradient_steps
-        if (rollouts - idle) * each < 1:
-            raise UserError("This call of `learn` makes no update; see `learning_starts`.")
-        return (rollouts - idle) * each
+    def _state(self) -> tuple[Any, ...]:
+        return self.model, self._buffer, self.model._n_updates
+
+    def _start_lens(self) -> None:
+        model, buffer = self.model, self._buffer
+        spec = model.get_env().get_attr("spec")[0]
+        options: dict[str, Any] = {
+            "label": type(model).__name__,
+            "game": spec.id if spec else "data",
+        }
+        options |= {"seed": model.seed or 0, "gamma": model.gamma, "resume": model._n_updates > 0}
+        watched: tuple[Any, Any, Any]
+        if isinstance(model, PPO):
+            self._rollouts = rollouts = _Rollouts(buffer)
+            watched = (model.policy.predict_values, model.policy.optimizer, rollouts.episodes)
+            options |= {"targets": lambda steps, streams: rollouts.returns[steps, streams]}
+            options |= {"loss": lambda values, returns: model.vf_coef * (values - returns) ** 2}
+        elif isinstance(model, DQN):
+            watched = (model.q_net, model.policy.optimizer, buffer)
+            options |= {"target": model.q_net_target}
+            options |= {"loss": partial(F.smooth_l1_loss, reduction="none")}
+        else:
+            watched = (model.critic, model.critic.optimizer, buffer)
+            options |= {"target": model.critic_target}
+            if isinstance(model, SAC):
+                options |= {"next_values": self._soft_values}
+                options |= {"loss": lambda values, targets: (values - targets) ** 2 / 2}
+            else:
+                options |= {"policy": self._smoothed_actions}
+        options |= {"n_step": getattr(buffer, "n_steps", 1)} | self.options
+        if "updates" not in options:
+            options["updates"] = _updates_to_come(model)
+        self._optimizer = watched[1]
+        self.lens = Lens(*watched, folder=self.folder, **options)
+        if "updates" not in self.options:
+            self.lens.go_on()
+
+    def _soft_values(self, states: Tensor) -> Tensor:
+        actions, log_probabilities = self.model.actor.action_log_prob(states)
+        lowest = torch.cat(self.model.critic_target(states, actions), dim=1).amin(dim=1)
+        return lowest - self._temperature * log_probabilities
+
+    def _note_temperature(self) -> None:
+        """SAC's targets use the temperature from before its own step."""
+        if isinstance(self.model, SAC):
+            learnt = self.model.log_ent_coef
+            self._temperature = (
+                self.model.ent_coef_tensor if learnt is None else learnt.detach().exp()
+            )
+
+    def _smoothed_actions(self, states: Tensor) -> Tensor:
+        model, actions = self.model, self.model.actor_target(states)
+        noise = model.target_policy_noise * torch.randn_like(actions)
+        return (actions + noise.clamp(-model.target_noise_clip, model.target_noise_clip)).clamp(
+            -1, 1
+        )
 
     def _on_step(self) -> bool:
+        if isinstance(self.model, PPO):
+            self._rollouts.add(self.locals)
         return True
 
-    def _on_rollout_end(self) -> None:
-        """Updates come between two rollouts. The hooks last only so long, since they cannot be
-        pickled with the buffer."""
-        buffer = self._buffer
-        added = self.locals["num_collected_steps"]
-        slots = np.arange(self._written, self._written + added) % buffer.buffer_size
-        self._terminated[slots] = buffer.dones[slots] > buffer.timeouts[slots]
-        self._written += added
-        vars(buffer)["_get_samples"] = self._sample
-        self._hooks.callback(vars(buffer).pop, "_get_samples")
-        stepped = self.model.policy.optimizer.register_step_post_hook(
-            lambda *_: self._update.close()
-        )
-        self._hooks.callback(stepped.remove)
+    def _collect(self, collect: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        try:
+            return collect(*arguments, **named)
+        except BaseException:
+            self._stop()
+            raise
 
-    def _sample(self, batch_inds: np.ndarray, env: Any = None) -> Any:
-        # The buffer is about to draw each sample's environment from NumPy's global generator.
-        environments = np.zeros_like(batch_inds)
-        if self._buffer.n_envs > 1:
-            twin = np.random.RandomState()
-            twin.set_state(np.random.get_state())  # noqa: NPY002
-            environments = twin.randint(0, self._buffer.n_envs, len(batch_inds))
-        self._update.enter_context(
-            self.lens.update(batch_inds, environments, written=self._written)
-        )
-        return ReplayBuffer._get_samples(self._buffer, batch_inds, env)
+    def _train(self, train: Callable[..., None], *arguments: Any, **named: Any) -> None:
+        """An update runs from the buffer's sample to the step of the critic's optimiser."""
+        try:
+            with ExitStack() as hooks:
+                _wrap(self._optimizer, "step", self._step, hooks)
+                if isinstance(self.model, PPO):
+                    self._rollouts.complete()
+                    _wrap(self._buffer, "_get_samples", self._minibatch, hooks)
+                else:
+                    hooks.enter_context(self.lens.at_each_sample(self._sampled))
+                hooks.callback(self.lens.end)  # PPO may stop between a minibatch and its step.
+                train(*arguments, **named)
+        except BaseException:
+            self._stop()
+            raise
+        self._left = self._state()
+        if self._logged != self.lens.measured_at:
+            self._log()
 
-    def _on_rollout_start(self) -> None:
-        self._hooks.close()
+    def _sampled(self) -> None:
+        self._note_temperature()
+        self.lens.begin_at_sample()
+
+    def _minibatch(self, gather: Callable[..., Any], indices: np.ndarray, *more: Any) -> Any:
+        environments, steps = np.divmod(indices, self._buffer.buffer_size)
+        self.lens.begin(steps, environments, self._rollouts.written)
+        return gather(indices, *more)
+
+    def _step(self, step: Callable[[], Any]) -> None:
+        step()
+        self.lens.end()
+
+    def _log(self) -> None:
+        self._logged = self.lens.measured_at
+        for name, value in self.lens.scalars().items():
+            self.logger.record(name, value)
+
+    def _stop(self) -> None:
+        self._wrappers.close()
+        self._left = self._state()
+        self.lens.abandon()
 
     def _on_training_end(self) -> None:
-        self._hooks.close()
+        self._wrappers.close()
         self.lens.save()
+        self._log()
+
+
+def _wrap(owner: Any, name: str, wrapper: Callable[..., Any], undo: ExitStack) -> None:
+    """For as long as `undo` is open, `wrapper` gets the method and its arguments."""
+    own = vars(owner)
+    undo.callback(
+        partial(own.__setitem__, name, own[name]) if name in own else partial(own.pop, name)
+    )
+    own[name] = partial(wrapper, getattr(owner, name))
+
+
+class _Rollouts:
+    """PPO's last whole rollout. Its buffer keeps no last states, and adds values to rewards."""
+
+    def __init__(self, buffer: Any) -> None:
+        self._buffer, self.written = buffer, 0
+        steps = (buffer.buffer_size, buffer.n_envs)
+        states = np.zeros((2, *steps, *buffer.obs_shape), buffer.observation_space.dtype)
+        self._arrays = [states[1], np.zeros(steps, np.float32), *np.zeros((2, *steps), bool)]
+        self._coming = [array.copy() for array in self._arrays]
+        self.returns = np.zeros(steps, np.float32)
+        actions = np.zeros((*steps, buffer.action_dim), np.float32)
+        later, rewards, terminated, truncated = self._arrays
+        self.episodes = Episodes(states[0], actions, rewards, later, terminated, truncated)
+
+    def add(self, step: dict[str, Any]) -> None:
+        later, rewards, terminated, truncated = (array[self._buffer.pos] for array in self._coming)
+        later[:], rewards[:] = np.reshape(step["new_obs"], later.shape), step["rewards"]
+        for stream, (done, info) in enumerate(zip(step["dones"], step["infos"], strict=True)):
+            truncated[stream] = done and info.get("TimeLimit.truncated", False)
+            terminated[stream] = done and not truncated[stream]
+            if done and "terminal_observation" in info:
+                later[stream] = info["terminal_observation"]
+
+    def complete(self) -> None:
+        buffer, episodes = self._buffer, self.episodes
+        kept: tuple[Any, ...] = (*self._arrays, episodes.states, episodes.actions, self.returns)
+        fresh = (*self._coming, buffer.observations, buffer.actions, buffer.returns)
+        for array, values in zip(kept, fresh, strict=True):
+            array[:] = values
+        self.written += buffer.buffer_size
+
+
+def _require_supported(model: Any, options: dict[str, Any]) -> None:
+    name = type(model).__name__
+    if not (base := next((kind for kind in _ALGORITHMS if isinstance(model, kind)), None)):
+        raise UserError(f"LensCallback takes DQN, SAC, TD3, DDPG and PPO, not {name}.")
+    if isinstance(model.observation_space, spaces.Dict):
+        raise UserError("LensCallback does not take Dict observations.")
+    kind = type(model.rollout_buffer if base is PPO else model.replay_buffer)
+    if kind.__module__ != buffers.__name__ or kind.__name__ not in _BUFFERS:
+        raise UserError(f"LensCallback takes Stable-Baselines3's own buffers, not {kind.__name__}.")
+    if base is not PPO and model.get_vec_normalize_env():
+        raise UserError(
+            f"LensCallback does not take VecNormalize with {name}: it changes stored states as it "
+            "goes, so Δ has no meaning."
+        )
+    if base is PPO and model.clip_range_vf is not None:
+        raise UserError(
+            "LensCallback does not take `clip_range_vf`: that loss is not one between a value and "
+            "its target."
+        )
+    described = {"targets", "next_values", "policy", "loss"} & options.keys()
+    if type(model).train is not base.train and not described:
+        warnings.warn(
+            f"tdlens: {name} has a `train` of its own, but gain is measured with {base.__name__}'s "
+            "targets and loss. If they differ, give `policy`, `next_values`, `targets` or `loss`.",
+            stacklevel=2,
+        )
+
+
+def _updates_to_come(model: Any) -> int | None:
+    """In this call of `learn`, if that can be known."""
+    start, end = model.num_timesteps, model._total_timesteps
+    if isinstance(model, PPO):
+        rollout = model.n_steps * model.n_envs
+        each = model.n_epochs * math.ceil(rollout / model.batch_size)
+        return max(0, math.ceil((end - start) / rollout)) * each or None
+    if model.train_freq.unit.value != "step":
+        return None
+    stride = model.train_freq.frequency * model.n_envs
+    rollouts = math.ceil((end - start) / stride) - max(0, (model.learning_starts - start) // stride)
+    return max(0, rollouts) * (stride if model.gradient_steps < 0 else model.gradient_steps) or None

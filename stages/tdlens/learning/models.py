@@ -1,7 +1,7 @@
 """What learners and probes ask of a network, and how any torch model gives it."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,16 @@ _CHUNK = {"cpu": 64, "cuda": 1024}
 """States in one forward pass outside training; on a CPU, few enough to stay in its cache."""
 
 
+class Hidden(NamedTuple):
+    """What rank and the dormant share are measured on."""
+
+    features: Tensor
+    layers: list[Tensor]
+    """Each hidden layer's activations, with its units last. Empty if they are not known."""
+    last: int = 1
+    """How many of them, at the end, lie side by side as the last hidden layer."""
+
+
 class Network(nn.Module):
     def trace(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The outputs, and each hidden layer's with its units last. The last are the features Φ."""
@@ -22,6 +32,10 @@ class Network(nn.Module):
 
     def features(self, x: Tensor) -> Tensor:
         return self.trace(x)[1][-1]
+
+    def activations(self, x: Tensor) -> Hidden:
+        layers = self.trace(x)[1]
+        return Hidden(layers[-1], layers)
 
     def hidden_weight(self) -> Tensor | None:
         """The matrix of the layer that gives the features, if there is one."""
@@ -31,9 +45,19 @@ class Network(nn.Module):
         """Take on fresh initial weights."""
 
 
+def precise_device(device: torch.device) -> torch.device:
+    """Where sums in float64 are kept. Apple's GPUs have no such type."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def precise(tensor: Tensor) -> Tensor:
+    return tensor.to(precise_device(tensor.device)).double()
+
+
 def input_chunks(source: Inputs, index: np.ndarray) -> Iterator[Tensor]:
-    """The inputs of many states, a few at a time."""
-    chunks = max(1, round(len(index) / _CHUNK.get(source.device.type, _CHUNK["cuda"])))
+    """The inputs of many states, a few at a time; `source.chunk`, if it has that."""
+    size = getattr(source, "chunk", 0) or _CHUNK.get(source.device.type, _CHUNK["cuda"])
+    chunks = max(1, round(len(index) / size))
     return map(source.inputs, np.array_split(index, chunks))
 
 

@@ -53,6 +53,10 @@ class Scoring(ABC):
             return error.square()
         return torch.minimum(error.square(), error.abs())
 
+    def target_values(self, targets: np.ndarray) -> np.ndarray:
+        """The mean of each target, where that is a distribution along a last axis."""
+        return targets
+
     def trainable(self) -> np.ndarray:
         """Which rows have a target."""
         return self.data.usable

@@ -76,8 +76,10 @@ class Model(Protocol):
     def objective(self) -> "Scoring": ...
 
     updates: int
-    reset_at: int
-    """The update after which the present weights were drawn."""
+
+    @property
+    def reset_at(self) -> int:
+        """The update after which the optimiser began, with the present weights."""
 
     def step_sizes(self) -> list[Tensor] | None:
         """What the optimiser multiplies each trainable weight's gradient by, if that is known."""

@@ -1,8 +1,9 @@
-"""`Lens`: gain, Δ and rank of any torch model, measured around its own updates."""
+"""`Lens`: the probes, around the updates of any torch model."""
 
-import shutil
-import tempfile
-import warnings
+import atexit
+import time
+import weakref
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,156 +11,294 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim import Optimizer
 
 from tdlens.errors import UserError
-from tdlens.keys.version1 import keyed
-from tdlens.learning.protocols import Batch, Update
-from tdlens.learning.settings import Learning
-from tdlens.lens.episodes import Array, Episodes, LoopData, on_host
-from tdlens.lens.model import LoopModel, LoopScoring, Loss, Targets, Values, unseen
-from tdlens.probes.base import Probe
-from tdlens.probes.registry import Probes, choose
-from tdlens.probes.settings import Probing
-from tdlens.settings import Count, Probability, Settings, Whole, explained, suggest
-from tdlens.store.layout import RECORD
-from tdlens.store.records import Record, checksum, fingerprint
-from tdlens.store.traces import write_traces
-from tdlens.store.versions import library_versions
+from tdlens.lens import checks, optimizers, slots
+from tdlens.lens.block import Block, ProbedBlock
+from tdlens.lens.critics import Critic
+from tdlens.lens.episodes import Array, on_host
+from tdlens.lens.folder import Folder
+from tdlens.lens.interrupts import uninterrupted
+from tdlens.lens.panel import Own, Panel, own_probes
+from tdlens.lens.scoring import Loss, OfStates, Targets
+from tdlens.lens.settings import FIRST_STRETCH, SHORT, next_end, probing_for, recorded, run_of
+from tdlens.lens.subject import Description, Subject
+from tdlens.probes.delta import Delta
+from tdlens.probes.gain import Gain
+from tdlens.probes.interference import Interference
+from tdlens.seeding import stream
 
-
-class _Run(Settings):
-    updates: Count
-    gamma: Probability
-    seed: Whole
-    label: str
-    game: str
+_SAVING_SHARE = 0.01
+"""Of the loop's time, for saving as it goes."""
+_LENSES: "weakref.WeakSet[Lens]" = weakref.WeakSet()
 
 
 class Lens:
-    """Watches a model that maps states to action values [n, actions], or to state values [n].
+    """Watches a value function as your loop trains it. `docs/lens.md` is the manual.
 
     Args:
-        updates: how many the loop will make. The probes are spread over them.
-        folder: where `save` writes. It must be new or empty.
-        target: the network that one-step targets bootstrap from; by default, `model`.
-        targets: maps an array of indices to your own targets, if they are not
-            r + γ max target(s′). With several environments it gets steps and environments.
+        model: Q(s) as [n, actions], V(s) as [n], or Q(s, a). A module, a method of one, or a list
+            of twin critics.
+        optimizer: the one that trains it, or a list if there are several.
+        episodes: `tdlens.Episodes`, or a replay buffer like Stable-Baselines3's or CleanRL's.
+        folder: where the traces go. It must be new or empty, unless `resume` is set.
+        updates: how many the loop will make, if you know. Later ones are not probed.
+        resume: whether to continue the run in `folder`, if there is one.
+        target: what one-step targets bootstrap from; by default, `model`. Of twins, the lowest.
+        policy: maps next states to the actions to bootstrap from; by default, the greedy ones.
+        next_values: maps next states to their values, in place of `target` and `policy`.
+        n_step: the steps of reward in your targets.
+        targets: maps an array of indices to your own targets, if they are none of the above. With
+            several environments it gets steps and environments.
         loss: maps predictions [n] and targets [n] to losses [n]; by default, the squared error.
+        atoms, quantiles: the support of a categorical head, or the number of quantiles.
+        critic: which of twin critics to watch; by default, the first.
         prepare: maps stored states to the model's input; by default, a cast to its dtype.
-        features: the submodule whose output is Φ; by default, the last `nn.Linear`'s input.
+        features: the submodule whose output is Φ; by default, the last linear layer's input.
         label, game, seed: `tdlens plot` draws a curve for each label, with an interval over seeds.
         probe: your own subclass of `tdlens.Probe`, or a list of them.
-        **probes: keys of the `probes` section of `params.yaml`, and `gain_period`,
-            `feature_probes` and `phases`. By default gain is probed about 50 times, or every 500
-            updates if that is more often.
+        **probes: what is measured, and how often, such as `gain_period`.
     """
 
     def __init__(
         self,
-        model: nn.Module,
-        optimizer: torch.optim.Optimizer,
-        episodes: Episodes,
+        model: Critic | Sequence[Critic],
+        optimizer: Optimizer | Sequence[Optimizer],
+        episodes: Any,
         *,
-        updates: int,
         folder: str | Path,
+        updates: int | None = None,
+        resume: bool = False,
         gamma: float = 0.99,
-        target: nn.Module | None = None,
+        target: Critic | Sequence[Critic] | None = None,
+        policy: OfStates | None = None,
+        next_values: OfStates | None = None,
+        n_step: int = 1,
         targets: Targets | None = None,
         loss: Loss | None = None,
+        atoms: Array | None = None,
+        quantiles: int = 0,
+        critic: int | None = None,
         prepare: Callable[[Tensor], Tensor] | None = None,
         features: str | None = None,
         label: str = "run",
         game: str = "data",
         seed: int = 0,
-        probe: Callable[..., Probe] | Sequence[Callable[..., Probe]] | str = (),
+        probe: Own = (),
         **probes: float | bool,
     ) -> None:
-        self._folder = Path(folder).absolute()
-        if any(self._folder.glob("*")):
-            raise UserError(f"{folder} is not empty. Choose another folder, or delete it.")
-        if features is not None and features not in (names := dict(model.named_modules())):
-            raise UserError(f"The model has no submodule `{features}`. {suggest(features, names)}")
-        own: list[Any] = [] if isinstance(probe, str) else [probe] if callable(probe) else [*probe]
-        kinds = [getattr(make, "func", make) for make in own]
-        if not all(isinstance(kind, type) and issubclass(kind, Probe) for kind in kinds):
-            raise UserError("`probe` must be a subclass of `tdlens.Probe`, or a list of them.")
-        held = {weight for group in optimizer.param_groups for weight in group["params"]}
-        if held.isdisjoint(model.parameters()):
-            raise UserError("The optimiser holds none of the model's weights.")
-        with explained("Lens"):
-            named = {"updates": updates, "gamma": gamma, "seed": seed, "label": label, "game": game}
-            self._run = run = _Run.model_validate(_plain(named))
-            often = {"gain_period": min(500, max(1, run.updates // 50)), "snapshot_update": 0}
-            often |= {"feature_probes": 20, "phases": 20}
-            chosen = _plain(probes) | {"probe": probe if isinstance(probe, str) else ""}
-            self._probing = probing = Probing.model_validate(often | chosen)
-        self._names = " + ".join(f"{kind.__module__}:{kind.__name__}" for kind in kinds)
+        self._folder = Folder(folder, resume)
+        named = {"updates": updates, "gamma": gamma, "seed": seed, "label": label, "game": game}
+        run = run_of(named | {"critic": critic, "n_step": n_step, "quantiles": quantiles})
+        self._limit, (own, names) = run.updates, own_probes(probe)
+        if earlier := self._folder.record:
+            run = run_of(run.plain() | {"updates": earlier.settings["updates"]})
+        self._chosen = probes | {"probe": "" if own else names}
+        self._first_stretch = total = run.updates or FIRST_STRETCH
+        probing = probing_for(total, self._chosen)
+        self._settings = recorded(run, probing) | {"probe": names}
+        if not (given := optimizers.listed(optimizer)):
+            raise UserError("Give an optimiser. For a model that is not training, see `snapshot`.")
+        description = Description(
+            target, policy, next_values, targets, loss, prepare, features, atoms
+        )
+        self._subject = subject = Subject(model, given, episodes, run, description)
+        self._panel = Panel(subject, probing, total, own)
+        self._steps_before = subject.steps_made() or 0
+        self._follow()
+        if earlier:
+            self._resume(earlier.settings, earlier.results)
+        self._block: Block | None = None
+        self._unlearnt: slots.Contents | None = None
+        self._contents, self._versions = b"", self._weights_versions()
+        self._saved, self._next_save = subject.updates, 0.0
+        self.measured_at = 0
+        """The last update at which anything but Δ was measured."""
+        self._folder.path.mkdir(parents=True, exist_ok=True)
+        _LENSES.add(self)
 
-        self._optimizer, self._contents = optimizer, b""
-        weight, settings = next(model.parameters()), Learning.pick({"gamma": run.gamma})
-        prepare = prepare or (lambda x: x.to(weight.dtype))
-        self._data = data = LoopData(episodes, settings, prepare, weight.device)
-        network, frozen = Values(model, features), Values(model if target is None else target)
-        self._unseen = lambda: unseen(weight.device, network, frozen)
-        with self._unseen(), torch.no_grad():
-            outputs = network(data.inputs(np.array([0, 0]))).shape[1]
-        scoring = LoopScoring(data, settings, run.seed, outputs, frozen, loss, targets)
-        self._model = LoopModel(network, scoring, optimizer)
-        with self._unseen():
-            self._probes = Probes(choose(self._model, probing, run.updates, own))
-        self._folder.mkdir(parents=True, exist_ok=True)
+    @property
+    def updates(self) -> int:
+        """How many have been probed, with those before a restart."""
+        return self._subject.updates
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """Each measure that cannot be right in this loop, with the reason."""
+        return dict(self._subject.notes.left_out)
 
     @contextmanager
     def update(
         self,
-        indices: Array | Sequence[int],
+        indices: Array | Sequence[int] | None = None,
         environments: Array | Sequence[int] | None = None,
         *,
         written: int | None = None,
     ) -> Iterator[None]:
         """Put one update inside this: its forward pass, its backward pass and its step.
 
-        `indices` are the minibatch's steps in the arrays. For a replay buffer, `written` counts the
-        steps stored so far, of which step n lies at index n % capacity.
+        `indices` are the minibatch's steps in the arrays. If you go on filling those, `written`
+        counts the steps stored so far, of which step n lies at index n % capacity. With a replay
+        buffer give neither: the minibatch is its last sample before the step.
         """
-        model, data = self._model, self._data
-        if (update := model.updates + 1) > self._run.updates:
-            warnings.warn(
-                f"Updates after the first {model.updates:,} are not probed.", stacklevel=3
-            )
-            yield
-            return
-        if written is None:
-            self._require_unchanged(update)
-        data.advance(data.slots if written is None else int(written))
-        rows = self._rows(indices, environments)
-        batch = Batch(rows, torch.as_tensor(rows, device=data.device))
-        columns = torch.as_tensor(model.objective.columns(rows), device=data.device)
-        with self._unseen():
-            self._probes.before(update, batch)
-            loss, before = self._loss(rows, columns), self._predictions(rows, columns)
-        steps: list[None] = []
-        with self._optimizer.register_step_pre_hook(lambda *_: steps.append(None)):
-            yield
-        if not steps:
-            warnings.warn(
-                "The optimiser made no step inside `lens.update`, so that update's gain is 0 and "
-                "its Δ may be wrong. Put `optimizer.step()` inside the block.",
-                stacklevel=3,
-            )
-        model.updates = update
-        with self._unseen():
-            self._probes.after(
-                update, batch, Update(loss, before, self._predictions(rows, columns))
+        if indices is None and self._subject.buffer is None:
+            raise UserError("Give `lens.update` the minibatch's indices.")
+        try:
+            if indices is None:
+                self.begin_at_sample()
+                with self.at_each_sample(self.begin_at_sample):
+                    yield
+            else:
+                self.begin(indices, environments, written)
+                yield
+        except BaseException:
+            self.abandon()
+            raise
+        if not self.end() and (self._limit is None or self.updates < self._limit):
+            self._subject.notes.caution(
+                "no step",
+                "the optimiser made no step inside `lens.update`, or the buffer gave no sample, so "
+                "that block does not count as an update. Put `optimizer.step()` inside it.",
             )
 
-    def _require_unchanged(self, update: int) -> None:
-        """Without `written`, every row counts as filled. Looks at updates 1, 2, 4, 8, …"""
-        if update.bit_count() > 1:
+    @contextmanager
+    def at_each_sample(self, listener: Callable[[], None]) -> Iterator[None]:
+        """For a callback: calls `listener` whenever the buffer is sampled."""
+        buffer = self._subject.buffer
+        assert buffer is not None
+        buffer.listen(listener)
+        try:
+            yield
+        finally:
+            buffer.ignore(listener)
+
+    def cut(self) -> None:
+        """For a callback: the environments were reset, and the buffer will not show it."""
+        assert self._subject.buffer is not None
+        self._subject.ring.cut(self._subject.buffer.written())
+
+    def begin_at_sample(self) -> None:
+        """`begin`, with the buffer's newest sample, unless the step has been made."""
+        assert self._subject.buffer is not None
+        if (sample := self._subject.buffer.take()) and not (self._block and self._block.steps):
+            self.begin(sample[0], sample[1] if len(sample) > 1 else None)
+
+    def begin(self, indices: Any, environments: Any = None, written: int | None = None) -> None:
+        """The first half of `update`, for a callback. It drops a block that is still open."""
+        self._close()
+        subject, panel, update = self._subject, self._panel, self.updates + 1
+        if self._limit is not None and update > self._limit:
+            subject.notes.caution(
+                "limit", f"updates after the first {self._limit:,} are not probed."
+            )
             return
-        source = self._data.source
+        if written is None and subject.buffer is None:
+            self._require_unchanged(update - subject.began)
+            written = subject.ring.slots
+        subject.ring.advance(subject.buffer.written() if subject.buffer else int(written or 0))
+        rows = subject.ring.rows(indices, environments)
+        self._plan(update)
+        if first := self._unlearnt is None:
+            self._inspect(rows)
+        busy = first or panel.has_own or panel.busy(update)
+        self._block = (ProbedBlock if busy else Block)(subject, panel, rows, self._followed)
+
+    def end(self) -> bool:
+        """The second half of `update`. Returns whether there was an update to measure."""
+        if (block := self._close()) is None or not block.steps:
+            return False
+        measured = self._panel.busy(block.update)
+        with uninterrupted():
+            block.finish()
+            self._versions = self._weights_versions()
+            if measured or (block.update - self._subject.began).bit_count() == 1:
+                self._check_for_drift(block.rows)
+        if measured:
+            self.measured_at = block.update
+        if block.update == self._limit:
+            self.save()
+        elif measured and time.monotonic() > self._next_save:
+            self._write(measure=False)
+        return True
+
+    def abandon(self) -> None:
+        """Training has stopped on an error or on Ctrl-C: drop the open block, and save."""
+        self._close()
+        if self._saved != self.updates and self._folder.path.exists():
+            self._write(measure=self._versions == self._weights_versions(), last=False)
+
+    def go_on(self) -> None:
+        """Probe the updates after the first `updates` too, however many there are."""
+        self._limit = None
+
+    def scalars(self) -> dict[str, float]:
+        """The latest value of each measure that has one, by a name such as `tdlens/srank`."""
+        return self._panel.scalars()
+
+    def traces(self) -> dict[str, pl.DataFrame]:
+        """What has been measured so far: the same tables as a run of the pipeline has."""
+        return self._traces(measure=True, last=True)
+
+    def save(self) -> Path:
+        """Write the traces so far, for `tdlens plot`; a later call replaces them."""
+        self._write(measure=True)
+        return self._folder.path
+
+    def _close(self) -> Block | None:
+        block, self._block = self._block, None
+        if block:
+            block.hooks.close()
+        return block
+
+    def _plan(self, update: int) -> None:
+        panel = self._panel
+        while update > panel.total:
+            settings = panel.settings
+            if self._first_stretch < SHORT <= panel.total:
+                settings = probing_for(FIRST_STRETCH, self._chosen)
+            if settings != panel.settings:
+                self._subject.notes.caution(
+                    "pace",
+                    f"the first {panel.total:,} updates were measured in full, and later ones are "
+                    "sampled, so a mean over all of training weighs the first more. Give "
+                    "`updates`, the number in all.",
+                )
+            panel.extend(next_end(panel.total), settings)
+            self._follow()
+
+    def _follow(self) -> None:
+        """Δ follows a share of the rows, drawn without regard to what they hold."""
+        rows, subject = self._subject.ring.capacity, self._subject
+        order = stream(subject.run.seed, "delta share").permutation(rows)
+        self._followed = order < self._panel.settings.delta_share * rows
+
+    def _inspect(self, rows: np.ndarray) -> None:
+        subject, panel = self._subject, self._panel
+        with subject.unseen():
+            checks.inspect(subject, panel.settings, np.resize(rows, 8))
+            self._unlearnt = slots.cloned(checks.unlearnt(subject))
+            if not subject.updates and (interference := panel.find(Interference)):
+                interference.record(0)
+
+    def _check_for_drift(self, rows: np.ndarray) -> None:
+        subject = self._subject
+        if not self._unlearnt or "Δ" in subject.notes.left_out:
+            return
+        with subject.glance():
+            if checks.matters(subject, self._unlearnt, rows):
+                subject.notes.leave_out(
+                    *("Δ", "lasting gain"),
+                    why="something other than its weights, such as noise or a running mean, "
+                    "changes the model's outputs from one update to the next.",
+                )
+
+    def _require_unchanged(self, count: int) -> None:
+        """Without `written`, every row counts as filled. Looks at updates 1, 2, 4, 8, …"""
+        if count.bit_count() > 1:
+            return
+        source = self._subject.ring.source
         contents = on_host(source.actions).tobytes() + on_host(source.rewards).tobytes()
         self._contents = self._contents or contents
         if contents != self._contents:
@@ -168,73 +307,89 @@ class Lens:
                 "filling, call `lens.update(indices, written=n)`, where n counts the steps stored."
             )
 
-    def _rows(self, indices: Any, environments: Any) -> np.ndarray:
-        data = self._data
-        if environments is None and data.streams > 1:
-            raise UserError("With several environments, give each index's environment too.")
-        steps, streams = on_host(indices), on_host(0 if environments is None else environments)
-        if steps.ndim != 1 or steps.dtype.kind not in "iu" or not 0 < len(steps) <= 4096:
-            raise UserError("`indices` must be a row of 1 to 4,096 whole numbers.")
-        for name, places, count in (
-            ("indices", steps, min(data.written, data.slots)),
-            ("environments", streams, data.streams),
-        ):
-            if places.min() < 0 or places.max() >= count:
-                raise UserError(f"`{name}` must lie among those written, from 0 to {count - 1}.")
-        return steps.astype(np.int64) * data.streams + streams
+    def _weights_versions(self) -> list[int]:
+        """torch counts the changes to each tensor, so this shows a checkpoint being loaded."""
+        return [slot.holder()[slot.name]._version for slot in self._subject.network.trained]
 
-    @torch.no_grad()
-    def _predictions(self, rows: np.ndarray, columns: Tensor) -> Tensor:
-        if not (self._probing.delta or self._has_own):
-            return torch.zeros(0)
-        outputs = self._model.network(self._data.inputs(rows))
-        return self._model.objective.predictions(outputs, columns).float()
-
-    @torch.no_grad()
-    def _loss(self, rows: np.ndarray, columns: Tensor) -> Tensor:
-        """It costs two more passes, and only a user's probe may read it."""
-        if not self._has_own:
-            return torch.zeros(0)
-        outputs, objective = self._model.network(self._data.inputs(rows)), self._model.objective
-        targets = torch.as_tensor(objective.targets(rows)).to(outputs)
-        return objective.loss(outputs, columns, targets).mean()
-
-    @property
-    def _has_own(self) -> bool:
-        return bool(self._names or self._probing.probe)
-
-    def traces(self) -> dict[str, pl.DataFrame]:
-        """What has been measured so far: the same tables as a run of the pipeline has."""
-        with self._unseen():
-            return {name: table for name, table in self._probes.traces().items() if len(table)}
-
-    def save(self) -> Path:
-        """Write the traces so far, for `tdlens plot`; a later call replaces them."""
-        settings = self._run.plain() | keyed(self._probing.plain(), Probing)
-        settings["probe"], device = self._names or self._probing.probe, self._data.device
-        weights = self._model.network.parameters()
-        diverged = not all(weight.isfinite().all() for weight in weights)
-        updates = self._model.updates
-        with tempfile.TemporaryDirectory(dir=self._folder) as draft:
-            write_traces(Path(draft), self.traces())
-            files = {path.name: checksum(path) for path in sorted(Path(draft).iterdir())}
-            results = {"updates": updates, "diverged_at": updates if diverged else None}
-            record = Record(
-                fingerprint(files),
-                settings,
-                {},
-                "",
-                device.type,
-                library_versions(),
-                results,
-                files,
+    def _resume(self, settings: dict[str, Any], results: dict[str, Any]) -> None:
+        """The optimiser's own count of steps tells which update the checkpoint is from."""
+        for key in sorted(settings.keys() | self._settings.keys()):
+            if (old := settings.get(key)) != (new := self._settings.get(key)):
+                raise UserError(
+                    f"The run in {self._folder.path} has `{key}` {old!r}, and this one {new!r}, so "
+                    "it cannot be continued. Choose another folder."
+                )
+        subject, steps, before = self._subject, self._steps_before, results.get("steps_before")
+        done = steps - before if steps and before is not None else results["updates"]
+        if done < 0:
+            raise UserError(
+                f"The optimiser has made fewer steps than when the run in {self._folder.path} "
+                "began, so this is not its continuation. Choose another folder."
             )
-            record.write(Path(draft, RECORD))
-            for name in [*files, RECORD]:
-                shutil.move(Path(draft, name), self._folder / name)
-        return self._folder
+        if not steps and before is not None and done:
+            subject.notes.caution(
+                "restart",
+                f"the optimiser is new, so the run is taken to go on from update {done:,}, its "
+                "last saved one.",
+            )
+        subject.updates = subject.began = done
+        self._steps_before = steps - done
+        subject.notes.left_out |= results.get("left_out", {})
+        self._folder.read_until(done)
+        self._panel.restore(self._folder.fixed_states())
+        self._plan(done + 1)
+        if delta := self._panel.find(Delta):
+            delta.phase = bisect_right(delta.ends, done)
+
+    def _traces(self, measure: bool, last: bool) -> dict[str, pl.DataFrame]:
+        """A run of unknown length may have ended, so `last` measures its present network too."""
+        subject, panel = self._subject, self._panel
+        measure &= subject.updates > subject.began
+        last &= self._limit is None and self._versions == self._weights_versions()
+        traces = self._folder.with_earlier(panel.traces(measure, subject.updates if last else None))
+        if measure and self._limit in (None, subject.updates):
+            self._explain_gaps(traces)
+        return panel.without_left_out(traces)
+
+    def _explain_gaps(self, traces: dict[str, pl.DataFrame]) -> None:
+        notes, settings = self._subject.notes, self._panel.settings
+        if not self._panel.find(Gain):
+            return
+        if "gain" not in traces:
+            notes.caution(
+                "no gain",
+                f"there is no gain yet: it is probed once in {settings.gain_period:,} updates. "
+                "For a short run, give `updates` or `gain_period`.",
+            )
+        elif settings.single and "single" not in {
+            *notes.left_out,
+            *traces["gain"]["estimator"].unique(),
+        }:
+            notes.caution(
+                "no single",
+                f"there is no `single` gain yet: it waits for {settings.single_after:,} steps of "
+                "the optimiser (`single_after`), while its second moment is raw.",
+            )
+
+    def _write(self, measure: bool, last: bool = True) -> None:
+        subject, start = self._subject, time.monotonic()
+        traces, updates = self._traces(measure, last), subject.updates
+        diverged = not all(weight.isfinite().all() for weight in subject.weights())
+        results: dict[str, Any] = {"updates": updates, "diverged_at": updates if diverged else None}
+        results |= {
+            "left_out": subject.notes.left_out,
+            "cautions": [*subject.notes.cautions.values()],
+        }
+        if subject.steps_made() == self._steps_before + updates:
+            results["steps_before"] = self._steps_before
+        with uninterrupted():
+            fixed = self._panel.fixed_states()
+            self._folder.write(traces, self._settings, results, subject.data.device, fixed)
+            self._saved, end = updates, time.monotonic()
+            self._next_save = end + (end - start) / _SAVING_SHARE
 
 
-def _plain(values: dict[str, Any]) -> dict[str, Any]:
-    """NumPy's numbers as Python's."""
-    return {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}
+@atexit.register
+def _save_all() -> None:
+    for lens in list(_LENSES):
+        lens.abandon()

@@ -59,6 +59,14 @@ class Probe:
     def after(self, update: int, batch: Batch, result: Update) -> None:
         pass
 
+    def extend(self, total: int, settings: Probing) -> None:
+        """Training goes on past `self.total`, as it may in a Lens: plan up to `total`."""
+        self.total, self.settings = total, settings
+
+    def latest(self) -> dict[str, float]:
+        """The newest measurements by name, for `Lens.scalars`."""
+        return {}
+
     def traces(self) -> dict[str, pl.DataFrame]:
         """What was measured, by name. The pipeline asks when training ends; a Lens, at any time."""
         return {}
@@ -81,10 +89,11 @@ class Probe:
     def scores(self, outputs: Tensor, columns: np.ndarray, targets: np.ndarray) -> Scores:
         exact, index = outputs.cpu().double(), torch.from_numpy(columns)
         known = torch.from_numpy(np.where(np.isnan(targets), 0.0, targets)).double()
+        absent = np.isnan(self.objective.target_values(targets))
         losses = [self.objective.loss(exact, index, row) for row in known]
         return Scores(
             self.objective.predictions(exact, index).numpy(),
-            np.where(np.isnan(targets), np.nan, torch.stack(losses).numpy()),
+            np.where(absent, np.nan, torch.stack(losses).numpy()),
         )
 
 
@@ -101,6 +110,11 @@ class Periodic(Probe):
 
     def count(self) -> int:
         return 5
+
+    def extend(self, total: int, settings: Probing) -> None:
+        start = self.total
+        super().extend(total, settings)
+        self.times |= set(evenly(total, self.count(), start))
 
     def measure(self, update: int) -> Iterable[dict[str, Any]]:
         """The rows for this update, without their `update` column."""
@@ -124,19 +138,20 @@ def apart(device: torch.device) -> Iterator[None]:
         yield
 
 
-def jittered(total: int, period: int, seed: int, purpose: str) -> dict[int, int]:
-    """One update drawn from each `period`, so as not to lock onto the target refresh.
+def jittered(total: int, period: int, seed: int, purpose: str, start: int = 0) -> dict[int, int]:
+    """One update drawn from each `period` after `start`, so as not to lock onto the target refresh.
 
     Maps each such update to its place in the order.
     """
-    starts = np.arange(0, total, period)
-    times = 1 + stream(seed, purpose).integers(starts, np.minimum(starts + period, total))
+    starts = np.arange(start, total, period)
+    times = 1 + stream(seed, purpose, start).integers(starts, np.minimum(starts + period, total))
     return {int(update): place for place, update in enumerate(times)}
 
 
-def evenly(total: int, count: int) -> list[int]:
-    """The last update of each of `count` equal parts of training."""
-    return sorted({math.ceil(total * part / count) for part in range(1, count + 1)})
+def evenly(total: int, count: int, start: int = 0) -> list[int]:
+    """The last update of each of `count` equal parts of training, from `start` on."""
+    parts = range(1, count + 1)
+    return sorted({start + math.ceil((total - start) * part / count) for part in parts})
 
 
 def grid(**axes: object) -> pl.DataFrame:

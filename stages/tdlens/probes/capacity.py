@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdlens.learning.models import Network
+from tdlens.learning.models import Network, precise
 from tdlens.learning.optimizers import trainable
 from tdlens.learning.protocols import Batch, Model
 from tdlens.probes.base import Periodic, apart
@@ -49,8 +49,11 @@ class Capacity(Periodic):
             network = copy.deepcopy(self.learner.network).eval()
             targets = self._pattern() + self.states.evaluate(network).mean(dim=0)
             self._fit(network, targets)
-            error = float((self.states.evaluate(network) - targets).double().square().mean())
+            error = float(precise(self.states.evaluate(network) - targets).square().mean())
         return [{"error": error, "states": len(targets)}]
+
+    def latest(self) -> dict[str, float]:
+        return {"capacity_error": self.rows[-1]["error"]} if self.rows else {}
 
     def _pattern(self) -> Tensor:
         """The same random network's outputs at every measurement, standardised."""

@@ -30,6 +30,10 @@ class Churn(Probe):
         self.states = FixedStates(self.data, settings.fixed_states, self.seed)
         self.rows: list[dict[str, Any]] = []
 
+    def extend(self, total: int, settings: Probing) -> None:
+        self.times |= jittered(total, settings.churn_period, self.seed, "churn", self.total)
+        super().extend(total, settings)
+
     def _values(self) -> Tensor:
         return self.objective.values(self.states.evaluate(self.learner.network))
 
@@ -46,6 +50,9 @@ class Churn(Probe):
             self.rows.append(
                 {"update": update, "churn": changed / len(values), "count": len(values)}
             )
+
+    def latest(self) -> dict[str, float]:
+        return {"churn": self.rows[-1]["churn"]} if self.rows else {}
 
     def traces(self) -> dict[str, pl.DataFrame]:
         return {"churn": pl.DataFrame(self.rows)}

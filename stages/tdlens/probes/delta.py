@@ -3,8 +3,10 @@
 import numpy as np
 import polars as pl
 import torch
+import torch.nn.functional as F
 
 from tdlens.learning.fast.device import upload
+from tdlens.learning.models import precise_device
 from tdlens.learning.protocols import Batch, Model, Update
 from tdlens.probes.base import Probe, evenly, grid
 from tdlens.probes.settings import Probing
@@ -16,6 +18,8 @@ _AGES = 40
 """Ages are binned by powers of two."""
 _BUFFER = 8192
 """Samples held until they are counted: twice the largest minibatch."""
+_FEW = 100
+"""Revisits below which a phase's mean is too noisy to stand alone."""
 _MOMENTS = (
     "delta",
     "delta_abs",
@@ -43,7 +47,7 @@ class Delta(Probe):
 
     def __init__(self, learner: Model, settings: Probing, total: int) -> None:
         super().__init__(learner, settings, total)
-        device, rows, bins = self.data.device, self.data.capacity, len(EDGES) - 1
+        device, rows, bins = precise_device(self.data.device), self.data.capacity, len(EDGES) - 1
         self.ends = evenly(total, settings.phases)
         self.last = torch.zeros(rows, device=device)
         self.visited_at = np.zeros(rows, np.int64)
@@ -58,8 +62,22 @@ class Delta(Probe):
         self.samples = np.zeros(len(self.ends), np.int64)
         self._edges = torch.tensor(EDGES[1:-1], device=device)
 
+    def extend(self, total: int, settings: Probing) -> None:
+        more = evenly(total, settings.phases, self.total)
+        super().extend(total, settings)
+        self.ends += more
+        self.by_phase, self.moments = (
+            F.pad(sums, (0, 0, 0, len(more))) for sums in (self.by_phase, self.moments)
+        )
+        self.samples = np.pad(self.samples, (0, len(more)))
+
     def after(self, update: int, batch: Batch, result: Update) -> None:
         rows, serials = batch.rows, self.data.serial[batch.rows]
+        if (lacking := self.held + len(rows) - len(self.ages)) > 0:  # Only a Lens's are so large.
+            self.ages = np.pad(self.ages, (0, lacking))
+            self.deltas, self.predictions = (
+                F.pad(a, (0, lacking)) for a in (self.deltas, self.predictions)
+            )
         slots = slice(self.held, self.held + len(rows))
         self.ages[slots] = (update - self.visited_at[rows]) * (self.visitor[rows] == serials)
         self.visited_at[rows], self.visitor[rows] = update, serials
@@ -85,6 +103,17 @@ class Delta(Probe):
         self.moments[self.phase] += torch.stack([term.sum() for term in terms])
         self.samples[self.phase] += len(ages)
         self.held = 0
+
+    def latest(self) -> dict[str, float]:
+        """Mean |Δ| over the present phase, with the one before if it has only just begun."""
+        if self.held:
+            self._count()
+        recent = slice(max(0, self.phase - 1), self.phase + 1)
+        revisits = self.by_phase[recent].sum(dim=1).tolist()
+        sums = self.moments[recent, _MOMENTS.index("delta_abs")].tolist()
+        first = -1 if revisits[-1] >= _FEW else 0
+        count = sum(revisits[first:])
+        return {"delta_abs": sum(sums[first:]) / count} if count else {}
 
     def traces(self) -> dict[str, pl.DataFrame]:
         if self.phase < len(self.ends):  # Training has not reached its end.

@@ -1,7 +1,8 @@
 """Gain (the gain paper's eq. 9): the loss on transition t+k before an update, minus after.
 
-Arrays [B, K] have a row for each sample t of the minibatch. Their columns are the offsets k, and
-then the baseline: random transitions of other episodes.
+Arrays [B, K] have a row for each sample t of the minibatch, or for `gain_samples` of them, drawn
+at random. Their columns are the offsets k, and then the baseline: random transitions of other
+episodes. Offset 0 of the real step is cheap, and always covers the whole minibatch.
 """
 
 import copy
@@ -61,54 +62,84 @@ class Gain(Probe):
         """θ before the update."""
         self._trial = copy.deepcopy(self._old).requires_grad_(False)
 
+    def extend(self, total: int, settings: Probing) -> None:
+        more = jittered(total, settings.gain_period, self.seed, "gain", self.total)
+        super().extend(total, settings)
+        self.times |= {update: len(self.times) + place for update, place in more.items()}
+        for name in self.saved:
+            array, unmeasured = getattr(self, name), name in ("step_norms", "same_output")
+            shape = (len(more), *array.shape[1:])
+            room = np.full(shape, np.nan if unmeasured else 0, array.dtype)
+            setattr(self, name, np.concatenate([array, room]))
+
     def before(self, update: int, batch: Batch) -> None:
         if update not in self.times:
             return
-        near, inside = self.data.neighbours(batch.rows, self.offsets)
-        shape = (len(batch.rows), self.settings.baseline_samples)
+        samples, self._whole = batch.rows, None
+        if 0 < (count := self.settings.gain_samples) < len(samples):
+            self._whole = self._look(samples[:, None], np.ones((len(samples), 1), bool), 0)
+            samples = stream(self.seed, "gain samples", update).permutation(samples)[:count]
+        near, inside = self.data.neighbours(samples, self.offsets)
+        shape = (len(samples), self.settings.baseline_samples)
         others = stream(self.seed, "gain baseline", update).choice(
             np.flatnonzero(self.data.usable), shape
         )
-        elsewhere = self.data.episode[others] != self.data.episode[batch.rows[:, None]]
+        elsewhere = self.data.episode[others] != self.data.episode[samples[:, None]]
         exists = np.hstack([inside, elsewhere])
-        rows = np.where(exists, np.hstack([near, others]), batch.rows[:, None])
+        rows = np.where(exists, np.hstack([near, others]), samples[:, None])
+        self._around = self._look(rows, exists, self.settings.window)
+        self._old.load_state_dict(self.learner.network.state_dict())
+
+    def _look(self, rows: np.ndarray, exists: np.ndarray, centre: int) -> Neighbours:
+        """A sample, in column `centre`, counts only if its own target is known."""
         distinct, place = np.unique(rows, return_inverse=True)
-        targets = self.objective.scorings(distinct)[:, place]
-        counted = exists & ~np.isnan(targets)
+        targets = self.objective.scorings(distinct)[:, place.reshape(rows.shape)]
+        known = ~np.isnan(self.objective.target_values(targets))
         outputs = self._present(rows)
         before = self._scored(outputs, rows, targets)
-        self._around = Neighbours(rows, targets, counted, outputs, before)
-        self._old.load_state_dict(self.learner.network.state_dict())
+        return Neighbours(rows, targets, exists & known & known[0][:, [centre]], outputs, before)
 
     def after(self, update: int, batch: Batch, result: Update) -> None:
         if update not in self.times:
             return
         at, (rows, targets, _, outputs, before) = self.times[update], self._around
-        errors = before.predictions - targets[0]
+        errors = before.predictions - self.objective.target_values(targets[0])
         own_error = errors[:, [self.settings.window]]
 
         after = self._scored(self._present(rows), rows, targets)
         self._record(at, "step", before.losses - after.losses)
         self.factors[at, 0] = self._by_offset(own_error * errors)
         self.step_norms[at] = self._step_norm()
+        if self._whole is not None:
+            self._record_whole(at, self._whole)
 
         ripe = update - self.learner.reset_at > self.settings.single_after
         if self.settings.single and ripe and (sizes := self.learner.step_sizes()):
-            trials = self._single_steps(batch.rows, sizes)
+            samples = rows[:, self.settings.window]
+            trials = self._single_steps(samples, sizes, len(batch.rows))
             after = self._scored(trials, rows, targets)
             self._record(at, "single", before.losses - after.losses)
             moved = after.predictions - before.predictions
             self.factors[at, 1] = self._by_offset(-np.sign(own_error) * moved)
-            moved = self._updated_output(trials, batch) - self._updated_output(outputs, batch)
+            moved = self._updated_output(trials, samples) - self._updated_output(outputs, samples)
             self.same_output[at] = self._summed(-np.sign(own_error) * moved)[0]
 
-    def _updated_output(self, outputs: Tensor, batch: Batch) -> np.ndarray:
+    def _record_whole(self, at: int, whole: Neighbours) -> None:
+        """Offset 0 of the real step, from every sample of the minibatch."""
+        (rows, targets, counted, _, before), centre = whole, self.settings.window
+        gains = before.losses - self._scored(self._present(rows), rows, targets).losses
+        self.gains[at, 0, :, centre] = np.where(counted, gains, 0).sum(axis=(1, 2))
+        self.counts[at, 0, :, centre] = counted.sum(axis=(1, 2))
+        errors = before.predictions - self.objective.target_values(targets[0])
+        self.factors[at, 0, centre] = np.square(errors[counted[0]]).sum()
+
+    def _updated_output(self, outputs: Tensor, samples: np.ndarray) -> np.ndarray:
         """Q(s_{t+k}, a_t) as [B, K]."""
         shape = self._around.rows.shape
-        columns = torch.from_numpy(self.objective.columns(batch.rows).repeat(shape[1]))
+        columns = torch.from_numpy(self.objective.columns(samples).repeat(shape[1]))
         return self.objective.predictions(outputs.cpu().double(), columns).numpy().reshape(shape)
 
-    def _single_steps(self, samples: np.ndarray, sizes: list[Tensor]) -> Tensor:
+    def _single_steps(self, samples: np.ndarray, sizes: list[Tensor], batch: int) -> Tensor:
         """For each sample t, its neighbours' outputs under θ′ = θ − (lr/B)·∇ℓ_t/(√v̂ + ε)."""
         self._trial.load_state_dict(self._old.state_dict())
         weights = trainable(self._old.parameters())
@@ -120,7 +151,7 @@ class Gain(Probe):
             gradients = torch.autograd.grad(loss.sum(), weights, materialize_grads=True)
             with torch.no_grad():
                 for trial, *terms in zip(trials, weights, gradients, sizes, strict=True):
-                    torch.addcmul(*terms, value=-1 / len(samples), out=trial)
+                    torch.addcmul(*terms, value=-1 / batch, out=trial)
                 outputs.append(self._trial(self.data.inputs(rows)))
         return torch.cat(outputs)
 
@@ -130,8 +161,9 @@ class Gain(Probe):
         return self.outputs(distinct).cpu()[place.ravel()]
 
     def _scored(self, outputs: Tensor, rows: np.ndarray, targets: np.ndarray) -> Scores:
-        flat = self.score(rows.ravel(), targets.reshape(len(targets), -1), outputs)
-        return Scores(flat.predictions.reshape(rows.shape), flat.losses.reshape(targets.shape))
+        each = targets.reshape(len(targets), -1, *targets.shape[3:])
+        predictions, losses = self.score(rows.ravel(), each, outputs)
+        return Scores(predictions.reshape(rows.shape), losses.reshape(targets.shape[:3]))
 
     @torch.no_grad()
     def _step_norm(self) -> float:
@@ -149,6 +181,20 @@ class Gain(Probe):
     def _record(self, at: int, estimator: str, gains: np.ndarray) -> None:
         where = (at, ESTIMATORS.index(estimator))
         self.gains[where], self.counts[where] = self._summed(gains), self._summed(1)
+
+    def latest(self) -> dict[str, float]:
+        """The last probe's `step` gain: on its minibatch, and under `td` within 10 steps of it."""
+        (probed,) = np.nonzero(self.counts[:, 0, 0, self.settings.window])
+        if not len(probed):
+            return {}
+        gains, counts = self.gains[probed[-1], 0, :, :-1], self.counts[probed[-1], 0, :, :-1]
+        away = np.abs(self.offsets)
+        cells = {"gain": (0, away == 0), "gain_near": (1, (away > 0) & (away <= 10))}
+        return {
+            name: float(gains[cell].sum() / counts[cell].sum())
+            for name, cell in cells.items()
+            if counts[cell].any()
+        }
 
     def traces(self) -> dict[str, pl.DataFrame]:
         updates, offsets = list(self.times), self.offsets.tolist()

@@ -12,6 +12,8 @@ from torch.func import functional_call, vjp, vmap
 
 from tdlens.errors import UserError
 from tdlens.learning.fast.networks import Dense
+from tdlens.learning.models import precise
+from tdlens.learning.optimizers import trainable
 from tdlens.learning.protocols import Model
 from tdlens.probes.base import Probe
 from tdlens.probes.settings import Probing
@@ -33,7 +35,8 @@ def gradient_gram(network: nn.Module, inputs: Tensor, losses: Callable[[Tensor],
         seen.append((layer, arguments[0].detach(), output))
         return output.clone()
 
-    layers = [layer for layer in network.modules() if _own_weights(layer)]
+    trained = set(trainable(network.parameters()))
+    layers = {layer: own for layer in network.modules() if (own := _own_weights(layer, trained))}
     hooks = [layer.register_forward_hook(keep) for layer in layers]
     try:
         total = losses(network(inputs)).sum()
@@ -44,18 +47,18 @@ def gradient_gram(network: nn.Module, inputs: Tensor, losses: Callable[[Tensor],
     if shared or len({layer for layer, _, _ in seen}) < len(seen):
         raise UserError("Gradient cosines need a network that uses each weight once.")
     deltas = torch.autograd.grad(total, [output for _, _, output in seen])
-    shares = [_share(layer, x, delta) for (layer, x, _), delta in zip(seen, deltas, strict=True)]
-    return torch.stack(shares).double().sum(dim=0)
+    shares = [
+        _share(layer, layers[layer], x, delta)
+        for (layer, x, _), delta in zip(seen, deltas, strict=True)
+    ]
+    return precise(torch.stack(shares)).sum(dim=0)
 
 
-def _own_weights(layer: nn.Module) -> dict[str, Tensor]:
-    return {
-        name: w.detach() for name, w in layer.named_parameters(recurse=False) if w.requires_grad
-    }
+def _own_weights(layer: nn.Module, trained: set[Tensor]) -> dict[str, Tensor]:
+    return {name: w.detach() for name, w in layer.named_parameters(recurse=False) if w in trained}
 
 
-def _share(layer: nn.Module, inputs: Tensor, deltas: Tensor) -> Tensor:
-    weights = _own_weights(layer)
+def _share(layer: nn.Module, weights: dict[str, Tensor], inputs: Tensor, deltas: Tensor) -> Tensor:
     if type(layer) in (nn.Linear, Dense) and inputs.dim() == 2 and "weight" in weights:
         return (deltas @ deltas.T) * (inputs @ inputs.T + ("bias" in weights))
 
@@ -80,12 +83,12 @@ class GradientCosine(Probe):
 
     def traces(self) -> dict[str, pl.DataFrame]:
         rng = stream(self.seed, "gradients")
-        trainable = self.objective.trainable()
-        if not len(rows := np.flatnonzero(trainable)):
+        scored = self.objective.trainable()
+        if not len(rows := np.flatnonzero(scored)):
             return {}
         return {
             "cosine_by_offset": self._by_offset(
-                rng.choice(rows, self.settings.gradient_centres), trainable
+                rng.choice(rows, self.settings.gradient_centres), scored
             ),
             "cosine_pairs": self._over_pairs(rng, rows),
         }
@@ -96,11 +99,11 @@ class GradientCosine(Probe):
         norms = gram.diag().sqrt()
         return (gram / norms / norms[:, None]).clamp(-1, 1).cpu().numpy()
 
-    def _by_offset(self, centres: np.ndarray, trainable: np.ndarray) -> pl.DataFrame:
+    def _by_offset(self, centres: np.ndarray, scored: np.ndarray) -> pl.DataFrame:
         window = self.settings.window
         offsets = np.arange(-window, window + 1)
         near, inside = self.data.neighbours(centres, offsets)
-        inside &= trainable[near]
+        inside &= scored[near]
         near = np.where(inside, near, centres[:, None])
         cosines = np.stack([self._cosines(rows)[window] for rows in near])
         counted = inside & np.isfinite(cosines)

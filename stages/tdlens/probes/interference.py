@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tdlens.errors import UserError
+from tdlens.learning.models import precise
 from tdlens.learning.optimizers import trainable
 from tdlens.learning.protocols import Model
 from tdlens.probes.base import Periodic
@@ -24,7 +25,7 @@ PerSample = Callable[[Tensor], Tensor]
 def _gradient(network: nn.Module, total: Tensor, keep: bool = False) -> Tensor:
     weights = trainable(network.parameters())
     parts = torch.autograd.grad(total, weights, retain_graph=keep, materialize_grads=True)
-    return torch.cat([part.flatten() for part in parts]).double()
+    return precise(torch.cat([part.flatten() for part in parts]))
 
 
 def _pair_mean(whole: Tensor, diagonal: Tensor | int, count: int) -> float:
@@ -37,7 +38,7 @@ def plain_means(network: nn.Module, inputs: Tensor, each: PerSample) -> tuple[fl
     A gradient of zero has no direction, and is left out of the cosine.
     """
     values = each(network(inputs))
-    total = directions = squares = torch.zeros((), dtype=torch.float64, device=values.device)
+    total = directions = squares = precise(values.new_zeros(()))
     moving = 0
     for value in values:
         gradient = _gradient(network, value, keep=True)
@@ -50,23 +51,30 @@ def plain_means(network: nn.Module, inputs: Tensor, each: PerSample) -> tuple[fl
     )
 
 
-def pair_means(network: nn.Module, inputs: Tensor, each: PerSample) -> tuple[float, float]:
-    """`plain_means`, layer by layer where the network allows it.
+def checked_gram(network: nn.Module, inputs: Tensor, each: PerSample) -> Tensor | None:
+    """`gradient_gram`, which works layer by layer, where the network allows it.
 
     That misses a weight which is used outside its own layer. So it counts only if its products add
     up to the squared length of the summed gradient.
     """
-    with contextlib.suppress(UserError, RuntimeError, TypeError, AttributeError):
+    with contextlib.suppress(UserError, RuntimeError, TypeError, AttributeError, IndexError):
         gram = gradient_gram(network, inputs, each)
         whole = _gradient(network, each(network(inputs)).sum()).square().sum()
         if abs(gram.sum() - whole) <= 1e-3 * (whole + gram.trace()):
-            norms = gram.diag().sqrt()
-            scale, moving = torch.where(norms > 0, 1 / norms, 0), int((norms > 0).sum())
-            return (
-                _pair_mean(gram.sum(), gram.trace(), len(gram)),
-                _pair_mean(scale @ gram @ scale, moving, moving),
-            )
-    return plain_means(network, inputs, each)
+            return gram
+    return None
+
+
+def pair_means(network: nn.Module, inputs: Tensor, each: PerSample) -> tuple[float, float]:
+    """`plain_means`, faster."""
+    if (gram := checked_gram(network, inputs, each)) is None:
+        return plain_means(network, inputs, each)
+    norms = gram.diag().sqrt()
+    scale, moving = torch.where(norms > 0, 1 / norms, 0), int((norms > 0).sum())
+    return (
+        _pair_mean(gram.sum(), gram.trace(), len(gram)),
+        _pair_mean(scale @ gram @ scale, moving, moving),
+    )
 
 
 class Interference(Periodic):
@@ -91,15 +99,22 @@ class Interference(Periodic):
         if len(rows) < 2:
             return []
         columns = torch.as_tensor(self.objective.columns(rows), device=self.data.device)
+        targets = np.asarray(self.objective.targets(rows))
         functions: dict[str, PerSample] = {
-            "loss": partial(
-                self.losses, rows=rows, targets=np.asarray(self.objective.targets(rows))
-            ),
+            "loss": partial(self.losses, rows=rows, targets=targets),
             "prediction": partial(self.objective.predictions, columns=columns),
         }
+        if np.isnan(targets).all():
+            del functions["loss"]
         inputs, pairs = self.data.inputs(rows), len(rows) * (len(rows) - 1) // 2
         return [
             {"of": name, "product": product, "cosine": cosine, "count": pairs}
             for name, each in functions.items()
             for product, cosine in [pair_means(self.learner.network, inputs, each)]
         ]
+
+    def latest(self) -> dict[str, float]:
+        for row in self.rows[-2:]:
+            if row["of"] == "loss":
+                return {"interference": row["product"], "interference_cosine": row["cosine"]}
+        return {}

@@ -25,6 +25,10 @@ class LastingGain(Probe):
         self.pending: list[dict[str, Any]] = []
         self.rows: list[dict[str, Any]] = []
 
+    def extend(self, total: int, settings: Probing) -> None:
+        self.times |= jittered(total, settings.gain_period, self.seed, "gain", self.total)
+        super().extend(total, settings)
+
     def before(self, update: int, batch: Batch) -> None:
         if update in self.times:
             targets = self.objective.scorings(batch.rows)
@@ -34,6 +38,8 @@ class LastingGain(Probe):
                 "targets": targets,
                 "losses": self.score(batch.rows, targets).losses,
             }
+            # A Lens begins an update again if the first try made no step.
+            self.pending = [then for then in self.pending if then["update"] != update]
             self.pending.append({"update": update} | {k: a.tolist() for k, a in arrays.items()})
 
     def after(self, update: int, batch: Batch, result: Update) -> None:
@@ -43,9 +49,8 @@ class LastingGain(Probe):
         rows, targets = then["rows"], then["targets"]
         gains = then["losses"] - self.score(rows, targets).losses
         intact = self.data.usable[rows] & (self.data.serial[rows] == then["serials"])
-        for scoring, gain, counted in zip(
-            SCORINGS, gains, intact & ~np.isnan(targets), strict=True
-        ):
+        known = ~np.isnan(self.objective.target_values(targets))
+        for scoring, gain, counted in zip(SCORINGS, gains, intact & known, strict=True):
             if counted.any():
                 self.rows.append(
                     {

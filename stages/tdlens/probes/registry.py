@@ -46,13 +46,18 @@ PROBES: tuple[type[Probe] | None, ...] = (
 
 
 def choose(
-    model: Model, settings: Probing, total: int, own: Iterable[Callable[..., Probe]] = ()
+    model: Model,
+    settings: Probing,
+    total: int,
+    own: Iterable[Callable[..., Probe]] = (),
+    instead: Iterable[type[Probe]] = (),
 ) -> Iterator[Probe]:
-    """The probes that these settings ask for, and `own`."""
+    """The probes that these settings ask for, and `own`. Those `instead` replace their parents."""
+    variants = {variant.__base__: variant for variant in instead}
     named = [plugins.load_subclass(path, Probe) for path in plugins.split(settings.probe)]
     users: list[Any] = [*named, *own]
     for entry in PROBES:
-        for make in [entry] if entry else users:
+        for make in [variants.get(entry, entry)] if entry else users:
             kind = getattr(make, "func", make)
             if not entry or entry.wanted(model, settings):
                 require(model.objective.data, kind.needs, f"The probe `{kind.__name__}`")
@@ -69,13 +74,18 @@ class Probes(tuple[Probe, ...]):
             probe.after(update, batch, result)
 
     def traces(self) -> dict[str, pl.DataFrame]:
-        traces: dict[str, pl.DataFrame] = {}
-        for probe in self:
-            for name, table in probe.traces().items():
-                if name in traces or not name.isidentifier():
-                    raise UserError(
-                        f"`{type(probe).__name__}` cannot call a trace `{name}`. Choose a word "
-                        "that no other probe uses."
-                    )
-                traces[name] = table
-        return traces
+        return joined((probe, probe.traces()) for probe in self)
+
+
+def joined(each: Iterable[tuple[Probe, dict[str, pl.DataFrame]]]) -> dict[str, pl.DataFrame]:
+    """Several probes' traces, whose names must differ."""
+    traces: dict[str, pl.DataFrame] = {}
+    for probe, tables in each:
+        for name, table in tables.items():
+            if name in traces or not name.isidentifier():
+                raise UserError(
+                    f"`{type(probe).__name__}` cannot call a trace `{name}`. Choose a word that no "
+                    "other probe uses."
+                )
+            traces[name] = table
+    return traces

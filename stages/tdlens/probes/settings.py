@@ -19,6 +19,7 @@ def _paths(value: str) -> str:
 
 class Probing(Settings):
     gain_period: Whole = 500
+    gain_samples: Whole = 0
     window: Annotated[Count, Field(le=1000)] = 30
     single: bool = True
     single_after: Whole = 100

@@ -1,0 +1,192 @@
+"""Finding a model's features and units from the operations that it runs, whatever its modules."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from tdlens.learning.models import Hidden
+
+_GATES = {"sigmoid", "tanh", "hardsigmoid"}
+_ACTIVATIONS = _GATES | {"relu", "relu6", "leaky_relu", "prelu", "rrelu", "elu", "selu", "celu"}
+_ACTIVATIONS |= {"gelu", "silu", "mish", "glu", "softplus", "softsign", "hardtanh", "hardswish"}
+_ACTIVATIONS |= {"log_sigmoid", "threshold", "tanhshrink", "softshrink", "hardshrink"}
+_BENDS = {"clamp", "clamp_min", "clamp_max", "clip", "maximum", "minimum", "max", "where", "abs"}
+_BENDS |= {"sin", "cos", "exp", "erf", "gt", "ge", "masked_fill", "softmax"}
+_RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell"}
+_ELEMENTWISE = {"add", "radd", "iadd", "sub", "mul", "rmul", "imul", "div", "layer_norm", "cat"}
+_SHAPE_ONLY = {"new_zeros", "new_ones", "new_empty", "zeros_like", "ones_like", "empty_like"}
+
+
+class NoFeatures(Exception):
+    """The message says why."""
+
+
+@dataclass(eq=False)
+class _Map:
+    """One application of a weight matrix or a kernel."""
+
+    name: str
+    weight: Tensor
+    output: Tensor
+    source: "_Flow"
+    inputs: Tensor | None
+    """Kept if it is a linear map of one vector a state."""
+
+
+@dataclass(eq=False)
+class _Units:
+    order: int
+    values: Tensor
+    """With the units last."""
+
+
+@dataclass(frozen=True)
+class _Flow:
+    """What a tensor that depends on the states has come through."""
+
+    maps: frozenset[_Map] = frozenset()
+    """The last ones on each path."""
+    bare: bool = False
+    """Whether no activation has followed one of these."""
+    bent: bool = False
+    """Whether some other function has, which may be a hand-written activation."""
+    units: frozenset[_Units] = frozenset()
+    last: frozenset[_Units] = frozenset()
+    """Those since the last maps."""
+    unknown: bool = False
+    """Whether an earlier layer's units were not recognised."""
+    gate: _Units | None = field(default=None, compare=False)
+    """If it is the very output of a sigmoid or the like."""
+
+
+def _merged(flows: list[_Flow]) -> _Flow:
+    return _Flow(
+        frozenset().union(*(flow.maps for flow in flows)),
+        any(flow.bare for flow in flows),
+        any(flow.bent for flow in flows),
+        frozenset().union(*(flow.units for flow in flows)),
+        frozenset().union(*(flow.last for flow in flows)),
+        any(flow.unknown for flow in flows),
+    )
+
+
+def _tensors(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tensors(item)
+
+
+class Found(NamedTuple):
+    hidden: Hidden
+    weight: Tensor | None
+
+
+class Dataflow(TorchFunctionMode):
+    """Watches one forward pass. Every tensor is kept, so that no `id` is used twice."""
+
+    def __init__(self, inputs: Any, weights: Iterable[Tensor]) -> None:
+        super().__init__()
+        self._flows = {id(x): (x, _Flow()) for x in _tensors(inputs)}
+        self._weights = {id(weight): weight for weight in weights}
+        self._count, self._states = 0, len(next(_tensors(inputs)))
+
+    def flow(self, tensor: Tensor) -> _Flow | None:
+        return self._flows.get(id(tensor), (None, None))[1]
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "").strip("_")
+        made = list(_tensors(args[0] if name == "setitem" else result))
+        if not made or name in _SHAPE_ONLY:
+            return result
+        given = list(_tensors((args, kwargs)))
+        moving = [tensor for tensor in given if id(tensor) in self._flows]
+        weights = [t for t in given if id(t) in self._weights and id(t) not in self._flows]
+        if moving:
+            floor = (kwargs or {}).get("min", args[1] if len(args) == 2 else None)
+            if name in ("clamp", "clamp_min", "clip") and type(floor) in (int, float) and not floor:
+                name = "relu"
+            flow = self._step(name, moving, weights, made[0])
+            self._flows |= {id(tensor): (tensor, flow) for tensor in made}
+        elif weights:
+            self._weights |= {id(tensor): tensor for tensor in made}
+        return result
+
+    def _step(self, name: str, moving: list[Tensor], weights: list[Tensor], out: Tensor) -> _Flow:
+        flows = [self._flows[id(tensor)][1] for tensor in moving]
+        flow, matrices = _merged(flows), [weight for weight in weights if weight.dim() > 1]
+        if matrices and name not in _ELEMENTWISE:
+            x = moving[0]
+            linear = name in ("linear", "matmul", "mm", "addmm") and matrices[0].dim() == 2
+            kept = x.detach().clone() if linear and x.shape[:1] == (self._states,) else None
+            applied = _Map(name, matrices[0].detach(), out, flow, kept)
+            unknown = flow.unknown or (flow.bare and flow.bent) or name in _RECURRENT
+            return _Flow(frozenset([applied]), True, units=flow.units, unknown=unknown)
+        alike = len(moving) == 2 and moving[0].shape == moving[1].shape
+        product = name in ("mul", "imul") and alike
+        gates = {one.gate for one in flows if one.gate} if product else set()
+        if flow.maps and (name in _ACTIVATIONS or gates):
+            # A convolution's units are its channels.
+            channels = out.dim() > 2 and all(one.name.startswith("conv") for one in flow.maps)
+            values = out.detach().clone()
+            self._count += 1
+            units = _Units(self._count, values.movedim(1, -1) if channels else values)
+            # A second activation with no weights between, as in x·σ(x), replaces the first.
+            replaced = gates | (flow.last if not flow.bare else set())
+            return _Flow(
+                flow.maps,
+                units=flow.units - replaced | {units},
+                last=frozenset([units]),
+                unknown=flow.unknown,
+                gate=units if name in _GATES else None,
+            )
+        bent = flow.bent or (flow.bare and (product or name in _BENDS))
+        return _Flow(flow.maps, flow.bare, bent, flow.units, flow.last, flow.unknown)
+
+    def named(self, features: Tensor, flow: _Flow | None) -> Found:
+        """For features that the user has pointed to."""
+        if flow is None:
+            raise NoFeatures("the output of `features` could not be traced back to the states.")
+        return _found([features], flow)
+
+    def under(self, outputs: Tensor, choose: bool) -> Found:
+        """The features are the inputs of the last linear maps: two, in a duelling network.
+
+        With `choose`, the outputs are one part of a tensor, so only their gradient tells which maps
+        they come from.
+        """
+        heads = list(flow.maps) if (flow := self.flow(outputs)) else []
+        heads.sort(key=lambda head: list(self._flows).index(id(head.output)))
+        if choose and all(head.output.requires_grad for head in heads) and len(heads) > 1:
+            pulls = torch.autograd.grad(
+                outputs.sum(), [head.output for head in heads], materialize_grads=True
+            )
+            heads = [head for head, pull in zip(heads, pulls, strict=True) if pull.any()]
+        inputs: list[Tensor] = []
+        for head in heads:
+            if head.inputs is None:
+                raise NoFeatures(f"the model ends in `{head.name}`, not in a linear layer.")
+            if not any(torch.equal(head.inputs, other) for other in inputs):
+                inputs.append(head.inputs)
+        if not inputs:
+            raise NoFeatures("no linear layer was seen to give the model's outputs.")
+        return _found(inputs, _merged([head.source for head in heads]))
+
+
+def _found(parts: list[Tensor], flow: _Flow) -> Found:
+    features = torch.cat([part.flatten(1) for part in parts], dim=1)
+    ordered = sorted(flow.units, key=lambda units: (units in flow.last, units.order))
+    layers, last = [units.values for units in ordered], len(flow.last)
+    if flow.bare or not last:
+        layers, last = [*layers, features], 1
+    below = next(iter(flow.maps)) if len(flow.maps) == 1 else None
+    weight = below.weight if below and below.inputs is not None else None
+    return Found(Hidden(features, [] if flow.unknown else layers, last), weight)

@@ -1,0 +1,156 @@
+"""The probes of one Lens, less those that cannot be right."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+import torch
+
+from tdlens.errors import UserError
+from tdlens.lens.data import Copied
+from tdlens.lens.settings import LensProbing
+from tdlens.lens.subject import Subject
+from tdlens.lens.waiting import WaitingCapacity, WaitingRank
+from tdlens.probes.base import Probe
+from tdlens.probes.churn import Churn
+from tdlens.probes.delta import Delta
+from tdlens.probes.gain import Gain
+from tdlens.probes.gradients import GradientCosine
+from tdlens.probes.interference import Interference
+from tdlens.probes.lasting import LastingGain
+from tdlens.probes.registry import Probes, choose, joined
+
+Own = Callable[..., Probe] | Sequence[Callable[..., Probe]] | str
+_Kind = TypeVar("_Kind", bound=Probe)
+_MEASURES: dict[type[Probe], tuple[str, ...]] = {
+    Gain: ("gain",),
+    LastingGain: ("gain", "lasting gain"),
+    Delta: ("Δ",),
+    WaitingRank: ("rank",),
+    GradientCosine: ("gradient cosines", "the loss's interference"),
+    Interference: ("interference",),
+    Churn: ("churn",),
+    WaitingCapacity: ("capacity",),
+}
+"""A probe stops, and its traces go, once any of these is left out."""
+_TRACES = {
+    "Δ": ("delta", "delta_by_age", "delta_sums"),
+    "lasting gain": ("lasting",),
+    "the step's size": ("step_size",),
+    "interference": ("interference",),
+}
+"""Those that may turn out wrong after they have been saved."""
+
+
+def own_probes(probe: Own) -> tuple[list[Callable[..., Probe]], str]:
+    """A user's probes that were given as classes, and the names of all that were given."""
+    if isinstance(probe, str):
+        return [], probe
+    own: list[Any] = list(probe) if isinstance(probe, list | tuple) else [probe]
+    kinds = [getattr(make, "func", make) for make in own]
+    if not all(isinstance(kind, type) and issubclass(kind, Probe) for kind in kinds):
+        raise UserError("`probe` must be a subclass of `tdlens.Probe`, or a list of them.")
+    return own, " + ".join(f"{kind.__module__}:{kind.__name__}" for kind in kinds)
+
+
+class Panel:
+    def __init__(
+        self, subject: Subject, settings: LensProbing, total: int, own: list[Callable[..., Probe]]
+    ) -> None:
+        self._subject, self.settings, self.total = subject, settings, total
+        with subject.unseen():
+            self._all = Probes(
+                choose(subject, settings, total, own, (WaitingRank, WaitingCapacity))
+            )
+        self.has_own = any(type(probe) not in _MEASURES for probe in self._all)
+        self._left_out = -1
+        self._plan()
+
+    def _plan(self) -> None:
+        self._timed = {update for probe in self._all for update in probe.times}
+        if lasting := self.find(LastingGain):
+            self._timed |= {update + self.settings.lasting_lag for update in lasting.times}
+
+    def extend(self, total: int, settings: LensProbing) -> None:
+        self.total, self.settings = total, settings
+        for probe in self._all:
+            probe.extend(total, settings)
+        self._plan()
+
+    def _refresh(self) -> None:
+        if self._left_out != len(left_out := self._subject.notes.left_out):
+            kept = (p for p in self._all if left_out.keys().isdisjoint(_MEASURES.get(type(p), ())))
+            self._probes, self._left_out = Probes(kept), len(left_out)
+            self._by_kind = {type(probe): probe for probe in self._probes}
+
+    @property
+    def probes(self) -> Probes:
+        self._refresh()
+        return self._probes
+
+    def find(self, kind: type[_Kind]) -> _Kind | None:
+        self._refresh()
+        return self._by_kind.get(kind)  # type: ignore[return-value]
+
+    def busy(self, update: int) -> bool:
+        """Whether a built-in probe other than Δ has work at this update."""
+        return update in self._timed or bool((rank := self.find(WaitingRank)) and rank.due)
+
+    def scalars(self) -> dict[str, float]:
+        latest = (probe.latest() for probe in self.probes)
+        return {f"tdlens/{name}": value for some in latest for name, value in some.items()}
+
+    def traces(self, measure: bool, now: int | None = None) -> dict[str, pl.DataFrame]:
+        """With `measure`, also what is measured only on asking; at update `now`, rank once more."""
+
+        def of(probe: Probe) -> dict[str, pl.DataFrame]:
+            if isinstance(probe, WaitingRank) and measure:
+                return probe.so_far(now)
+            if type(probe) in (Interference, WaitingCapacity) and measure and now is not None:
+                return _with_one_more(probe, now)
+            return {} if type(probe) is GradientCosine and not measure else probe.traces()
+
+        with self._subject.unseen(now or 0):
+            tables = joined((probe, of(probe)) for probe in self.probes)
+        return {name: table for name, table in tables.items() if len(table)}
+
+    def without_left_out(self, traces: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
+        """Also less those from before a restart."""
+        gone = {name for one in self._subject.notes.left_out for name in _TRACES.get(one, ())}
+        return {name: table for name, table in traces.items() if name not in gone}
+
+    def _holders(self) -> dict[str, Any]:
+        """Whatever has fixed its states for good."""
+        holders: dict[str, Any] = {"rank": self.find(WaitingRank), "churn": self.find(Churn)}
+        holders["capacity"] = self.find(WaitingCapacity)
+        return {name: getattr(p, "states", p) for name, p in holders.items() if p is not None}
+
+    def fixed_states(self) -> dict[str, list[torch.Tensor]]:
+        """What a restart needs in order to measure on the same states."""
+        return {
+            name: [torch.from_numpy(one.pairs if name == "rank" else one.index), *one.frames.parts]
+            for name, one in self._holders().items()
+            if (one.fixed if name == "rank" else one.complete)
+        }
+
+    def restore(self, fixed: Mapping[str, list[torch.Tensor]]) -> None:
+        for name, holder in self._holders().items():
+            if name in fixed:
+                index, *parts = fixed[name]
+                holder.frames = Copied(parts, self._subject.data)
+                if name == "rank":
+                    holder.pairs, holder.stacks = index.numpy(), np.arange(len(parts[0]))
+                    holder.fixed = True
+                else:
+                    holder.index, holder.all_there_are = index.numpy(), True
+
+
+def _with_one_more(probe: Any, update: int) -> dict[str, pl.DataFrame]:
+    rows = list(probe.rows)
+    try:
+        if update not in probe.times:
+            probe.record(update)
+        return probe.traces()
+    finally:
+        probe.rows = rows

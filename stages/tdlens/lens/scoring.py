@@ -1,0 +1,156 @@
+"""A user's targets and loss, as the `Scoring` that probes use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tdlens.errors import UserError
+from tdlens.learning.fast.device import chosen
+from tdlens.learning.objective import Scoring
+from tdlens.learning.settings import Learning
+from tdlens.learning.targets import n_step
+from tdlens.lens.data import LoopData
+from tdlens.lens.episodes import Array, on_host
+from tdlens.lens.heads import Head
+from tdlens.lens.unseen import any_module_quiet
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+Targets = Callable[..., Array]
+OfStates = Callable[[Tensor], Tensor]
+
+
+@dataclass(eq=False)
+class LoopScoring(Scoring):
+    """A target is NaN where the state that it would bootstrap from is not stored."""
+
+    data: LoopData
+    settings: Learning
+    seed: int
+    head: Head
+    actions: int
+    frozen: Callable[[Any], list[Tensor]]
+    """Each target network's outputs."""
+    steps: int
+    policy: OfStates | None
+    own_values: OfStates | None
+    own_targets: Targets | None
+    own_loss: Loss | None
+
+    @property
+    def bootstraps(self) -> bool:
+        """Q(s, a) gives no value of s′ by itself."""
+        return not self.data.with_actions or not (self.policy is None and self.own_values is None)
+
+    def values(self, outputs: Tensor) -> Tensor:
+        return self.head.mean(self.head.estimate(self.head.by_action(outputs)))
+
+    def target_values(self, targets: np.ndarray) -> np.ndarray:
+        return self.head.mean(torch.as_tensor(targets)).numpy()
+
+    def columns(self, rows: np.ndarray) -> np.ndarray:
+        if self.actions == 1:
+            return np.zeros_like(rows)
+        return self._whole("`actions` has", self.data.action[rows], len(rows))
+
+    def _whole(self, origin: str, actions: np.ndarray, count: int) -> np.ndarray:
+        whole = actions.astype(np.int64)
+        if actions.shape != (count,) or (whole % self.actions != actions).any():
+            raise UserError(
+                f"The model has {self.actions} outputs, but {origin} other values. A critic "
+                "Q(s, a) must take the states and the actions as its two arguments."
+            )
+        return whole
+
+    def trainable(self) -> np.ndarray:
+        data, known = self.data, self.data.usable.copy()
+        if self.own_targets is None and self.bootstraps and data.ring.source.next_states is None:
+            _, discounts, last = self._windows(rows := np.flatnonzero(known), self.steps)
+            known[rows] = (discounts == 0) | data.ring.leads_somewhere(last)
+        return known
+
+    def _later(self, states: Tensor) -> Tensor:
+        """The estimate of each state's return. Of several target networks, the lowest."""
+        head, count = self.head, len(states)
+        if self.own_values is not None:
+            with any_module_quiet():
+                values = torch.as_tensor(self.own_values(states))
+            return _one_each("next_values", values, count, head.shape)
+        actions = None
+        if self.policy is not None:
+            with any_module_quiet():
+                actions = self.policy(states)
+            if not isinstance(actions, Tensor) or actions.shape[:1] != (count,):
+                raise UserError("`policy` must map states [n, …] to one tensor of actions [n, …].")
+        outputs = self.frozen((states, actions) if self.data.with_actions else states)
+        estimates = torch.stack([head.estimate(head.by_action(one)) for one in outputs], dim=2)
+        lowest, critics = head.mean(estimates).min(dim=2)
+        if actions is None or self.actions == 1:
+            columns = lowest.argmax(dim=1)
+        else:
+            whole = self._whole("`policy` gave", on_host(actions).reshape(-1), count)
+            columns = torch.as_tensor(whole, device=lowest.device)
+        return chosen(chosen(estimates, columns), chosen(critics, columns))
+
+    @torch.no_grad()
+    def _estimates(self, rows: np.ndarray) -> Tensor:
+        """Of the states that these rows lead to, in float64."""
+        parts = np.array_split(self.data.after(rows), -(-len(rows) // (self.data.chunk or 64)))
+        return torch.cat([self._later(self.data.states(some)) for some in parts]).cpu().double()
+
+    def next_values(self, rows: np.ndarray) -> np.ndarray:
+        return self.head.mean(self._estimates(rows)).numpy()
+
+    def _windows(self, rows: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of up to so many steps: their return, the weight of what follows, and the last row."""
+        near, inside = self.data.neighbours(rows, np.arange(steps))
+        rewards = self.data.reward[near].astype(np.float64)
+        total, weights, taken = n_step(rewards, self.data.discount[near], inside)
+        return total, weights, near[np.arange(len(rows)), taken - 1]
+
+    def _bootstrapped(self, rows: np.ndarray, steps: int) -> np.ndarray:
+        if not self.bootstraps:
+            return np.full((len(rows), *self.head.shape), np.nan)
+        rewards, discounts, last = self._windows(rows, steps)
+        terms = torch.from_numpy(rewards), torch.from_numpy(discounts.astype(np.float64))
+        targets = self.head.target(*terms, self._estimates(last)).numpy()
+        targets[(discounts > 0) & ~self.data.ring.leads_somewhere(last)] = np.nan
+        return targets
+
+    def td_targets(self, rows: np.ndarray) -> np.ndarray:
+        return self._bootstrapped(rows, 1)
+
+    @property
+    def is_one_step(self) -> bool:
+        return self.own_targets is None and self.steps == 1
+
+    @torch.no_grad()
+    def targets(self, rows: np.ndarray) -> np.ndarray:
+        if self.own_targets is None:
+            return self._bootstrapped(rows, self.steps)
+        with any_module_quiet():
+            given = torch.tensor(on_host(self.own_targets(*self.data.ring.index(rows))))
+        return _one_each("targets", given, len(rows), self.head.shape).double().numpy()
+
+    def scorings(self, rows: np.ndarray) -> np.ndarray:
+        own, returns = self.targets(rows), torch.from_numpy(self.data.mc_return[rows])
+        td = own if self.is_one_step else self.td_targets(rows)
+        return np.stack([own, td, self.head.certain(returns).numpy()])
+
+    def loss(self, outputs: Tensor, columns: Tensor, targets: Tensor) -> Tensor:
+        raw = chosen(self.head.by_action(outputs), columns)
+        if self.own_loss is None:
+            return self.head.loss(raw, targets.to(raw))
+        return _one_each("loss", self.own_loss(raw, targets.to(raw)), len(raw))
+
+
+def _one_each(name: str, values: Tensor, count: int, shape: tuple[int, ...] = ()) -> Tensor:
+    if tuple(values.shape) not in ((count, *shape), (count, 1, *shape)):
+        raise UserError(
+            f"`{name}` must give one {'distribution' if shape else 'number'} for each transition, "
+            f"{[count, *shape]}, but gave {list(values.shape)}."
+        )
+    return values.reshape(count, *shape)
