@@ -7,10 +7,14 @@ from tdlens.learning.fast.cuts import CUTS
 from tdlens.learning.frames import Frames
 from tdlens.learning.settings import Learning
 from tdlens.learning.transitions import Transitions
+from tdlens.report.loading.results import Stored
 from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import SOURCES, OfflineRun
 from tdlens.runs.training import Training
+from tdlens.store.layout import RECORD, JobStore
+from tdlens.store.records import Record, checksum
 from tdlens.store.rollouts import Rollout
+from tdlens.store.traces import write_traces
 
 NO_PROBES = {"gain_period": 0, "delta": False, "feature_probes": 0}
 ALL_PROBES = {
@@ -76,6 +80,16 @@ def trained(data, updates, **settings):
     while not loop.training.over:
         loop.advance()
     return loop.training
+
+
+def stored(folder, traces, updates, **settings):
+    """A finished run with these traces, as the report reads it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_traces(folder, traces)
+    sums = {path.name: checksum(path) for path in folder.glob("*.parquet")}
+    settings = {"game": "Pong", "seed": 0} | settings
+    Record("", settings, {}, "", "cpu", {}, {"updates": updates}, sums).write(folder / RECORD)
+    return Stored.open(JobStore(folder.parent), folder.name)
 
 
 def traces(training):

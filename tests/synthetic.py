@@ -55,12 +55,14 @@ class Run:
             raise Untestable(f"its runs did not record `{name}`")
         if name not in self.made:
             self.made[name] = pl.DataFrame(getattr(self, name)())
+        for column in set(needed) - set(self.made[name].columns):
+            raise Untestable(f"its runs did not record `{column}`")
         return self.made[name]
 
     def held_out(self):
         learnt = self.learnt and not self.twin
         row = {"foresight": 0.3 * learnt, "error": 1 - 0.5 * learnt, "action_error": 1.0}
-        row |= {"gap": 1 + self.truth * self.tangle + self.noise(), "count": 6000}
+        row |= {"gap": 1 + abs(self.truth) * self.tangle + self.noise(), "count": 6000}
         return row | {"update": 1000, "bootstrapped": not self.supervised}
 
     def interference(self):
