@@ -38,7 +38,7 @@ def _once(tmp_path_factory, worker_id, name, build):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory, worker_id):
     """The whole `tiny` pipeline, finished. Tests only read it."""
-    return _once(tmp_path_factory, worker_id, "tiny", lambda project: None)
+    return _once(tmp_path_factory, worker_id, "tiny", Project.descend)
 
 
 @pytest.fixture(scope="session")
@@ -51,7 +51,8 @@ def finished(tmp_path_factory, worker_id):
             block = {"objective": ["random_labels", "q_learning"], "gain_period": 0}
             params["sizes"]["tiny"]["studies"]["memorisation"] = [block]
             params["sizes"]["tiny"]["seeds"] = [0]
-            params["sizes"]["tiny"]["rollouts"]["steps"] = 100
+            params["sizes"]["tiny"]["rollouts"].update(steps=100, held_out=0)
+            params["expert"]["per_seed"] = False
             params["sizes"]["tiny"]["runs"]["feature_probes"] = 0
             params["atari"]["max_frames"] = 800
             params["learning"]["mc_tail"] = 0.9

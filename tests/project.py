@@ -99,6 +99,12 @@ class Project:
             params["sizes"]["tiny"]["studies"][name] = list(blocks)
             params["studies"] = [name]
 
+    def descend(self):
+        """Small steps without momentum lower their minibatch's loss, so that even after a few
+        probes a run's own gain at 0, by which shapes are divided, is positive."""
+        with self.params() as params:
+            params["learning"].update(lr=1e-5, adam_beta1=0, momentum=0.01, weight_decay=0)
+
     def runs(self, study="mine", fails=False):
         """One study's stage, without DVC."""
         return self.run("tdlens", "runs", "tiny", study, fails=fails)

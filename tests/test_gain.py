@@ -66,7 +66,7 @@ def test_gain_and_its_factors_in_closed_form_on_a_linear_model():
         products = np.mean([errors[t] * errors[t + k] for t in inside])
         movement = np.mean([lr * abs(errors[t]) * x[t] @ x[t + k] for t in inside])
         factors = measured["factors"].filter(offset=k).sort("factor")["value"]
-        assert_allclose(factors, [products, movement], atol=1e-5)
+        assert_allclose(factors, [products, movement, movement], atol=1e-5)
     step = lr * sum(errors[t] * x[t] for t in batch)
     assert measured["step_size"]["norm"].item() == pytest.approx(np.linalg.norm(step), rel=1e-4)
 

@@ -62,7 +62,7 @@ def refusal(load):
         ("gradient_pairs: 1e12", "`gradient_pairs`", 10**9),
         ("feature_probes: 1e12", "`feature_probes`", 10**9),
         ("gradient_pairs: 1, gradient_centres: 1e8", "`window` + 1)", 10**9),
-        ("updates: 1e12, gain_period: 0", "`updates`", 10**10),
+        ("updates: 1e12, gain_period: 0, churn_period: 0", "`updates`", 10**10),
         ("updates: 1e6, gain_period: 1, window: 1000", "`window` + 2)", 7 * 10**8),
         ("updates: 1e10, gain_period: 0, distance_period: 1", "`distance_period`", 10**9),
         ("updates: 1e6, gain_period: 1, lasting_lag: 1e6, batch_size: 4096", "_size`", 10**9),

@@ -1,5 +1,6 @@
 """The whole `tiny` pipeline, through real DVC on real Atari."""
 
+import json
 import re
 from html.parser import HTMLParser
 
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.xdist_group("tiny")
 
 def test_it_ends_with_the_page_and_then_has_nothing_to_do(tiny):
     assert f"Report: {tiny.root / 'reports/tiny/index.html'}" in tiny.output
-    assert len(counts(tiny.output)) == 9
+    assert len(counts(tiny.output)) == 10
     assert "up to date" in tiny.run("dvc", "status")
 
 
@@ -45,22 +46,28 @@ def test_every_figure_comes_in_three_forms(tiny):
 
 def test_a_figures_csv_follows_from_the_traces(tiny):
     name = "MsPacman_sarsa_rmsprop_*"
-    seeds = [
-        np.average(probes["gain"], weights=probes["count"])
-        for path in sorted(tiny.root.glob(f"data/tiny/runs/evaluation/{name}/gain.parquet"))
-        for probes in [pl.read_parquet(path).filter(estimator="step", scored_by="td", offset=2)]
-    ]
+    whole, seeds = (
+        [
+            np.average(probes["gain"], weights=probes["count"])
+            for path in sorted(tiny.root.glob(f"data/tiny/runs/evaluation/{name}/gain.parquet"))
+            for rows in [pl.read_parquet(path).filter(estimator="step", scored_by="td", offset=2)]
+            for probes in [rows.filter(pl.col("update") > start)]
+        ]
+        for start in (0, 40 / 5)
+    )
     table = pl.read_csv(tiny.root / "reports/tiny/evaluation/gain.csv")
     assert table.columns == [
         *("game", "objective", "optimizer", "lambda", "seed"),
-        *("estimator", "scored_by", "offset", "gain"),
+        *("estimator", "scored_by", "offset", "gain", "settled_gain", "settled_excess"),
     ]
     where = {"objective": "sarsa", "optimizer": "rmsprop", "estimator": "step", "scored_by": "td"}
-    assert table.filter(offset=2, **where)["gain"].to_list() == pytest.approx(seeds)
+    assert table.filter(offset=2, **where)["gain"].to_list() == pytest.approx(whole)
+    assert table.filter(offset=2, **where)["settled_gain"].to_list() == pytest.approx(seeds)
     drawn = pl.read_csv(tiny.root / "reports/tiny/evaluation/fig02_evaluation_gain.csv")
     point = drawn.filter(panel="(a) TD gain", series="sarsa, RMSProp", x=2)
+    mean, half = np.mean(seeds), 12.7062 * np.ptp(seeds) / 2
     assert point.select("y", "low", "high").row(0) == pytest.approx(
-        (np.mean(seeds), *sorted(seeds))
+        (mean, mean - half, mean + half), 1e-4
     )
 
 
@@ -69,13 +76,33 @@ def test_claims_are_tested_or_say_why_not(tiny):
     assert claims.columns[:6] == ["id", "verdict", "effect", "low", "high", "seeds"]
     assert claims["id"].to_list() == [claim.id for claim in CLAIMS]
     assert claims.filter(verdict="inconclusive")["note"].null_count() == 0
-    # After so few updates a run's own gain, by which shapes are divided, may not be positive.
-    short = claims.filter(pl.col("seeds") < 2)
-    untested = short.filter(~pl.col("note").str.contains("Undefined for"))
-    too_short = {"G8a", "G8b", "G8c", "G13", "G17", "G20a", "G20b", "R3c", "X1"}
-    assert set(untested["id"]) <= too_short
-    # Claims about Δ, spectra and rank divide by no gain, so both seeds always count.
-    assert set(short.filter(pl.col("id").str.contains("^(G12|G15|R)"))["id"]) <= too_short
+    # These need the `paper` network, or a game other than MsPacman.
+    short = claims.filter(pl.col("seeds") < 2, ~pl.col("id").str.ends_with("-excess"))
+    assert set(short["id"]) == {"G20a", "G20b", "X1", "X3", "X3-single", "X4"}
+    assert len(claims.filter(seeds=2)) > 110
+
+
+def test_after_forty_updates_no_claim_on_atari_is_tested(tiny):
+    claims = pl.read_csv(tiny.root / "reports/tiny/claims.csv")
+    tested = claims.filter("tested")
+    assert {"R7a", "R7b"} <= set(tested["id"])
+    assert tested.filter(pl.col("id").str.contains(r"^G([1-7]|1[0-2])([abc-]|$)")).is_empty()
+    assert set(claims.filter(tested=False)["verdict"]) == {"inconclusive"}
+    assert claims.filter(tested=False)["note"].str.starts_with("Not tested").all()
+    tally = json.loads((tiny.root / "data/tiny/summary/metrics.json").read_text())["claims"]
+    assert tally["not_tested"] == len(claims) - len(tested)
+
+
+def test_each_seed_has_its_own_expert_and_unseen_episodes(tiny):
+    assert counts(tiny.output)["experts"] == (2, 0)
+    weights = tiny.root.glob("data/tiny/experts/*/weights.safetensors")
+    assert len({path.read_bytes() for path in weights}) == 2
+    seeds = []
+    for path in tiny.root.glob("data/tiny/rollouts/MsPacman/*.h5"):
+        with h5py.File(path) as file:
+            seeds.append(file["episodes/seed"][:].tolist())
+    assert len(seeds) == 4
+    assert len(set().union(*seeds)) == sum(map(len, seeds))
 
 
 def test_every_link_of_the_page_stays_on_disk(tiny):
@@ -97,7 +124,7 @@ def test_every_link_of_the_page_stays_on_disk(tiny):
 
 
 def test_stored_values_are_the_experts_on_that_stack(tiny):
-    folder = tiny.root / "data/tiny/experts/MsPacman"
+    folder = tiny.root / "data/tiny/experts/MsPacman-seed1"
     settings = Rainbow.pick(Record.read(folder / "record.json").settings)
     load_weights(network := RainbowNetwork(settings, 9), folder / "weights.safetensors")
     with h5py.File(tiny.root / "data/tiny/rollouts/MsPacman/seed1.h5") as file:
@@ -135,6 +162,7 @@ def test_a_loaded_network_is_the_one_that_was_measured(tiny):
 
 def test_one_worker_gives_the_same_bytes(tiny, tmp_path):
     other = Project.create(tmp_path / "other")
+    other.descend()
     with other.params() as params:
         params["execution"]["workers"] = 1
         params["studies"] = ["td_lambda", "withholding"]

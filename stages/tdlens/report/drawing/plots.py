@@ -188,8 +188,9 @@ def delta_maps(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
 
 
 def training_scores(run: Stored, clock: str = "step") -> pl.DataFrame:
+    episodes = run.trace("episodes")
     total = run.record.settings["steps"] if clock == "step" else run.record.results["updates"]
-    return xy(m.binned(run.trace("episodes"), clock, "score", total), clock, "score")
+    return xy(m.binned(episodes, clock, "score", total), clock, "score")
 
 
 def with_random_play(results: Results, series: list[Series]) -> list[Series]:
