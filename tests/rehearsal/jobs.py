@@ -2,9 +2,10 @@
 
     python tests/rehearsal/jobs.py <scratch folder> [size] [case ...]
 
-Each job makes a few hundred updates before the stop and again after it. A run then writes traces as
-long as a whole run's. It fails if a job needs more than `tdlens check` allows for it, or if
-resuming needs a tenth more than the first start. `paper` takes half an hour, and 16 GB of disk.
+Each job makes a few hundred updates before the stop and again after it. A run then fires every probe,
+and writes traces as long as a whole run's. It fails if a job needs more than `tdlens check` allows
+for it, or if resuming needs a tenth more than the first start.
+`paper` takes half an hour, and 16 GB of disk.
 """
 
 import importlib
@@ -90,11 +91,25 @@ def leg(case, size, resumed):
             Record("", job.settings, {}, "", "cpu", {}, {}, {}).write(Path("record.json"))
         elif resumed:
             print(peak())
+            fire_probes(state.training)
             for probe in state.training.probes:
                 if hasattr(probe, "gains"):
                     probe.gains[:], probe.counts[:] = 0.5, 1
             state.training.write(space.out)
     print(peak())
+
+
+def fire_probes(training):
+    """One more update, which every probe measures."""
+    learner, update = training.learner, training.learner.updates + 1
+    for probe in training.probes:
+        if isinstance(probe.times, dict):
+            later = [time for time in probe.times if time != update]
+            probe.times = {time: i for i, time in enumerate([update, *later][: len(probe.times)])}
+        elif isinstance(probe.times, set):
+            probe.times.add(update)
+    rows = np.flatnonzero(learner.objective.trainable())[None, : learner.settings.batch_size]
+    training.step(*learner.batches(rows))
 
 
 def repeat_episodes(folder, steps):

@@ -1,6 +1,6 @@
 """Rehearse the report stage at full size, on made-up runs, and print what it costs.
 
-    python tests/rehearsal/report.py FOLDER                # all of `paper`: 1,780 runs
+    python tests/rehearsal/report.py FOLDER                # all of `paper`
     python tests/rehearsal/report.py FOLDER --one-seed     # `evaluation` alone: 97 runs
 
 The grid, the records and the traces' shapes are the real ones. The values are not, and runs share
@@ -21,7 +21,8 @@ import polars as pl
 import psutil
 from ruamel.yaml import YAML
 
-from tdlens.expert.settings import resolve_expert
+from tdlens.expert.settings import experts_of, resolve_expert
+from tdlens.learning.settings import BOOTSTRAPPED
 from tdlens.params import load_params
 from tdlens.probes import delta, distance
 from tdlens.probes.base import SCORINGS, evenly, grid, jittered
@@ -77,7 +78,9 @@ def gain_traces(values: Values, rng: np.random.Generator) -> Traces:
     if values["objective"] == "random_labels":
         return traces | {"gain": traces["gain"].filter(scored_by="own")}
     factors = grid(update=updates, factor=["error_product", "movement"], offset=offsets)
-    return traces | {"factors": measured(factors, "value", peak)}
+    same = grid(update=updates, factor=["same_output"], offset=[*offsets.tolist(), None])
+    reach = measured(same, "value", np.append(peak, 0) + 0.02)
+    return traces | {"factors": pl.concat([measured(factors, "value", peak), reach])}
 
 
 def delta_traces(values: Values, rng: np.random.Generator) -> Traces:
@@ -102,10 +105,11 @@ def feature_traces(values: Values, rng: np.random.Generator) -> Traces:
     updates = np.array(sorted({0, snapshot, *evenly(total, values["feature_probes"])}))
     fall = 0.4 + 0.6 * np.exp(-3 * updates / total)
     features = {"update": updates, "states": values["feature_states"]}
-    for name in ("srank", "lyle_rank"):
+    for name in ("srank", "centred_srank", "lyle_rank"):
         features[name] = noisy(rng, 400 * fall).astype(np.int64)
     features |= {"ratio": noisy(rng, 20 / fall), "entropy_rank": noisy(rng, 300 * fall)}
-    features |= {name: noisy(rng, 0.1 / fall) for name in ("dormant", "dormant_last", "dr3")}
+    for name in ("dormant", "dormant_last", "dr3", "dr3_cosine"):
+        features[name] = noisy(rng, 0.1 / fall)
     spectrum = grid(
         update=sorted({0, snapshot, total}),
         matrix=["features", "weights"],
@@ -113,6 +117,32 @@ def feature_traces(values: Values, rng: np.random.Generator) -> Traces:
     )
     sizes = noisy(rng, np.exp(-spectrum["index"].to_numpy() / 150), spread=0.001)
     return {"features": pl.DataFrame(features), "spectrum": spectrum.with_columns(value=sizes)}
+
+
+def further_traces(values: Values, rng: np.random.Generator) -> Traces:
+    """Of held-out episodes, interference, churn and capacity."""
+
+    def rising(times: list[int], *names: str, **others: Any) -> pl.DataFrame:
+        rows = grid(update=times, **others)
+        level = 0.2 + 0.3 * rows["update"].to_numpy() / values["total"]
+        return rows.with_columns(pl.Series(name, noisy(rng, level)) for name in names)
+
+    total, traces = values["total"], {}
+    if values["source"] != "online" and "classes" not in values:
+        unseen = rising([0, *evenly(total, values["held_out_probes"])], "foresight", "error", "gap")
+        bootstrapped = values["objective"] in BOOTSTRAPPED
+        traces["held_out"] = unseen.with_columns(
+            action_error=1.0, bootstrapped=bootstrapped, count=20_000
+        )
+    if count := values["interference_probes"]:
+        traces["interference"] = rising(
+            evenly(total, count), "product", "cosine", of=["loss", "prediction"]
+        )
+    if period := values["churn_period"]:
+        traces["churn"] = rising(list(jittered(total, period, rng.integers(99), "churn")), "churn")
+    if count := values["capacity_probes"]:
+        traces["capacity"] = rising([0, *evenly(total, count)], "error")
+    return traces
 
 
 def distance_trace(rng: np.random.Generator) -> pl.DataFrame:
@@ -186,6 +216,7 @@ def short_traces(values: Values, rng: np.random.Generator) -> Traces:
     ends, fifths = np.array(evenly(total, values["phases"])), np.array(evenly(total, 5))
     loss = {"update": ends, "loss": noisy(rng, 1 - 0.8 * ends / total)}
     traces = {"loss": pl.DataFrame(loss | {"count": np.diff(ends, prepend=0)})}
+    traces |= further_traces(values, rng)
     if values["delta"]:
         traces |= delta_traces(values, rng)
     if values["feature_probes"]:
@@ -272,11 +303,12 @@ def build(size: str, one_seed: bool) -> None:
         written["studies"], written["sizes"][size]["seeds"] = ["evaluation"], [0]
     yaml.dump(written, Path("params.yaml"))
     params, builder = load_params(), Builder()
-    games = params["sizes"][size]["games"]
     expert = resolve_expert(params["expert"], params["sizes"][size]["expert"]).plain()
-    for place, game in enumerate(games):
-        files = builder.traces(expert_traces, expert, place)
-        builder.job(layout.experts(size).root / game, expert | {"game": game}, {}, files)
+    for place, (name, (game, seed)) in enumerate(experts_of(params, size).items()):
+        files = builder.traces(expert_traces, expert, place % VARIANTS)
+        builder.job(
+            layout.experts(size).root / name, expert | {"game": game, "seed": seed}, {}, files
+        )
     for study in params["studies"]:
         for run in expand(params, size, study):
             turn = run.seed + zlib.crc32(f"{run.game} {run.condition.name}".encode())
