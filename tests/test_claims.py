@@ -1,13 +1,12 @@
 import re
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 
 import synthetic
-from project import ROOT
+from project import ROOT, computed
 from tdlens.report import declare
 from tdlens.report.catalogue import CLAIMS, catalogue
 from tdlens.report.drawing.prepare import prepare
@@ -70,56 +69,29 @@ def test_an_id_cannot_be_declared_twice():
         declare.claim("G1", first.region, declare.FIGURES[first.figure], "")(effect)
 
 
-TOPIC = '''"""The size of the weights through training."""
-
-from functools import partial
-
-from tdlens.report.declare import claim, figure
-from tdlens.report.drawing.figure import LAST, Layout, Panel, columns, curves
-from tdlens.report.loading.measures import final
-from tdlens.report.loading.results import Results
-from tdlens.report.stats.effects import Effect, difference
-from tdlens.report.stats.verdicts import above
-
-
-@figure("weight_norm", ("evaluation",), "Size of the weights", "The L2 norm of all weights.")
-def weight_norm(results: Results) -> Layout:
-    series = curves(results.arms("evaluation"), columns("weight_norm", "update", "norm"))
-    return Layout([Panel("", "updates", "L2 norm", series, summary=("The final norm", LAST))])
-
-
-@claim("X5", above(), weight_norm, "difference in final norm")
-def rmsprop_norm(results: Results) -> Effect:
-    """The weights end larger under RMSProp than under Adam."""
-    rmsprop = results.one("evaluation", objective="q_learning", optimizer="rmsprop")
-    adam = results.one("evaluation", objective="q_learning", optimizer="adam")
-    return difference(rmsprop, adam, partial(final, trace="weight_norm", column="norm"))
-'''
-
-_WITH_TOPIC = """
-import sys
-from tdlens.report import topics
-topics.__path__.append(sys.argv[1])
-
-import synthetic
-from tdlens.report.catalogue import CLAIMS, catalogue
-from tdlens.report.drawing.prepare import prepare
-from tdlens.report.stats.judging import judge
-
-synthetic.Run.weight_norm = lambda run: {"update": [0, 1000], "norm": [1, 2 + run.rmsprop]}
-results = synthetic.results(1, 3, studies=["evaluation"])
-verdict, _ = judge(CLAIMS[-1], results)
-print(verdict.claim.id, verdict.claim.statement, verdict.verdict, verdict.effect, sep="; ")
-print(*prepare(catalogue(results)[-1], results).findings)
-"""
-
-
-def test_one_new_file_adds_a_figure_and_a_claim(tmp_path):
-    (tmp_path / "weight_norm.py").write_text(TOPIC)
-    command = [sys.executable, "-c", _WITH_TOPIC, tmp_path]
-    claim, caption = subprocess.check_output(command, cwd=ROOT / "tests", text=True).splitlines()
-    assert claim == "X5; The weights end larger under RMSProp than under Adam; supported; 1.0"
-    assert caption.startswith("The final norm ranges from 2 [2, 2] for")
+def test_the_manuals_four_steps_add_a_probe_a_figure_and_a_claim(project):
+    steps = (ROOT / "docs/code.md").read_text()
+    setting, probe, topic = re.findall(r"```python\n(.*?)```", steps, re.DOTALL)
+    package = "stages/tdlens"
+    project.replace(f"{package}/probes/settings.py", "    probe: ", f"{setting}    probe: ")
+    (project.root / package / "probes/weight_norm.py").write_text(probe)
+    registry = f"{package}/probes/registry.py"
+    project.replace(registry, "    withheld,\n", "    weight_norm,\n    withheld,\n")
+    project.replace(registry, "capacity.Capacity,", "capacity.Capacity, weight_norm.WeightNorm,")
+    (project.root / package / "report/topics/weight_norm.py").write_text(topic)
+    project.run("tdlens", "vouch")
+    with project.params() as params:
+        block = {"optimizer": ["adam", "rmsprop"], "norm_probes": 2, "gain_period": 0}
+        params["sizes"]["tiny"]["studies"]["evaluation"] = [block]
+        params["studies"].append("evaluation")
+    assert computed(project.repro()) == {"evaluation": 2}
+    norms = pl.read_csv(project.root / "reports/tiny/evaluation/weight_norm.csv").filter(x=40)
+    row = pl.read_csv(project.root / "reports/tiny/claims.csv").row(-1, named=True)
+    assert (row["id"], row["claim"]) == (
+        "X5",
+        "The weights end larger under RMSProp than under Adam",
+    )
+    assert row["effect"] == pytest.approx(norms["y"][1] - norms["y"][0])
 
 
 def test_errors_that_depend_on_n_contradict_g8c():

@@ -2,9 +2,9 @@
 
     python tests/rehearsal/jobs.py <scratch folder> [size] [case ...]
 
-Each job makes a few hundred updates before the stop and again after it. A run then fires every probe,
-and writes traces as long as a whole run's. It fails if a job needs more than `tdlens check` allows
-for it, or if resuming needs a tenth more than the first start.
+Each job makes a few hundred updates before the stop and again after it. A run then fires every
+probe, and writes traces as long as a whole run's. It fails if a job needs more than `tdlens check`
+allows for it, or if resuming needs a tenth more than the first start.
 `paper` takes half an hour, and 16 GB of disk.
 """
 
