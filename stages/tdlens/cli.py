@@ -15,7 +15,8 @@ def main() -> None:
         paths = filter(None, [str(own.parent), os.environ.get("PYTHONPATH")])
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
         start = "from tdlens.cli import main; main()"
-        os.execv(sys.executable, [sys.executable, "-P", "-c", start, *sys.argv[1:]])
+        safe = ["-P"] * hasattr(sys.flags, "safe_path")  # The light install runs on Python 3.10.
+        os.execv(sys.executable, [sys.executable, *safe, "-c", start, *sys.argv[1:]])
     from tdlens.commands import run
 
     run()

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,10 +20,8 @@ from tdlens.fanout.environment import WORKER_ENVIRONMENT
 from tdlens.fanout.job import Plan
 from tdlens.fanout.machine import amount, require_room
 from tdlens.fanout.settings import Execution
-from tdlens.fanout.stage import run_stage, work_lock
 from tdlens.params import load_params
 from tdlens.params.warnings import warnings_for
-from tdlens.project import survey, upkeep, wiring
 
 app = typer.Typer(
     help="What a TD update does to a deep network. `dvc repro` runs the stages for you.",
@@ -34,6 +33,16 @@ app = typer.Typer(
 _STAGES = "Stages"
 _CHECKED = Path("data", ".checked")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.callback()
+def _require_pipeline(context: typer.Context) -> None:
+    light = any(distributions(name="tdlens-light")) and not any(distributions(name="tdlens"))
+    if light and context.invoked_subcommand not in ("plot", "compare"):
+        raise UserError(
+            f"`tdlens {context.invoked_subcommand}` belongs to the pipeline, and this is the light "
+            "install. Uninstall `tdlens-light`, and install the repository itself."
+        )
 
 
 @app.command()
@@ -61,6 +70,8 @@ def plan(as_json: AsJson = False) -> None:
 @app.command()
 def verify() -> None:
     """Check every stored file against its checksum."""
+    from tdlens.project import upkeep
+
     load_params()
     sound, absent, problems = upkeep.verify()
     summary = f"{sound:,} files are sound" + f", and {absent:,} were not pulled" * bool(absent)
@@ -72,6 +83,9 @@ def verify() -> None:
 @app.command()
 def clean(yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False) -> None:
     """Empty the work folder, after saying what it holds. Stages' outputs stay."""
+    from tdlens.fanout.stage import work_lock
+    from tdlens.project import upkeep
+
     load_params()
     with work_lock():
         if not (parts := upkeep.leftovers()):
@@ -110,6 +124,7 @@ def import_minari(
     game: Annotated[str, typer.Argument(help="The name that params.yaml will give it.")],
 ) -> None:
     """Import a Minari dataset as D*."""
+    from tdlens.fanout.stage import work_lock
     from tdlens.rollouts import minari
 
     load_params()
@@ -188,6 +203,8 @@ def bench(
 @app.command(rich_help_panel=_STAGES)
 def check() -> None:
     """Validate params.yaml, try out plug-ins, and see that the work fits this machine."""
+    from tdlens.project import survey, wiring
+
     params = load_params()
     if params.get("hypotheses"):
         from tdlens.report.stats.contrasts import check_measures
@@ -219,6 +236,8 @@ def stamp() -> None:
 
 
 def _fan_out(planner: Callable[..., Plan], size: str, *study: Any) -> None:
+    from tdlens.fanout.stage import run_stage
+
     execution = Execution.model_validate(load_params(size=size, study=study)["execution"])
     run_stage(lambda: planner(load_params(size=size, study=study), size, *study), execution)
 
@@ -226,6 +245,8 @@ def _fan_out(planner: Callable[..., Plan], size: str, *study: Any) -> None:
 @app.command(rich_help_panel=_STAGES)
 def experts(size: str) -> None:
     """Train a Rainbow expert for each game and seed."""
+    from tdlens.project import survey
+
     _fan_out(survey.experts.plan, size)
     survey.experts.require_finite(size)
 
@@ -233,18 +254,23 @@ def experts(size: str) -> None:
 @app.command(rich_help_panel=_STAGES)
 def rollouts(size: str) -> None:
     """Record D* for each game and seed."""
+    from tdlens.project import survey
+
     _fan_out(survey.rollouts.plan, size)
 
 
 @app.command(rich_help_panel=_STAGES)
 def runs(size: str, study: str) -> None:
     """Train and probe the runs of a study."""
+    from tdlens.project import survey
+
     _fan_out(survey.runs.plan, size, study)
 
 
 @app.command(rich_help_panel=_STAGES)
 def report(size: str) -> None:
     """Judge the claims, and draw the figures and the page."""
+    from tdlens.fanout.stage import work_lock
     from tdlens.report.stage import write_report
 
     with work_lock():

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from tdlens.bench import ours, peers, workers
+from tdlens.bench import lens, ours, peers, workers
 from tdlens.bench.ours import Contestant
 from tdlens.errors import UserError
 from tdlens.fanout.worker import claim_device
@@ -27,6 +27,13 @@ class Case(NamedTuple):
     device: str = "cpu"
 
 
+def _lens(network: str) -> Case:
+    race = partial(lens.race, network)
+    return Case("updates/s", lambda _: race().probed, lambda _: race().bare, "the bare loop")
+
+
+_LONG = ("lens_nature",)
+"""A round takes minutes, so these run only when named."""
 _DQN = peers.stable_baselines, "Stable-Baselines3", "stable_baselines3"
 _GPU = peers.eager, "a plain eager loop", "torch", "cuda"
 _NATURE = partial(ours.fixed_targets, "nature")
@@ -42,6 +49,8 @@ CASES = {
     "fused": Case(
         "updates/s", _SMALL, partial(_SMALL, optimizer="torch.optim:Adam"), "torch.optim"
     ),
+    "lens": _lens("cartpole"),
+    "lens_nature": _lens("nature"),
     "gpu": Case("updates/s", lambda device: ours.fixed_targets("nature", device, 2000), *_GPU),
     "gpu_probed": Case("updates/s", lambda device: ours.probed("nature", device), *_GPU),
 }
@@ -67,7 +76,8 @@ class Outcome:
 
 def compare(names: Sequence[str], rounds: int) -> Iterator[Outcome]:
     """Without `names`, every case that this machine has the device for."""
-    names = names or [n for n, c in CASES.items() if c.device == "cpu" or torch.cuda.is_available()]
+    usable = [n for n, c in CASES.items() if c.device == "cpu" or torch.cuda.is_available()]
+    names = names or [name for name in usable if name not in _LONG]
     for name in names:
         if name not in CASES:
             raise UserError(f"There is no case `{name}`. {suggest(name, CASES)}")

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, model_validator
+from typing_extensions import Self
 
 from tdlens import plugins
 from tdlens.settings import Count, Probability, Settings

@@ -1,9 +1,10 @@
 """Rainbow's settings. `params.yaml` explains each key."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from tdlens.envs.settings import own_game
 from tdlens.settings import Count, NonNegative, Positive, Probability, Settings, Whole, suggest

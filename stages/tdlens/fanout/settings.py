@@ -1,8 +1,9 @@
 """Where and how jobs run. None of this enters a job's key."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
+from typing_extensions import Self
 
 from tdlens.settings import Count, NonNegative, Settings, Whole
 

@@ -1,10 +1,9 @@
 """Frames held once, from which states are stacked."""
 
-from typing import Self
-
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from tdlens.learning.fast.device import upload
 

@@ -6,16 +6,19 @@ transition whose frames are all present, and its successor is then the next row.
 
 import math
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
+from typing_extensions import Self
 
 from tdlens.learning.frames import Frames
 from tdlens.learning.protocols import in_step
 from tdlens.learning.settings import Learning
 from tdlens.learning.targets import monte_carlo
-from tdlens.store.rollouts import Rollout
+
+if TYPE_CHECKING:  # A Lens imports this module, and may lack h5py.
+    from tdlens.store.rollouts import Rollout
 
 
 class Transitions:
@@ -41,7 +44,7 @@ class Transitions:
 
     @classmethod
     def from_rollout(
-        cls, rollout: Rollout, frames: Frames, history: int, settings: Learning
+        cls, rollout: "Rollout", frames: Frames, history: int, settings: Learning
     ) -> Self:
         gamma, clip, tail = settings.gamma, settings.clip_rewards, settings.mc_tail
         data = cls(frames, history, rollout.expert_q.shape[1])

@@ -4,15 +4,15 @@ The update is whatever moves the weights in between. All else that the outputs d
 it was, while gain and churn are measured.
 """
 
-from contextlib import ExitStack
-
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from tdlens.learning.models import precise_device
 from tdlens.learning.protocols import Batch, Update
 from tdlens.lens import checks, slots
+from tdlens.lens.interrupts import uninterrupted
 from tdlens.lens.optimizers import StepWatch
 from tdlens.lens.panel import Panel
 from tdlens.lens.subject import Subject
@@ -25,62 +25,65 @@ _NOTHING = torch.zeros(0)
 
 
 class Predictions:
-    """Those of some rows before an update, and then after it."""
+    """Those of a minibatch before an update, and then after it."""
 
     def __init__(self, subject: Subject, rows: np.ndarray) -> None:
-        self._subject, self.rows, data = subject, rows, subject.data
-        self._home = precise_device(data.device)
-        self.before = self.now(first=True)
-
-    def now(self, first: bool = False) -> Tensor:
-        subject, rows = self._subject, self.rows
-        if not len(rows):
-            return _NOTHING.to(self._home)
+        self._subject, data = subject, subject.data
+        self._columns = torch.as_tensor(subject.objective.columns(rows), device=data.device)
         with subject.glance():
-            if first:
-                self._inputs, columns = subject.data.inputs(rows), subject.objective.columns(rows)
-                self._columns = torch.as_tensor(columns, device=subject.data.device)
-            outputs = subject.network.forward(self._inputs)
-            return subject.objective.predictions(outputs, self._columns).to(
-                self._home, torch.float32
-            )
+            self._inputs = data.inputs(rows)
+            self.before = self._predictions()
 
-    def batch(self) -> Batch:
-        return Batch(self.rows, torch.as_tensor(self.rows, device=self._home))
+    def _predictions(self) -> Tensor:
+        subject = self._subject
+        predictions = subject.objective.predictions(subject.network(self._inputs), self._columns)
+        return predictions.to(precise_device(predictions.device), torch.float32)
+
+    def result(self, loss: Tensor = _NOTHING) -> Update:
+        with self._subject.glance():
+            return Update(loss, self.before, self._predictions())
 
 
 class Block:
-    """An update at which only Δ is measured, on the rows that it follows."""
+    """An update at which nothing is measured, or with `watched`, only Δ."""
 
-    def __init__(
-        self, subject: Subject, panel: Panel, rows: np.ndarray, followed: np.ndarray
-    ) -> None:
+    def __init__(self, subject: Subject, panel: Panel, rows: np.ndarray, watched: bool) -> None:
         self.subject, self.panel, self.rows = subject, panel, rows
-        self.update, self.steps, self.hooks = subject.updates + 1, 0, ExitStack()
-        self._followed = Predictions(subject, rows[followed[rows] & bool(panel.find(Delta))])
-        for optimizer in subject.optimizers:
-            self.hooks.enter_context(optimizer.register_step_pre_hook(self._stepping))
+        self.update, self.steps = subject.updates + 1, 0
+        self._delta = panel.find(Delta)
+        self._watched = Predictions(subject, rows) if watched and self._delta else None
+        self.hooks: list[RemovableHandle] = []
+
+    def hook(self) -> None:
+        self.hooks += [o.register_step_pre_hook(self._stepping) for o in self.subject.optimizers]
 
     def _stepping(self, *_: object) -> None:
         self.steps += 1
 
+    def unhook(self) -> None:
+        for hook in self.hooks:
+            hook.remove()
+
     def finish(self) -> None:
-        self.subject.updates, followed = self.update, self._followed
-        if (delta := self.panel.find(Delta)) and (
-            len(followed.rows) or self.update == delta.ends[delta.phase]
-        ):
-            result = Update(_NOTHING, followed.before, followed.now())
-            delta.after(self.update, followed.batch(), result)
+        if self._delta and self._watched:
+            result = self._watched.result()
+            batch = Batch(self.rows, torch.as_tensor(self.rows, device=result.before.device))
+            with uninterrupted():
+                self.subject.updates = self.update
+                self._delta.after(self.update, batch, result)
+            return
+        if self._delta:
+            self._delta.skip(self.update, self.rows)
+        self.subject.updates = self.update
 
 
 class ProbedBlock(Block):
     """An update at which other probes have work too."""
 
-    def __init__(
-        self, subject: Subject, panel: Panel, rows: np.ndarray, followed: np.ndarray
-    ) -> None:
-        super().__init__(subject, panel, rows, followed)
-        update, self._watch = self.update, None
+    def __init__(self, subject: Subject, panel: Panel, rows: np.ndarray, watched: bool) -> None:
+        super().__init__(subject, panel, rows, watched)
+        update = self.update
+        self._watch: StepWatch | None = None
         self._batch = Batch(rows, torch.as_tensor(rows, device=subject.data.device))
         found = (panel.find(Gain), panel.find(Churn))
         self._across = [probe for probe in found if probe and update in probe.times]
@@ -94,8 +97,12 @@ class ProbedBlock(Block):
                 with torch.no_grad():
                     self._loss = subject.mean_loss(rows)
                 self._all = Predictions(subject, rows)
-        if self._scored and panel.settings.single:
-            self._watch = StepWatch(subject.optimizers, subject.weights(), self._length, self.hooks)
+
+    def hook(self) -> None:
+        super().hook()
+        if self._scored and self.panel.settings.single:
+            self._watch = StepWatch(self.subject.optimizers, self.subject.weights(), self._length)
+            self.hooks += self._watch.hooks
 
     def _hold(self) -> None:
         subject, ring = self.subject, self.subject.ring
@@ -133,12 +140,12 @@ class ProbedBlock(Block):
         return {slot: value for slot, value in self._rest.items() if checks.is_weight(value)}
 
     def finish(self) -> None:
-        super().finish()
         subject, update = self.subject, self.update
-        with subject.unseen(update):
+        with uninterrupted(), subject.unseen(update):
+            super().finish()
             result = Update(_NOTHING, _NOTHING, _NOTHING)
             if self.panel.has_own:
-                result = Update(self._loss, self._all.before, self._all.now())
+                result = self._all.result(self._loss)
             if self._across:
                 self._measure_across(result)
             for probe in self.panel.probes:

@@ -28,7 +28,6 @@ from tdlens.lens.subject import Description, Subject
 from tdlens.probes.delta import Delta
 from tdlens.probes.gain import Gain
 from tdlens.probes.interference import Interference
-from tdlens.seeding import stream
 
 _SAVING_SHARE = 0.01
 """Of the loop's time, for saving as it goes."""
@@ -107,7 +106,6 @@ class Lens:
         self._subject = subject = Subject(model, given, episodes, run, description)
         self._panel = Panel(subject, probing, total, own)
         self._steps_before = subject.steps_made() or 0
-        self._follow()
         if earlier:
             self._resume(earlier.settings, earlier.results)
         self._block: Block | None = None
@@ -203,18 +201,18 @@ class Lens:
         if first := self._unlearnt is None:
             self._inspect(rows)
         busy = first or panel.has_own or panel.busy(update)
-        self._block = (ProbedBlock if busy else Block)(subject, panel, rows, self._followed)
+        self._block = (ProbedBlock if busy else Block)(subject, panel, rows, panel.watches(update))
+        self._block.hook()
 
     def end(self) -> bool:
         """The second half of `update`. Returns whether there was an update to measure."""
         if (block := self._close()) is None or not block.steps:
             return False
         measured = self._panel.busy(block.update)
-        with uninterrupted():
-            block.finish()
-            self._versions = self._weights_versions()
-            if measured or (block.update - self._subject.began).bit_count() == 1:
-                self._check_for_drift(block.rows)
+        block.finish()
+        self._versions = self._weights_versions()
+        if measured or (block.update - self._subject.began).bit_count() == 1:
+            self._check_for_drift(block.rows)
         if measured:
             self.measured_at = block.update
         if block.update == self._limit:
@@ -249,7 +247,7 @@ class Lens:
     def _close(self) -> Block | None:
         block, self._block = self._block, None
         if block:
-            block.hooks.close()
+            block.unhook()
         return block
 
     def _plan(self, update: int) -> None:
@@ -266,13 +264,6 @@ class Lens:
                     "`updates`, the number in all.",
                 )
             panel.extend(next_end(panel.total), settings)
-            self._follow()
-
-    def _follow(self) -> None:
-        """Δ follows a share of the rows, drawn without regard to what they hold."""
-        rows, subject = self._subject.ring.capacity, self._subject
-        order = stream(subject.run.seed, "delta share").permutation(rows)
-        self._followed = order < self._panel.settings.delta_share * rows
 
     def _inspect(self, rows: np.ndarray) -> None:
         subject, panel = self._subject, self._panel

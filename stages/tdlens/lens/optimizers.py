@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -85,17 +84,19 @@ class StepWatch:
         optimizers: list[optim.Optimizer],
         weights: list[Tensor],
         expected: Callable[[], float],
-        hooks: ExitStack,
     ) -> None:
         self._weights, self._expected = weights, expected
         self._raw: dict[Tensor, Tensor] = {}
         self._shrunk = 1.0
         self.sizes: dict[optim.Optimizer, list[Tensor] | None] = {}
-        for weight in weights:
-            hooks.enter_context(weight.register_post_accumulate_grad_hook(self._differentiated))
-        for optimizer in optimizers:
-            hooks.enter_context(optimizer.register_step_pre_hook(self._stepping))
-            hooks.enter_context(optimizer.register_step_post_hook(self._stepped))
+        self.hooks = [
+            *(
+                weight.register_post_accumulate_grad_hook(self._differentiated)
+                for weight in weights
+            ),
+            *(optimizer.register_step_pre_hook(self._stepping) for optimizer in optimizers),
+            *(optimizer.register_step_post_hook(self._stepped) for optimizer in optimizers),
+        ]
 
     def _differentiated(self, weight: Any) -> None:
         self._raw[weight] = weight.grad.detach().norm()

@@ -20,9 +20,11 @@ from tdlens.probes.gradients import GradientCosine
 from tdlens.probes.interference import Interference
 from tdlens.probes.lasting import LastingGain
 from tdlens.probes.registry import Probes, choose, joined
+from tdlens.seeding import stream
 
 Own = Callable[..., Probe] | Sequence[Callable[..., Probe]] | str
 _Kind = TypeVar("_Kind", bound=Probe)
+_DRAWS = 4096
 _MEASURES: dict[type[Probe], tuple[str, ...]] = {
     Gain: ("gain",),
     LastingGain: ("gain", "lasting gain"),
@@ -64,7 +66,7 @@ class Panel:
                 choose(subject, settings, total, own, (WaitingRank, WaitingCapacity))
             )
         self.has_own = any(type(probe) not in _MEASURES for probe in self._all)
-        self._left_out = -1
+        self._left_out = self._part = -1
         self._plan()
 
     def _plan(self) -> None:
@@ -96,6 +98,14 @@ class Panel:
     def busy(self, update: int) -> bool:
         """Whether a built-in probe other than Δ has work at this update."""
         return update in self._timed or bool((rank := self.find(WaitingRank)) and rank.due)
+
+    def watches(self, update: int) -> bool:
+        """Whether Δ is measured at this update."""
+        part, place = divmod(update, _DRAWS)
+        if part != self._part:
+            draws = stream(self._subject.run.seed, "delta share", part).random(_DRAWS)
+            self._part, self._draws = part, draws.tolist()
+        return self._draws[place] < self.settings.delta_share
 
     def scalars(self) -> dict[str, float]:
         latest = (probe.latest() for probe in self.probes)

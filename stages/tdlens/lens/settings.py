@@ -52,7 +52,7 @@ def probing_for(updates: int, chosen: Mapping[str, Any]) -> LensProbing:
         "fixed_states": 512 if chosen.get("capacity_probes") else 128,
     }
     if updates >= SHORT:
-        often |= {"gain_samples": period // 25, "delta_share": 1 / 32}
+        often |= {"gain_samples": period // 25, "delta_share": 1 / 8}
         often |= {"feature_probes": 10 if updates < 10_000 else 20}
     with explained("Lens"):
         return LensProbing.model_validate(often | _plain(chosen))

@@ -139,14 +139,15 @@ def _trials(
     for rows in minibatches:
         twin.load_state_dict(original.state_dict())
         subject.optimizers = [copy.deepcopy(optimizer, dict(clones)) for optimizer in real]
-        block = ProbedBlock(subject, panel, rows, np.zeros(subject.ring.capacity, bool))
-        with block.hooks:
-            for optimizer in subject.optimizers:
-                optimizer.zero_grad()
-            with subject.unseen(block.update):
-                subject.mean_loss(rows).backward(inputs=subject.weights())
-            for optimizer in subject.optimizers:
-                optimizer.step()
+        block = ProbedBlock(subject, panel, rows, watched=False)
+        block.hook()
+        for optimizer in subject.optimizers:
+            optimizer.zero_grad()
+        with subject.unseen(block.update):
+            subject.mean_loss(rows).backward(inputs=subject.weights())
+        for optimizer in subject.optimizers:
+            optimizer.step()
+        block.unhook()
         block.finish()
     traces = panel.traces(measure=False)
     if "gain" not in traces:

@@ -35,7 +35,7 @@ def load_traces(
     optimiser, network and rate, each setting that the study changes, and those named in
     `settings`. A setting that shares its name with a column of the trace ends in `_setting`.
     """
-    with contextlib.chdir(project):
+    with _inside(project):
         if _is_folder(study, size) and rev is None:
             return _labelled(arms_of(find_runs([Path(study)])), str(study), trace, settings)
         with _checked_out(rev, str(study), trace, size) if rev else contextlib.nullcontext():
@@ -74,7 +74,7 @@ def _checked_out(rev: str, study: str, trace: str, size: str | None) -> Iterator
             raise UserError(f"Cannot read `{study}` at the revision `{rev}`: {error}") from None
         if not holds_runs(folder):
             raise UserError(f"The revision `{rev}` has no runs of `{study}` in its dvc.lock.")
-        with contextlib.chdir(folder):
+        with _inside(folder):
             yield
 
 
@@ -98,3 +98,14 @@ def _labelled(arms: list[Arm], study: str, trace: str, settings: Sequence[str]) 
         name = pl.lit(arm.title).alias("arm_setting" if "arm" in table else "arm")
         labelled.append(table.select(*columns, pl.all(), name))
     return pl.concat(labelled, how="diagonal_relaxed")
+
+
+@contextlib.contextmanager
+def _inside(folder: str | Path) -> Iterator[None]:
+    """`contextlib.chdir`, which Python 3.10 lacks."""
+    before = Path.cwd()
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(before)

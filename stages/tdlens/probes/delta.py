@@ -89,6 +89,16 @@ class Delta(Probe):
             self._count()
             self.phase += update == self.ends[self.phase]
 
+    def skip(self, update: int, rows: np.ndarray) -> None:
+        """In place of `after`, for an update that is not measured: these rows start afresh.
+
+        If updates are skipped at random, every Δ has the same chance to be counted, at any age.
+        """
+        self.visitor[rows] = -1
+        if update == self.ends[self.phase]:
+            self._count()
+            self.phase += 1
+
     def _count(self) -> None:
         ages, device = self.ages[: self.held], self.last.device
         (revisits,) = np.nonzero(ages)

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
 
 from tdlens.errors import UserError
-from tdlens.learning.fast.networks import Dense
 from tdlens.learning.models import precise
 from tdlens.learning.optimizers import trainable
 from tdlens.learning.protocols import Model
@@ -59,7 +58,8 @@ def _own_weights(layer: nn.Module, trained: set[Tensor]) -> dict[str, Tensor]:
 
 
 def _share(layer: nn.Module, weights: dict[str, Tensor], inputs: Tensor, deltas: Tensor) -> Tensor:
-    if type(layer) in (nn.Linear, Dense) and inputs.dim() == 2 and "weight" in weights:
+    linear = type(layer) is nn.Linear or "computes_linear" in vars(type(layer))
+    if linear and inputs.dim() == 2 and "weight" in weights:
         return (deltas @ deltas.T) * (inputs @ inputs.T + ("bias" in weights))
 
     def gradient(x: Tensor, delta: Tensor) -> Tensor:

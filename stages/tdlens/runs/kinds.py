@@ -7,7 +7,9 @@ refuses any key that the kind does not read.
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
+
+from typing_extensions import Self
 
 from tdlens import plugins
 from tdlens.envs.settings import MAZE, SIDE, Game, Maze

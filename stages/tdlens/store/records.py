@@ -4,7 +4,9 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from tdlens.errors import UserError
 
@@ -33,8 +35,11 @@ def check_version(path: Path, found: object, newest: int) -> None:
 
 
 def checksum(path: Path) -> str:
+    digest = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while block := file.read(2**18):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def fingerprint(value: Any) -> str:

@@ -65,6 +65,8 @@ class Sliding(Layer):
 
 
 class Dense(nn.Linear):
+    computes_linear = True
+
     def forward(self, x: Tensor) -> Tensor:
         return dense(x, self.weight, self.bias)
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Literal
 
 import polars as pl
+from typing_extensions import Self
 
 from tdlens.report.drawing.style import Style, styles_of
 from tdlens.report.loading.results import Arm, Results, Scalar, Stored

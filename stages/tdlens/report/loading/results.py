@@ -5,10 +5,11 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import polars as pl
+from typing_extensions import Self
 
 from tdlens.errors import UserError
 from tdlens.expert.settings import experts_of
