@@ -151,10 +151,11 @@ class Lens:
             else:
                 self.begin(indices, environments, written)
                 yield
+            counted = self.end()
         except BaseException:
             self.abandon()
             raise
-        if not self.end() and (self._limit is None or self.updates < self._limit):
+        if not counted and (self._limit is None or self.updates < self._limit):
             self._subject.notes.caution(
                 "no step",
                 "the optimiser made no step inside `lens.update`, or the buffer gave no sample, so "

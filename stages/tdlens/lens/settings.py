@@ -45,7 +45,8 @@ def run_of(values: Mapping[str, Any]) -> Run:
 def probing_for(updates: int, chosen: Mapping[str, Any]) -> LensProbing:
     """The defaults for a run of this length, under the user's choices."""
     period = min(500, max(1 if updates < SHORT else 100, updates // 50))
-    often: dict[str, Any] = {"gain_period": period, "churn_period": period, "snapshot_update": 0}
+    often: dict[str, Any] = {"gain_period": period, "snapshot_update": 0}
+    often |= {"churn_period": _plain(chosen).get("gain_period") or period}
     often |= {"feature_probes": 20, "phases": 20, "interference_probes": 10}
     often |= {
         "interference_samples": 64,

@@ -1,0 +1,175 @@
+"""The callback, against the real Stable-Baselines3."""
+
+import copy
+
+import gymnasium
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
+from stable_baselines3.common.callbacks import CheckpointCallback, ConvertCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.vec_env import VecNormalize
+from torch.testing import assert_close
+
+import tdlens
+from loops import UNREMARKED, own_gain
+from tdlens.sb3 import LensCallback
+
+pytestmark = UNREMARKED
+OFTEN = {"gain_period": 1, "window": 2, "single_after": 0, "feature_probes": 2, "phases": 2}
+OFTEN |= {"interference_probes": 2, "interference_samples": 4, "capacity_probes": 1}
+OFTEN |= {"capacity_steps": 2, "fixed_states": 8, "churn_period": 2}
+LEAN = {
+    "optimize_memory_usage": True,
+    "replay_buffer_kwargs": {"handle_timeout_termination": False},
+}
+KINDS = {
+    "n-step DQN": (DQN, {"n_steps": 3}),
+    "lean DQN": (DQN, LEAN),
+    "SAC": (SAC, {}),
+    "SAC with gSDE": (SAC, {"use_sde": True, "n_steps": 2}),
+    "TD3": (TD3, {}),
+    "DDPG": (DDPG, {}),
+    "PPO": (PPO, {}),
+    "PPO that stops early": (PPO, {"target_kl": 1e-5}),
+}
+
+
+def _model(kind, environments=2, **options):
+    name = "CartPole-v1" if kind in (DQN, PPO) else "Pendulum-v1"
+    env = make_vec_env(lambda: gymnasium.make(name, max_episode_steps=11), environments)
+    shared = {"batch_size": 8, "learning_rate": 0.01, "seed": 0, "policy_kwargs": {"net_arch": [8]}}
+    replay = {"learning_starts": 30, "buffer_size": 50, "train_freq": 3}
+    shared |= {"n_steps": 16, "n_epochs": 1} if kind is PPO else replay
+    return kind("MlpPolicy", env, **shared | options)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_training_is_bit_identical(name, tmp_path):
+    (kind, options), ends = KINDS[name], []
+    for callback in (None, LensCallback(tmp_path, **OFTEN)):
+        model = _model(kind, **options).learn(64, callback)
+        ends.append([model.policy.state_dict(), torch.get_rng_state(), np.random.rand()])  # noqa: NPY002
+    assert_close(*ends, rtol=0, atol=0)
+    assert callback.lens.left_out.keys() == (set() if kind is DQN else {"churn"})
+    wanted = {"gain", "delta_abs", "srank", "dormant", "interference", "capacity_error"}
+    wanted = wanted - {"delta_abs"} if kind is PPO else wanted
+    assert {f"tdlens/{key}" for key in wanted} <= model.logger.name_to_value.keys()
+    assert len(own_gain(callback.lens, "single")) == callback.lens.updates > 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "function"),
+    [
+        (DQN, {"n_steps": 3}, "smooth_l1_loss"),
+        (DQN, LEAN, "smooth_l1_loss"),
+        (TD3, {"target_policy_noise": 0.0, "n_steps": 2}, "mse_loss"),
+        (SAC, {"ent_coef": "auto_0.7"}, "mse_loss"),
+        (PPO, {}, "mse_loss"),
+    ],
+)
+def test_targets_are_those_that_the_library_trains_on(
+    kind, options, function, tmp_path, monkeypatch
+):
+    ours, theirs, original = {}, {}, getattr(torch.nn.functional, function)
+
+    class Targets(tdlens.Probe):
+        def before(self, update, batch):
+            ours[update] = self.objective.targets(batch.rows)
+
+    def loss(first, second, **named):
+        if not named:
+            wanted = first if kind is PPO else second
+            theirs[callback.lens.updates + 1] = wanted.flatten().numpy()
+        return original(first, second, **named)
+
+    monkeypatch.setattr(torch.nn.functional, function, loss)
+    # Without its noise, SAC's policy draws the same action for the library and for the probe.
+    monkeypatch.setattr(torch.distributions.Normal, "rsample", lambda normal: normal.loc)
+    callback = LensCallback(tmp_path, probe=Targets, gain_period=0, interference_probes=0)
+    _model(kind, **options).learn(96, callback)
+    assert len(ours) > 10 and ours.keys() == theirs.keys()
+    assert np.array([*ours.values()]) == pytest.approx(np.array([*theirs.values()]), abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", [SAC, TD3, PPO])
+def test_under_sgd_on_one_sample_single_is_the_librarys_step(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.distributions.Normal, "rsample", lambda normal: normal.loc)
+    options = {"policy_kwargs": {"net_arch": [8], "optimizer_class": torch.optim.SGD}}
+    options |= {
+        PPO: {"normalize_advantage": False, "n_steps": 8},
+        TD3: {"target_policy_noise": 0},
+    }.get(kind, {})
+    callback = LensCallback(tmp_path, **OFTEN)
+    _model(kind, 1, batch_size=1, learning_rate=1e-3, **options).learn(
+        8 if kind is PPO else 45, callback
+    )
+    assert own_gain(callback.lens, "single") == pytest.approx(own_gain(callback.lens), rel=1e-2)
+
+
+class Clock(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, "f4"), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.full(1, self.time / 100, "f4"), 1.0, False, False, {}
+
+
+@pytest.mark.filterwarnings("ignore:The last trajectory")
+@pytest.mark.parametrize("options", [{}, LEAN])
+@pytest.mark.parametrize("reset", [True, False])
+def test_a_second_learn_continues_the_traces_but_no_episode(options, reset, tmp_path):
+    more = {"learning_starts": 0, "train_freq": 10, "policy_kwargs": {"net_arch": [8]}}
+    model = DQN("MlpPolicy", Clock(), 0.01, 100, seed=0, **more | options)
+    model.learn(10, callback := LensCallback(tmp_path, single=False))
+    model.set_env(model.get_env(), force_reset=True)
+    model.learn(10, callback, reset_num_timesteps=reset)
+    gain = pl.read_parquet(tmp_path / "gain.parquet")
+    assert set(gain["update"]) == {1, 2} and gain["offset"].abs().max() == 9
+
+
+def test_ctrl_c_leaves_traces_that_a_loaded_checkpoint_continues(tmp_path):
+    def interrupt(names, _):
+        if names["self"].num_timesteps == 90:
+            raise KeyboardInterrupt
+        return True
+
+    model, options = _model(DQN, 1), {"feature_states": 40, "feature_probes": 4, "single": False}
+    attributes = copy.copy(vars(model)).keys()
+    callbacks = [LensCallback(tmp_path / "run", **options), CheckpointCallback(60, str(tmp_path))]
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(150, [*callbacks, ConvertCallback(interrupt)])
+    assert pl.read_parquet(tmp_path / "run/gain.parquet")["update"].max() == model._n_updates == 19
+    assert vars(model).keys() - attributes <= {"_logger"}
+
+    loaded = DQN.load(tmp_path / "rl_model_60_steps", _model(DQN, 1).get_env())
+    loaded.set_logger(configure(str(tmp_path), ["csv"]))
+    loaded.learn(90, LensCallback(tmp_path / "run", **options), reset_num_timesteps=False)
+    steps = pl.read_parquet(tmp_path / "run/step_size.parquet")
+    assert steps["update"].to_list() == list(range(1, loaded._n_updates + 1))
+    features = pl.read_parquet(tmp_path / "run/features.parquet")
+    assert features.select("update", "states").rows() == [(u, 40) for u in (0, 10, 20, 30, 39)]
+    assert pl.read_csv(tmp_path / "progress.csv")["tdlens/gain"].count() > 0
+    with pytest.raises(tdlens.UserError, match="not empty"):
+        _model(DQN, 1).learn(40, LensCallback(tmp_path / "run", **options))
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: A2C("MlpPolicy", "CartPole-v1"), "not A2C"),
+        (lambda: _model(PPO, clip_range_vf=0.1), "clip_range_vf"),
+        (lambda: DQN("MlpPolicy", VecNormalize(make_vec_env("CartPole-v1"))), "VecNormalize"),
+    ],
+)
+def test_what_it_refuses_it_names(make, words, tmp_path):
+    with pytest.raises(tdlens.UserError, match=words):
+        make().learn(10, LensCallback(tmp_path))
