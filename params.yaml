@@ -301,13 +301,20 @@ sizes:
       epsilon_steps: 4800
       evaluations: 2
       evaluation_episodes: 10
-    studies: # needs `studies: [supervised, evaluation, twins]`
+    studies: # needs `studies: [supervised, evaluation, twins, rates]`
       supervised:
         - {objective: reg}
       evaluation:
         - {objective: q_learning, distance_period: 1000}
       twins:
         - {shuffle_states: true, objective: [q_learning, reg]}
+      rates: # without probes; only whether each has learnt
+        - {optimizer: sgd, lr: [1.0e-4, 1.0e-2, 1.0e-1], gain_period: 0, delta: false, max_seeds: 1,
+           feature_probes: 0, interference_probes: 0, churn_period: 0, capacity_probes: 0}
+        - {optimizer: momentum, lr: [1.0e-3, 1.0e-2], gain_period: 0, delta: false, max_seeds: 1,
+           feature_probes: 0, interference_probes: 0, churn_period: 0, capacity_probes: 0}
+        - {optimizer: rmsprop, gain_period: 0, delta: false, max_seeds: 1,
+           feature_probes: 0, interference_probes: 0, churn_period: 0, capacity_probes: 0}
 
   laptop: # the published result: within 2 hours on 2 cores
     games: [MsPacman, Asterix, Seaquest]

@@ -104,6 +104,11 @@ class Project:
         probes a run's own gain at 0, by which shapes are divided, is positive."""
         with self.params() as params:
             params["learning"].update(lr=1e-5, adam_beta1=0, momentum=0.01, weight_decay=0)
+            # Each half of training after the burn-in gets its probes.
+            sized = params["sizes"]["tiny"]
+            sized["runs"].update(gain_period=8, window=12, baseline_samples=2, lasting_lag=1)
+            for block in sized["studies"]["evaluation"]:
+                block["distance_period"] = 20
 
     def runs(self, study="mine", fails=False):
         """One study's stage, without DVC."""

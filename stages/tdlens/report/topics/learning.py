@@ -9,7 +9,7 @@ import polars as pl
 from tdlens.learning.settings import BOOTSTRAPPED, SUPERVISED
 from tdlens.report.declare import RELATIVE, Way, claim, figure
 from tdlens.report.drawing import progress
-from tdlens.report.drawing.figure import Layout, Panel, curves, dots, numbers
+from tdlens.report.drawing.figure import Layout, Panel, curves, dots, numbers, quote
 from tdlens.report.drawing.style import Style, styles_of, with_twins
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
@@ -78,13 +78,11 @@ def against_gap(results: Results) -> Layout:
     def point(run: Stored, column: str) -> pl.DataFrame:
         return pl.DataFrame({"x": [m.late_interference(run, column)], "y": [m.final_gap(run)]})
 
-    return Layout(
-        [
-            Panel("", unit, "generalisation gap (loss)", series, "scatter")
-            for column, unit in (("product", "mean ∇ℓ·∇ℓ′"), ("cosine", "mean cosine of ∇ℓ, ∇ℓ′"))
-            for series in [curves(_td_arms(results), partial(point, column=column))]
-        ]
-    )
+    panels = []
+    for column, unit in (("product", "mean ∇ℓ·∇ℓ′"), ("cosine", "mean cosine of ∇ℓ, ∇ℓ′")):
+        series = curves(_td_arms(results), partial(point, column=column))
+        panels.append(Panel("", unit, "generalisation gap (loss)", series, "scatter"))
+    return Layout([*panels, quote("The final gap", series)])
 
 
 @claim("I2", below(), against_gap, "their correlation across TD arms", _COLUMNS, twin=False)
