@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import re
 import runpy
 import signal
 import subprocess
@@ -302,3 +303,18 @@ def test_without_an_optimiser_a_table_has_no_reach_and_a_constant_all():
         moved = factors.filter(factor="same_output").group_by("offset").agg(pl.mean("value"))
         near, own, _ = moved.sort("offset")["value"]
         assert near / own == pytest.approx(reach, abs=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "steps"), [("dqn", 2000), ("sac", 1200), ("ppo", 8192)])
+def test_an_example_trains_as_it_does_without_its_added_lines(name, steps, tmp_path, monkeypatch):
+    example, ends = Path(__file__).parents[1] / f"docs/examples/{name}.py", []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(example.parent)
+    monkeypatch.setattr(sys, "argv", [name, f"--steps={steps}"])
+    bare = re.sub(r"with lens.*  # added", "if True:", text := example.read_text())
+    for source in (re.sub(r"\S.*  # added", "pass", bare), text):
+        exec(source, names := {})
+        ends.append(names["optimizer"].param_groups[0]["params"])
+    assert_close(*ends, rtol=0, atol=0)
+    assert {"tdlens/gain", "tdlens/delta_abs", "tdlens/srank"} <= names["lens"].scalars().keys()

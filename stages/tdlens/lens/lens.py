@@ -264,7 +264,7 @@ class Lens:
                     "sampled, so a mean over all of training weighs the first more. Give "
                     "`updates`, the number in all.",
                 )
-            panel.extend(next_end(panel.total), settings)
+            panel.extend(next_end(panel.total, self._first_stretch), settings)
 
     def _inspect(self, rows: np.ndarray) -> None:
         subject, panel = self._subject, self._panel

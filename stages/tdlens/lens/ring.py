@@ -209,6 +209,7 @@ class Ring:
 
 
 def _within(name: str, places: np.ndarray, count: int) -> np.ndarray:
-    if places.min() < 0 or places.max() >= count:
+    places = places.astype(np.int64)
+    if places.view(np.uint64).max() >= count:  # Read so, a negative number is huge.
         raise UserError(f"`{name}` must lie among those written, from 0 to {count - 1}.")
-    return places.astype(np.int64)
+    return places

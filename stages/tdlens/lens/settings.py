@@ -14,7 +14,7 @@ SHORT = 1000
 """A run of fewer updates is measured in full: a sample of it would be too small."""
 FIRST_STRETCH = 5000
 """Without `updates`, probes are planned for so many, and then for one further stretch at a time."""
-_LONGEST_STRETCH = 100_000
+_LONGEST_STRETCH = 20_000
 
 
 class Run(Settings):
@@ -47,21 +47,23 @@ def probing_for(updates: int, chosen: Mapping[str, Any]) -> LensProbing:
     period = min(500, max(1 if updates < SHORT else 100, updates // 50))
     often: dict[str, Any] = {"gain_period": period, "snapshot_update": 0}
     often |= {"churn_period": _plain(chosen).get("gain_period") or period}
-    often |= {"feature_probes": 20, "phases": 20, "interference_probes": 10}
+    often |= {"feature_probes": 20, "phases": 20, "interference_probes": 20}
     often |= {
         "interference_samples": 64,
         "fixed_states": 512 if chosen.get("capacity_probes") else 128,
     }
     if updates >= SHORT:
         often |= {"gain_samples": period // 25, "delta_share": 1 / 8}
-        often |= {"feature_probes": 10 if updates < 10_000 else 20}
+        often |= dict.fromkeys(
+            ("feature_probes", "interference_probes"), min(20, max(5, updates // 1000))
+        )
     with explained("Lens"):
         return LensProbing.model_validate(often | _plain(chosen))
 
 
-def next_end(end: int) -> int:
+def next_end(end: int, first: int) -> int:
     """Each stretch is as long as all before it, up to a limit."""
-    return end + min(end, _LONGEST_STRETCH)
+    return end + min(end, max(first, _LONGEST_STRETCH))
 
 
 def recorded(run: Run, probing: LensProbing) -> dict[str, Any]:
