@@ -113,6 +113,11 @@ def _compiled_in_place(model):
     return model
 
 
+def _compiled_forward(model):
+    model.forward = torch.compile(model.forward, backend="eager")
+    return model
+
+
 class Closure(nn.Module):
     """A deep copy of it would go on calling the original's layers."""
 
@@ -129,6 +134,7 @@ class Closure(nn.Module):
     [
         Closure,
         pytest.param(lambda model: torch.compile(model, backend="eager"), marks=pytest.mark.slow),
+        pytest.param(_compiled_forward, marks=pytest.mark.slow),
         pytest.param(_compiled_inside, marks=pytest.mark.slow),
         pytest.param(_compiled_in_place, marks=pytest.mark.slow),
     ],

@@ -244,6 +244,13 @@ def test_a_restart_from_an_older_checkpoint_gives_the_unbroken_traces(tmp_path):
     assert pl.read_parquet(tmp_path / "broken/delta_sums.parquet")["samples"].to_list() == [8] * 4
 
 
+def test_a_restart_from_the_first_weights_begins_again(tmp_path):
+    _adam_loop(tmp_path).run(5).save()
+    traces = _adam_loop(tmp_path).run(2).traces()
+    assert traces["features"]["update"].to_list() == [0, 2]
+    assert traces["step_size"]["update"].to_list() == [1, 2]
+
+
 def test_a_restart_measures_rank_on_the_same_states(tmp_path):
     def still(data):
         torch.manual_seed(1)

@@ -10,6 +10,7 @@ import torch
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import CheckpointCallback, ConvertCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import FakeImageEnv
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.vec_env import VecNormalize
 from torch.testing import assert_close
@@ -59,6 +60,22 @@ def test_training_is_bit_identical(name, tmp_path):
     wanted = wanted - {"delta_abs"} if kind is PPO else wanted
     assert {f"tdlens/{key}" for key in wanted} <= model.logger.name_to_value.keys()
     assert len(own_gain(callback.lens, "single")) == callback.lens.updates > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [DQN, SAC, PPO])
+def test_training_on_pixels_is_bit_identical(kind, tmp_path):
+    options = {"n_steps": 12, "n_epochs": 1} if kind is PPO else {"buffer_size": 30}
+    options |= {} if kind is PPO else {"learning_starts": 18}
+    options |= {"policy_kwargs": {"share_features_extractor": True}} if kind is SAC else {}
+    ends = []
+    for callback in (None, LensCallback(tmp_path, **OFTEN)):
+        env = FakeImageEnv(screen_height=40, screen_width=40, discrete=kind is not SAC)
+        env.observation_space.seed(0)
+        model = kind("CnnPolicy", env, batch_size=4, seed=0, **options).learn(24, callback)
+        ends.append(model.policy.state_dict())
+    assert_close(*ends, rtol=0, atol=0)
+    assert callback.lens.left_out.keys() <= {"churn"} and len(own_gain(callback.lens, "single"))
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,7 @@ class Lens:
         self._subject = subject = Subject(model, given, episodes, run, description)
         self._panel = Panel(subject, probing, total, own)
         self._steps_before = subject.steps_made() or 0
+        self._first_weights = subject.digest()
         if earlier:
             self._resume(earlier.settings, earlier.results)
         self._block: Block | None = None
@@ -304,34 +305,45 @@ class Lens:
         return [slot.holder()[slot.name]._version for slot in self._subject.network.trained]
 
     def _resume(self, settings: dict[str, Any], results: dict[str, Any]) -> None:
-        """The optimiser's own count of steps tells which update the checkpoint is from."""
         for key in sorted(settings.keys() | self._settings.keys()):
             if (old := settings.get(key)) != (new := self._settings.get(key)):
                 raise UserError(
                     f"The run in {self._folder.path} has `{key}` {old!r}, and this one {new!r}, so "
                     "it cannot be continued. Choose another folder."
                 )
-        subject, steps, before = self._subject, self._steps_before, results.get("steps_before")
-        done = steps - before if steps and before is not None else results["updates"]
-        if done < 0:
-            raise UserError(
-                f"The optimiser has made fewer steps than when the run in {self._folder.path} "
-                "began, so this is not its continuation. Choose another folder."
-            )
-        if not steps and before is not None and done:
-            subject.notes.caution(
-                "restart",
-                f"the optimiser is new, so the run is taken to go on from update {done:,}, its "
-                "last saved one.",
-            )
+        subject = self._subject
+        if not (done := self._checkpoints_update(results)):
+            return
         subject.updates = subject.began = done
-        self._steps_before = steps - done
-        subject.notes.left_out |= results.get("left_out", {})
+        self._steps_before, self._first_weights = (
+            self._steps_before - done,
+            results["first_weights"],
+        )
+        subject.notes.left_out |= results["left_out"]
         self._folder.read_until(done)
         self._panel.restore(self._folder.fixed_states())
         self._plan(done + 1)
         if delta := self._panel.find(Delta):
             delta.phase = bisect_right(delta.ends, done)
+
+    def _checkpoints_update(self, results: dict[str, Any]) -> int:
+        """The weights may be the run's last or its first. Else the optimiser's count may tell."""
+        steps, before, last = self._steps_before, results.get("steps_before"), results["updates"]
+        if self._first_weights in (results["last_weights"], results["first_weights"]):
+            return last if self._first_weights == results["last_weights"] else 0
+        if not steps or before is None:
+            self._subject.notes.caution(
+                "restart",
+                "nothing tells which update this checkpoint is from, so the run is taken to go on "
+                f"from its last saved one, {last:,}.",
+            )
+            return last
+        if steps <= before:
+            raise UserError(
+                f"The optimiser has made no more steps than when the run in {self._folder.path} "
+                "began, so this is not its continuation. Choose another folder."
+            )
+        return steps - before
 
     def _traces(self, measure: bool, last: bool) -> dict[str, pl.DataFrame]:
         """A run of unknown length may have ended, so `last` measures its present network too."""
@@ -372,6 +384,9 @@ class Lens:
             "left_out": subject.notes.left_out,
             "cautions": [*subject.notes.cautions.values()],
         }
+        intact = self._versions == self._weights_versions()
+        results |= {"first_weights": self._first_weights}
+        results |= {"last_weights": subject.digest() if intact else None}
         if subject.steps_made() == self._steps_before + updates:
             results["steps_before"] = self._steps_before
         with uninterrupted():

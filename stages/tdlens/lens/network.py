@@ -81,7 +81,8 @@ class LoopNetwork(Network):
         reseed(next(self.parameters()).device, seed)
         with swapped(self._own), torch.no_grad():
             for layer in reversed(self.layers):
-                getattr(layer, "reset_parameters", lambda: None)()
+                for name in ("reset_parameters", "_reset_parameters"):  # Attention has the second.
+                    getattr(layer, name, lambda: None)()
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True

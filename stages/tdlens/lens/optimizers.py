@@ -99,13 +99,15 @@ class StepWatch:
         ]
 
     def _differentiated(self, weight: Any) -> None:
-        self._raw[weight] = weight.grad.detach().norm()
+        self._raw[weight] = weight.grad.detach().to_dense().norm()
 
     def _stepping(self, optimizer: optim.Optimizer, *_: object) -> None:
         groups = held_by(optimizer)
         grads = {w: w.grad for w in self._raw if w in groups and w.grad is not None}
         raw = _norm([self._raw[weight] for weight in grads])
-        self._shrunk = _norm([grad.norm() for grad in grads.values()]) / raw if raw > 0 else 1.0
+        self._shrunk = (
+            _norm([grad.to_dense().norm() for grad in grads.values()]) / raw if raw > 0 else 1.0
+        )
         if self._shrunk < 0.01 and 0 < 64 * (expected := self._expected()) < raw < math.inf:
             self._shrunk *= 2 ** round(math.log2(raw / expected))
 

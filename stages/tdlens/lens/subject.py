@@ -1,5 +1,6 @@
 """A user's model, data and optimisers, as the `Model` that probes watch."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -144,6 +145,13 @@ class Subject:
 
     def weights(self) -> list[Tensor]:
         return list(self.network.parameters())
+
+    def digest(self) -> str:
+        """Of the weights."""
+        found = hashlib.sha256()
+        for weight in self.weights():
+            found.update(on_host(weight).tobytes())
+        return found.hexdigest()
 
     def steps_made(self) -> int | None:
         return steps_made(self.optimizers, self.weights())

@@ -23,7 +23,7 @@ def _quieten(layers: Iterable[nn.Module], undo: Undo) -> None:
         own = vars(layer)
         if own.get("_compiled_call_impl"):
             _put(own, "_compiled_call_impl", None, undo)
-        if type(layer) in _MODELESS:
+        if type(layer) in _MODELESS and "forward" not in own:
             continue
         if layer.training:
             undo.append(partial(setattr, layer, "training", True))
@@ -120,8 +120,11 @@ def other_generators() -> Iterator[None]:
 def any_module_quiet() -> Iterator[None]:
     """For a user's function, which may run modules that the Lens was not given, like an actor."""
     undo: Undo = []
-    try:
-        with register_module_forward_pre_hook(lambda layer, _: _quieten(layer.modules(), undo)):
-            yield
-    finally:
-        _take_back(undo)
+    with ExitStack() as stack:
+        stack.callback(_take_back, undo)
+        # From 2.6 on, torch would compile the function again for each new hook.
+        if hasattr(torch.compiler, "set_stance"):
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        hook = register_module_forward_pre_hook(lambda layer, _: _quieten(layer.modules(), undo))
+        stack.enter_context(hook)
+        yield

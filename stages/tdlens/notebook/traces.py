@@ -14,6 +14,7 @@ from tdlens.report.loading.folders import arms_of, find_runs, holds_runs
 from tdlens.report.loading.results import Arm, study_arms
 from tdlens.settings import suggest
 from tdlens.store import layout
+from tdlens.store.chdir import chdir
 
 _ALWAYS = ("objective", "optimizer", "network", "lr")
 
@@ -35,7 +36,7 @@ def load_traces(
     optimiser, network and rate, each setting that the study changes, and those named in
     `settings`. A setting that shares its name with a column of the trace ends in `_setting`.
     """
-    with _inside(project):
+    with chdir(project):
         if _is_folder(study, size) and rev is None:
             return _labelled(arms_of(find_runs([Path(study)])), str(study), trace, settings)
         with _checked_out(rev, str(study), trace, size) if rev else contextlib.nullcontext():
@@ -74,7 +75,7 @@ def _checked_out(rev: str, study: str, trace: str, size: str | None) -> Iterator
             raise UserError(f"Cannot read `{study}` at the revision `{rev}`: {error}") from None
         if not holds_runs(folder):
             raise UserError(f"The revision `{rev}` has no runs of `{study}` in its dvc.lock.")
-        with _inside(folder):
+        with chdir(folder):
             yield
 
 
@@ -98,14 +99,3 @@ def _labelled(arms: list[Arm], study: str, trace: str, settings: Sequence[str]) 
         name = pl.lit(arm.title).alias("arm_setting" if "arm" in table else "arm")
         labelled.append(table.select(*columns, pl.all(), name))
     return pl.concat(labelled, how="diagonal_relaxed")
-
-
-@contextlib.contextmanager
-def _inside(folder: str | Path) -> Iterator[None]:
-    """`contextlib.chdir`, which Python 3.10 lacks."""
-    before = Path.cwd()
-    os.chdir(folder)
-    try:
-        yield
-    finally:
-        os.chdir(before)

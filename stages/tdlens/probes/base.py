@@ -78,7 +78,7 @@ class Probe:
     def losses(self, outputs: Tensor, rows: np.ndarray, targets: np.ndarray) -> Tensor:
         """Each transition's loss [n] as training computes it, to be differentiated."""
         columns = torch.as_tensor(self.objective.columns(rows), device=outputs.device)
-        wanted = torch.as_tensor(targets, device=outputs.device).float()
+        wanted = torch.as_tensor(targets).float().to(outputs.device)
         return self.objective.loss(outputs, columns, wanted)
 
     def score(self, rows: np.ndarray, targets: np.ndarray, outputs: Tensor | None = None) -> Scores:

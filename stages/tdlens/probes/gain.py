@@ -148,7 +148,8 @@ class Gain(Probe):
         own_targets, outputs = self._around.targets[0, :, self.settings.window], []
         for t, target, rows in zip(samples, own_targets, self._around.rows, strict=True):
             loss = self.losses(self._old(self.data.inputs(t[None])), t[None], target[None])
-            gradients = torch.autograd.grad(loss.sum(), weights, materialize_grads=True)
+            pulls = torch.autograd.grad(loss.sum(), weights, materialize_grads=True)
+            gradients = [pull.to_dense() for pull in pulls]  # An embedding's may be sparse.
             with torch.no_grad():
                 for trial, *terms in zip(trials, weights, gradients, sizes, strict=True):
                     torch.addcmul(*terms, value=-1 / batch, out=trial)

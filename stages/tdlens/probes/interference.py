@@ -25,7 +25,7 @@ PerSample = Callable[[Tensor], Tensor]
 def _gradient(network: nn.Module, total: Tensor, keep: bool = False) -> Tensor:
     weights = trainable(network.parameters())
     parts = torch.autograd.grad(total, weights, retain_graph=keep, materialize_grads=True)
-    return precise(torch.cat([part.flatten() for part in parts]))
+    return precise(torch.cat([part.to_dense().flatten() for part in parts]))
 
 
 def _pair_mean(whole: Tensor, diagonal: Tensor | int, count: int) -> float:

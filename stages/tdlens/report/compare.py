@@ -1,6 +1,5 @@
 """`tdlens compare`: the paired difference between two arms, or two folders of runs."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from tdlens.report.stats.contrasts import Position, contrast, position
 from tdlens.report.stats.judging import judge_all
 from tdlens.report.stats.verdicts import Verdict
 from tdlens.report.tables import direction
+from tdlens.store.chdir import chdir
 
 
 class Comparison(dict[str, Any]):
@@ -63,7 +63,7 @@ def comparisons(
     for name in measures:
         named(name)
     sides = [_folder(side) if holds_runs(side) else str(side) for side in (first, second)]
-    with contextlib.chdir(project):
+    with chdir(project):
         results, (a, b) = _results(sides, size)
         claims = [contrast(name, a, b, name, results) for name in measures or USUAL]
         verdicts, _ = judge_all(claims, results)
