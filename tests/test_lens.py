@@ -17,11 +17,13 @@ from torch import nn
 from torch.testing import assert_close
 
 import tdlens
+from loops import UNREMARKED
 from project import ROOT
 from support import ALL_PROBES, fitting, traces, vectors
 from tdlens.report.plot import plot_runs
 from tdlens.sb3 import LensCallback
 
+pytestmark = UNREMARKED
 PROBES = {k: v for k, v in ALL_PROBES.items() if not k.startswith(("distance", "gradient"))}
 
 
@@ -187,7 +189,8 @@ def test_the_plain_loop_example_runs_and_is_drawn(tmp_path, monkeypatch):
         monkeypatch.setattr(sys, "argv", ["plain_loop.py", "--steps=520", f"--seed={seed}"])
         runpy.run_path(str(ROOT / "docs/examples/plain_loop.py"))
     pictures = plot_runs([tmp_path / "probes"], tmp_path / "plots")
-    assert [p.stem for p in pictures if p.exists()] == ["runs_gain", "runs_delta", "runs_rank"]
+    drawn = ["gain", "gain_excess", "delta", "rank", "interference", "churn"]
+    assert [p.stem for p in pictures if p.exists()] == [f"runs_{name}" for name in drawn]
     assert set(pl.read_csv(tmp_path / "plots/runs_gain.csv").filter(x=0)["runs"]) == {2}
     with pytest.raises(tdlens.UserError, match="not empty"):
         runpy.run_path(str(ROOT / "docs/examples/plain_loop.py"))
