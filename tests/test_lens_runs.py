@@ -223,10 +223,11 @@ def _adam_loop(folder, checkpoint=None, **options):
     torch.manual_seed(1)
     optimizer = torch.optim.Adam((model := mlp()).parameters(), 0.01)
     frozen = copy.deepcopy(model)
+    more = {"updates": 8, "feature_probes": 4, "phases": 4, "feature_states": 50, "resume": True}
+    loop = Loop(folder, model, optimizer, frozen=frozen, **more | options)
     for part, state in zip((model, optimizer), checkpoint or (), strict=False):
         part.load_state_dict(state)
-    more = {"updates": 8, "feature_probes": 4, "phases": 4, "feature_states": 50, "resume": True}
-    return Loop(folder, model, optimizer, frozen=frozen, **more | options)
+    return loop
 
 
 def test_a_restart_from_an_older_checkpoint_gives_the_unbroken_traces(tmp_path):
@@ -249,6 +250,14 @@ def test_a_restart_from_the_first_weights_begins_again(tmp_path):
     traces = _adam_loop(tmp_path).run(2).traces()
     assert traces["features"]["update"].to_list() == [0, 2]
     assert traces["step_size"]["update"].to_list() == [1, 2]
+
+
+def test_steps_outside_the_block_leave_no_delta(tmp_path):
+    (loop := _adam_loop(tmp_path)).run(1)
+    descend(loop.optimizer, loop.loss([0]))
+    lens = loop.run(1)
+    assert "steps outside" in lens.left_out["Δ"] and len(own_gain(lens)) == 2
+    assert not (lens.save() / "delta_sums.parquet").exists()
 
 
 def test_a_restart_measures_rank_on_the_same_states(tmp_path):

@@ -50,9 +50,10 @@ class Folder:
             raise UserError(f"{path} is not empty. Choose another folder, or delete it.{again}")
 
     def read_until(self, update: int) -> None:
-        """What was measured later belongs to training that a restart has lost."""
+        """What was measured later belongs to training that a restart has lost; at −1, all."""
         assert self.record is not None
-        for name in self.record.files:
+        self._earlier = {}
+        for name in self.record.files if update >= 0 else ():
             table = read_trace(self.record.verified(name, self.path / name))
             timed = "update" in table.columns
             self._earlier[Path(name).stem] = (

@@ -28,6 +28,7 @@ from tdlens.lens.subject import Description, Subject
 from tdlens.probes.delta import Delta
 from tdlens.probes.gain import Gain
 from tdlens.probes.interference import Interference
+from tdlens.store.records import Record
 
 _SAVING_SHARE = 0.01
 """Of the loop's time, for saving as it goes."""
@@ -105,10 +106,11 @@ class Lens:
         )
         self._subject = subject = Subject(model, given, episodes, run, description)
         self._panel = Panel(subject, probing, total, own)
-        self._steps_before = subject.steps_made() or 0
-        self._first_weights = subject.digest()
+        self._started, self._first_weights = False, ""
+        self._steps_before = self._steps_seen = 0
+        """The optimiser's count of steps: before the run, and with those made in its blocks."""
         if earlier:
-            self._resume(earlier.settings, earlier.results)
+            self._reopen(earlier)
         self._block: Block | None = None
         self._unlearnt: slots.Contents | None = None
         self._contents, self._versions = b"", self._weights_versions()
@@ -188,6 +190,8 @@ class Lens:
     def begin(self, indices: Any, environments: Any = None, written: int | None = None) -> None:
         """The first half of `update`, for a callback. It drops a block that is still open."""
         self._close()
+        if not self._started:
+            self._start()
         subject, panel, update = self._subject, self._panel, self.updates + 1
         if self._limit is not None and update > self._limit:
             subject.notes.caution(
@@ -250,6 +254,7 @@ class Lens:
         block, self._block = self._block, None
         if block:
             block.unhook()
+            self._steps_seen += block.steps
         return block
 
     def _plan(self, update: int) -> None:
@@ -277,6 +282,11 @@ class Lens:
 
     def _check_for_drift(self, rows: np.ndarray) -> None:
         subject = self._subject
+        if (subject.steps_made() or 0) > self._steps_seen:
+            why = (
+                "the optimiser also makes steps outside `lens.update`, on rows that are not known."
+            )
+            subject.notes.leave_out("Δ", "lasting gain", why=why)
         if not self._unlearnt or "Δ" in subject.notes.left_out:
             return
         with subject.glance():
@@ -304,27 +314,35 @@ class Lens:
         """torch counts the changes to each tensor, so this shows a checkpoint being loaded."""
         return [slot.holder()[slot.name]._version for slot in self._subject.network.trained]
 
-    def _resume(self, settings: dict[str, Any], results: dict[str, Any]) -> None:
+    def _reopen(self, earlier: Record) -> None:
+        settings = earlier.settings
         for key in sorted(settings.keys() | self._settings.keys()):
             if (old := settings.get(key)) != (new := self._settings.get(key)):
                 raise UserError(
                     f"The run in {self._folder.path} has `{key}` {old!r}, and this one {new!r}, so "
                     "it cannot be continued. Choose another folder."
                 )
-        subject = self._subject
-        if not (done := self._checkpoints_update(results)):
-            return
-        subject.updates = subject.began = done
-        self._steps_before, self._first_weights = (
-            self._steps_before - done,
-            results["first_weights"],
-        )
-        subject.notes.left_out |= results["left_out"]
-        self._folder.read_until(done)
-        self._panel.restore(self._folder.fixed_states())
-        self._plan(done + 1)
-        if delta := self._panel.find(Delta):
-            delta.phase = bisect_right(delta.ends, done)
+        self._subject.updates = self._subject.began = earlier.results["updates"]
+        self._folder.read_until(self.updates)
+
+    def _start(self) -> None:
+        """At the first update, since a checkpoint may be loaded after the Lens is made."""
+        subject, earlier = self._subject, self._folder.record
+        self._steps_before = self._steps_seen = subject.steps_made() or 0
+        self._first_weights = subject.digest()
+        done = self._checkpoints_update(earlier.results) if earlier else 0
+        subject.updates = subject.began = self._saved = done
+        self._started = True
+        if earlier:
+            self._folder.read_until(done or -1)
+        if earlier and done:
+            self._steps_before -= done
+            self._first_weights = earlier.results["first_weights"]
+            subject.notes.left_out |= earlier.results["left_out"]
+            self._panel.restore(self._folder.fixed_states())
+            self._plan(done + 1)
+            if delta := self._panel.find(Delta):
+                delta.phase = bisect_right(delta.ends, done)
 
     def _checkpoints_update(self, results: dict[str, Any]) -> int:
         """The weights may be the run's last or its first. Else the optimiser's count may tell."""
@@ -349,7 +367,7 @@ class Lens:
         """A run of unknown length may have ended, so `last` measures its present network too."""
         subject, panel = self._subject, self._panel
         measure &= subject.updates > subject.began
-        last &= self._limit is None and self._versions == self._weights_versions()
+        last &= measure and self._limit is None and self._versions == self._weights_versions()
         traces = self._folder.with_earlier(panel.traces(measure, subject.updates if last else None))
         if measure and self._limit in (None, subject.updates):
             self._explain_gaps(traces)
@@ -376,6 +394,8 @@ class Lens:
             )
 
     def _write(self, measure: bool, last: bool = True) -> None:
+        if self._folder.record and not self._started:
+            return
         subject, start = self._subject, time.monotonic()
         traces, updates = self._traces(measure, last), subject.updates
         diverged = not all(weight.isfinite().all() for weight in subject.weights())
