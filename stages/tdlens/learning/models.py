@@ -40,7 +40,15 @@ def input_chunks(source: Inputs, index: np.ndarray) -> Iterator[Tensor]:
 @torch.no_grad()
 def evaluate(function: Callable[[Tensor], Tensor], source: Inputs, index: np.ndarray) -> Tensor:
     """A network, or one of its methods, on any positive number of states."""
-    return torch.cat([function(x) for x in input_chunks(source, index)])
+    # Kept chunks would lie between freed activations, and keep the heap from being used again.
+    outputs, start = None, 0
+    for chunk in map(function, input_chunks(source, index)):
+        if outputs is None:
+            outputs = chunk.new_empty((len(index), *chunk.shape[1:]))
+        outputs[start : start + len(chunk)] = chunk
+        start += len(chunk)
+    assert outputs is not None
+    return outputs
 
 
 class AnyNetwork(Network):

@@ -24,8 +24,8 @@ class Size(NamedTuple):
 
 
 SIZES = {
-    "paper": Size(19_300_000, 0, 14),
-    "nature": Size(6_800_000, 0, 7),
+    "paper": Size(19_300_000, 500_000_000, 14),
+    "nature": Size(6_800_000, 250_000_000, 7),
     "small": Size(820_000, 0, 1),
     "mlp": Size(30_000, 0, 0.1),
 }
