@@ -153,17 +153,17 @@ sizes:
   quick: # a first run: under 20 minutes on 2 cores
     games: [MsPacman]
     seeds: [0, 1, 2]
-    # A quarter of the recipe's updates over a fifth of its steps needs a higher rate.
-    expert: {recipe: data_efficient, steps: 20000, update_period: 4, lr: 1.0e-3, evaluation_episodes: 10}
+    # So few updates need a higher rate than the recipe's.
+    expert: {recipe: data_efficient, steps: 7000, update_period: 4, lr: 1.0e-3, evaluation_episodes: 3}
     rollouts:
       steps: 4000 # at least; episodes are whole
-      held_out: 2000 # steps of further episodes, which tell whether a run has learnt; 0 is none
+      held_out: 1000 # steps of further episodes, which tell whether a run has learnt; 0 is none
     runs:
       network: small # paper, nature or small
       updates: 600 # of an offline run
       dataset_steps: 0 # train on only the first so many steps of D*; 0 is all
       target_period: 100 # updates between refreshes of θ⁻
-      gain_period: 60 # updates between gain probes, on average; 0 is off
+      gain_period: 120 # updates between gain probes, on average; 0 is off
       phases: 6 # parts of training in which Δ and the loss are summed
       gradient_centres: 32 # transitions whose neighbours' gradient cosines are measured
       feature_probes: 6 # rank measurements after the one at the start; 0 is off
@@ -172,6 +172,7 @@ sizes:
       interference_probes: 2 # measurements of interference; 0 is off
       churn_period: 100 # updates between measurements of policy churn, on average; 0 is off
       capacity_probes: 1 # measurements of capacity after the one at the start; 0 is off
+      capacity_steps: 50
       snapshot_update: 200 # when figure 9's spectra are taken
       steps: 2700 # of an online run, warm-up included
       warmup: 2100 # random steps before the first update
@@ -309,7 +310,7 @@ sizes:
       twins:
         - {shuffle_states: true, objective: [q_learning, reg]}
       rates: # without probes; only whether each has learnt
-        - {optimizer: sgd, lr: [1.0e-4, 1.0e-2, 1.0e-1], gain_period: 0, delta: false, max_seeds: 1,
+        - {optimizer: sgd, lr: [1.0e-2, 1.0e-1], gain_period: 0, delta: false, max_seeds: 1,
            feature_probes: 0, interference_probes: 0, churn_period: 0, capacity_probes: 0}
         - {optimizer: momentum, lr: [1.0e-3, 1.0e-2], gain_period: 0, delta: false, max_seeds: 1,
            feature_probes: 0, interference_probes: 0, churn_period: 0, capacity_probes: 0}
