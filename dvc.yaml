@@ -1,6 +1,7 @@
 # Experts, rollouts and each study are one stage each, which fans out into jobs. Their outputs
 # persist: a stale stage keeps every job whose settings, code and inputs are unchanged.
 # `${item}` becomes `--size … --study …`, the one form in which DVC quotes names for the shell.
+# A size may extend another, so `check` writes what each stage reads of it to data/.checked/.
 stages:
   check:
     desc: Validate params.yaml, and try out plug-ins, before any work starts.
@@ -18,10 +19,8 @@ stages:
       - atari
       - own_games
       - expert
-      - sizes.${item.size}.games
-      - sizes.${item.size}.seeds
-      - sizes.${item.size}.expert
     deps:
+      - data/.checked/${item.size}/experts.json
       - stages/plugins
       - stages/tdlens/envs
       - stages/tdlens/errors.py
@@ -47,11 +46,8 @@ stages:
       - own_games
       - expert
       - rollouts
-      - sizes.${item.size}.games
-      - sizes.${item.size}.seeds
-      - sizes.${item.size}.expert
-      - sizes.${item.size}.rollouts
     deps:
+      - data/.checked/${item.size}/rollouts.json
       - data/${item.size}/experts
       - stages/plugins
       - stages/tdlens/envs
@@ -84,12 +80,8 @@ stages:
       - online
       - gridworld
       - theory
-      - sizes.${item.size}.games
-      - sizes.${item.size}.seeds
-      - sizes.${item.size}.rollouts
-      - sizes.${item.size}.runs
-      - sizes.${item.size}.studies.${item.study}
     deps:
+      - data/.checked/${item.size}/runs/${item.study}.json
       - data/${item.size}/rollouts
       - data/imported
       - stages/plugins
@@ -129,6 +121,7 @@ stages:
       - theory
       - sizes.${item.size}
     deps:
+      - data/.checked/${item.size}/report.json
       - data/${item.size}/experts
       - data/${item.size}/runs
       - stages/tdlens

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import psutil
 import typer
 
+from tdlens.envs.settings import FrameKind
 from tdlens.errors import UserError
 from tdlens.fanout.environment import WORKER_ENVIRONMENT
 from tdlens.fanout.job import Plan
@@ -22,7 +23,7 @@ from tdlens.fanout.settings import Execution
 from tdlens.fanout.stage import run_stage, work_lock
 from tdlens.params import load_params
 from tdlens.params.warnings import warnings_for
-from tdlens.project import survey, upkeep
+from tdlens.project import inputs, survey, upkeep
 
 app = typer.Typer(
     help="What a TD update does to a deep network. `dvc repro` runs the stages for you.",
@@ -32,7 +33,6 @@ app = typer.Typer(
 )
 
 _STAGES = "Stages"
-_CHECKED = Path("data", ".checked")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -108,13 +108,16 @@ def vouch(
 def import_minari(
     dataset: Annotated[str, typer.Argument(help="A dataset's folder, or its local Minari id.")],
     game: Annotated[str, typer.Argument(help="The name that params.yaml will give it.")],
+    observations: Annotated[FrameKind, typer.Option(help="How to read them.")] = "auto",
 ) -> None:
     """Import a Minari dataset as D*."""
     from tdlens.rollouts import minari
 
     load_params()
     with work_lock():
-        found = minari.import_minari(dataset, game).results
+        found = minari.import_minari(dataset, game, observations).results
+    for caution in found["cautions"]:
+        print(f"warning: {game}: {caution}", file=sys.stderr)
     print(
         f"Imported {found['steps']:,} steps in {found['episodes']:,} episodes, of which "
         f"{found['terminated']:,} terminate.\nIn params.yaml, add `{game}: {{imported: true}}` "
@@ -154,19 +157,22 @@ def bench(
 def check() -> None:
     """Validate params.yaml, try out plug-ins, and see that the work fits this machine."""
     params = load_params()
+    inputs.require_watched(params, size := params["size"])
+    warnings = warnings_for(params)
     if survey.uses_own_code(params):
         from tdlens.project.trial import try_out
 
-        try_out(params)
-    for warning in warnings_for(params):
+        warnings += try_out(params)
+    for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     require_room(survey.absent(params), Execution.model_validate(params["execution"]))
     # The report depends on the runs' folder, also when no study is switched on. And under
     # --allow-missing, DVC redraws an empty report but would skip a missing one.
-    for folder in (Path("data", params["size"], "runs"), Path("reports", params["size"]), _CHECKED):
+    for folder in (Path("data", size, "runs"), Path("reports", size)):
         folder.mkdir(parents=True, exist_ok=True)
-    (_CHECKED / "stamp").touch()
-    print(f"params.yaml is valid: size {params['size']}")
+    inputs.write_inputs(params, size)
+    (inputs.FOLDER / "stamp").touch()
+    print(f"params.yaml is valid: size {size}")
 
 
 @app.command(rich_help_panel=_STAGES)
@@ -214,6 +220,7 @@ def report(size: str) -> None:
 @app.command(hidden=True)
 def stage(name: str, size: Annotated[str, typer.Option()], study: str = "") -> None:
     """A stage, as `dvc.yaml` calls it. DVC quotes names for the shell only as options."""
+    inputs.write_inputs(load_params(size=size), size)
     stages = {"experts": experts, "rollouts": rollouts, "report": report}
     (stages | {"runs": lambda size: runs(size, study)})[name](size)
 

@@ -19,11 +19,17 @@ FOLDER = Path("stages", "plugins")
 KEYS = ("objective", "optimizer", "network", "probe", "environment", "expert")
 """The settings that may name a plug-in."""
 
-_PATH = re.compile(r"([A-Za-z_]\w*(?:\.\w+)*):([A-Za-z_]\w*)(\(.*\))?")
+_PATH = re.compile(r"([A-Za-z_]\w*(?:\.\w+)*):([A-Za-z_]\w*|[\w.]+[-/][\w./-]+)(\(.*\))?")
 
 
 def is_plugin(value: object) -> bool:
     return isinstance(value, str) and ":" in value
+
+
+def is_id(path: str) -> bool:
+    """Whether it is Gymnasium's `package:Name-v0`, an id that importing the package registers."""
+    match = _PATH.fullmatch(path)
+    return match is not None and not match[2].isidentifier()
 
 
 def parse(path: str) -> tuple[str, str, dict[str, Any]]:
@@ -52,6 +58,8 @@ def one_of(built_in: Sequence[str]) -> Callable[[str], str]:
     """A validator for a setting that takes one of these names, or an import path."""
 
     def check(value: str) -> str:
+        if is_id(value):
+            raise ValueError(f"`{value}` is not an import path. Write `plugins.file:Name`.")
         if is_plugin(value) or not built_in:
             parse(value)
         elif value not in built_in:
@@ -102,6 +110,8 @@ def load(path: str) -> "partial[Any]":
         sys.path.insert(0, root)
     with blamed_on(f"Importing `{path}`"):
         found = importlib.import_module(module)
+    if is_id(path):
+        return partial(importlib.import_module("gymnasium").make, name, **arguments)
     if not callable(getattr(found, name, None)):
         known = [key for key, value in vars(found).items() if callable(value)]
         raise UserError(f"`{module}` has no class or function `{name}`. {suggest(name, known)}")

@@ -9,7 +9,7 @@ from tdlens.envs.settings import HISTORY
 from tdlens.seeding import stream, subseed
 
 Values = Callable[[np.ndarray], np.ndarray]
-"""Maps a stack of frames [4, 84, 84], or of one vector, to action values."""
+"""Maps a stack of frames [4, 84, 84], or of one grid or vector, to action values."""
 
 
 class Environment(Protocol):
@@ -85,7 +85,7 @@ def play(
     rng = stream(seed, "exploration")
     frame, info = env.reset(seed=seed)
     step = Step(-1, 0.0, frame, info["ram"], terminated=False, over=False)
-    stack = np.zeros((HISTORY if frame.ndim > 1 else 1, *frame.shape), frame.dtype)
+    stack = np.zeros((HISTORY if frame.ndim == 2 else 1, *frame.shape), frame.dtype)
     while True:
         stack = np.concatenate([stack[1:], step.frame[None]])
         yield step, stack

@@ -34,13 +34,14 @@ class _Progress:
 
 
 def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
+    """With `random_only`, there is no expert."""
     env = open_game(Game.pick(values))
-    agent = None if "expert" in values else Agent(env, Rainbow.pick(values), space.device)
+    trains = "expert" not in values and "random_only" not in values
+    agent = Agent(env, Rainbow.pick(values), space.device) if trains else None
     space.resume(state := _Progress(agent))
     if agent is None:
-        _evaluate(
-            env, OwnPolicy(values["expert"], values["game"], env.actions), values, state, space
-        )
+        own = values.get("expert")
+        _evaluate(env, own and OwnPolicy(own, values["game"], env.actions), values, state, space)
         return {}
     while agent.steps < agent.settings.steps:
         agent.step()
@@ -53,18 +54,24 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
 
 
 def _evaluate(
-    env: Environment, policy: Policy, values: dict[str, Any], state: _Progress, space: Workspace
+    env: Environment,
+    policy: Policy | None,
+    values: dict[str, Any],
+    state: _Progress,
+    space: Workspace,
 ) -> None:
     epsilon, episodes = values["evaluation_epsilon"], range(values["evaluation_episodes"])
     seeds = [subseed(values["seed"], "evaluation", episode) for episode in episodes]
-    matches = [(player, seed) for player in ("expert", "random") for seed in seeds]
+    players = ("expert", "random") if policy else ("random",)
+    matches = [(player, seed) for player in players for seed in seeds]
     for player, seed in matches[len(state.scores) :]:
-        policy.begin(seed)
+        if policy:
+            policy.begin(seed)
         won = score(env, seed, epsilon, policy if player == "expert" else None)
         state.scores.append({"player": player, "seed": seed, "score": won})
         space.tick(state, 0.9 + 0.1 * len(state.scores) / len(matches))
     write_traces(space.out, {"scores": pl.DataFrame(state.scores)})
-    if isinstance(env, Atari):
+    if policy and isinstance(env, Atari):
         _film(env, policy, seeds[0], epsilon, space.out / "clip.gif")
 
 

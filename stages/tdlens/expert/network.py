@@ -43,9 +43,9 @@ class RainbowNetwork(nn.Module):
         self, settings: Rainbow, actions: int, frame: tuple[int, ...] = (SIDE, SIDE)
     ) -> None:
         super().__init__()
-        name = settings.network if len(frame) > 1 else "mlp"
+        name = {1: "mlp", 3: "grid"}.get(len(frame), settings.network)
         self.cut = cut_for(name, frame)
-        layers, flat, width = torso(name, 0.0, frame[0])
+        layers, flat, width = torso(name, 0.0, frame[0], frame)
         self.torso = nn.Sequential(*layers)
         self.value, self.advantage = (
             nn.Sequential(NoisyLinear(flat, width), nn.ReLU(), NoisyLinear(width, outputs))

@@ -12,7 +12,7 @@ DIVERGED = "The expert diverged: its numbers are no longer finite. Lower its `lr
 
 
 class Rainbow(Settings):
-    network: Literal["paper", "nature", "small"]
+    network: Literal["paper", "nature", "small", "grid"]
     n_step: Count
     lr: Positive
     update_period: Count
@@ -45,9 +45,13 @@ class Rainbow(Settings):
         return self
 
 
-def resolve_expert(shared: Mapping[str, Any], sized: Mapping[str, Any]) -> Rainbow:
-    """The `expert` section, then the recipe that a size names, then that size's own keys."""
-    common, own = dict(shared), dict(sized)
+def resolve_expert(shared: Mapping[str, Any], sized: Mapping[str, Any] | None) -> Rainbow:
+    """The `expert` section, then the recipe that a size names, then that size's own keys.
+
+    A size with no expert still scores random play by the section's keys.
+    """
+    common = dict(shared)
+    own = {"recipe": next(iter(shared["recipes"]))} if sized is None else dict(sized)
     recipes, name = common.pop("recipes"), own.pop("recipe", None)
     if not isinstance(name, str) or name not in recipes:
         raise ValueError(f"unknown `recipe` `{name}`. {suggest(name, recipes)}")
@@ -60,13 +64,20 @@ def expert_name(params: Mapping[str, Any], size: str, game: str, seed: int) -> s
     return f"{game}-seed{seed}" if each and not own_game(params, game).expert else game
 
 
+def baselines_of(params: Mapping[str, Any], size: str) -> dict[str, str]:
+    """In a size with no expert, the job that scores random play on each game."""
+    sized = params["sizes"][size]
+    games = sized["games"] if sized["expert"] is None else ()
+    return {f"{game}-random": game for game in games if not own_game(params, game).imported}
+
+
 def experts_of(params: Mapping[str, Any], size: str) -> dict[str, tuple[str, int]]:
     """Each expert's job, with its game and what is added to `expert.seed` for it."""
     sized = params["sizes"][size]
     return {
         name: (game, 0 if name == game else seed)
         for game in sized["games"]
-        if not own_game(params, game).imported
+        if sized["expert"] is not None and not own_game(params, game).imported
         for seed in map(int, sized["seeds"])
         for name in [expert_name(params, size, game, seed)]
     }

@@ -1,4 +1,7 @@
-"""The `experts` stage: one job for each game that is not imported, or for each seed of it."""
+"""The `experts` stage: one job for each game that is not imported, or for each seed of it.
+
+In a size with no expert, the job only scores random play.
+"""
 
 from typing import Any
 
@@ -6,15 +9,16 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from tdlens.envs.settings import SIDE, Emulator, environment_settings, own_game
+from tdlens.envs.traits import game_traits
 from tdlens.errors import UserError
-from tdlens.expert.settings import DIVERGED, Rainbow, experts_of, resolve_expert
+from tdlens.expert.settings import DIVERGED, Rainbow, baselines_of, experts_of, resolve_expert
 from tdlens.fanout.job import Job, Plan
 from tdlens.jobs import Cost, Kind
 from tdlens.keys.version1 import keyed
 from tdlens.store import layout
 
 KIND = Kind("expert", "tdlens.expert.job")
-_BYTES = {"small": 3_900_000, "nature": 28_500_000, "paper": 78_000_000}
+_BYTES = {"small": 3_900_000, "nature": 28_500_000, "paper": 78_000_000, "grid": 2_400_000}
 _SCORING = ("seed", "evaluation_episodes", "evaluation_epsilon")
 
 
@@ -29,7 +33,11 @@ def plan(params: dict[str, Any], size: str) -> Plan:
             settings, steps = {key: settings[key] for key in _SCORING} | {"expert": own.expert}, 0
         settings = keyed(settings | environment_settings(params, game), Rainbow, Emulator)
         memory = min(rainbow.replay, steps) * (SIDE**2 + 400) + 10 * _BYTES[rainbow.network]
-        jobs.append(Job(name, KIND, settings, cost=Cost(memory, disk=_BYTES[rainbow.network])))
+        cost = Cost(memory, disk=_BYTES[rainbow.network])
+        jobs.append(Job(name, KIND, settings, cost=cost, traits=game_traits(settings)))
+    for name, game in baselines_of(params, size).items():
+        settings = {key: getattr(rainbow, key) for key in _SCORING} | {"random_only": True}
+        jobs.append(Job(name, KIND, keyed(settings | environment_settings(params, game), Emulator)))
     return Plan("experts", layout.experts(size), jobs)
 
 

@@ -35,6 +35,8 @@ class Job:
     settings: dict[str, Any]
     inputs: dict[str, Input] = field(default_factory=dict)
     cost: Cost = field(default_factory=Cost)
+    traits: dict[str, bool] = field(default_factory=dict)
+    """What its settings do not show, but a correction of results may select it by."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def pin(plan: Plan, digest: Callable[[Input], str] = stored_digest) -> list[Task
     identities, digest_of = Identities(), cache(digest)
     tasks = []
     for job in plan.jobs:
-        code = identities.of(job.kind, job.settings)
+        code = identities.of(job.kind, job.settings | job.traits)
         inputs = {name: digest_of(source) for name, source in job.inputs.items()}
         tasks.append(Task(job, code, inputs, fingerprint([job.settings, code.digest, inputs])))
     return tasks

@@ -58,7 +58,7 @@ def execute(
     entry = importlib.import_module(job.kind.entry)
     for path in plugins.named_in(job.settings):
         plugins.load(path)
-    if not is_current(task.code, job.kind, job.settings):
+    if not is_current(task.code, job.kind, job.settings | job.traits):
         raise UserError("The code was edited during this stage. Run `dvc repro` again.")
     device = claim_device(execution.device, gpu)
     inputs = {name: s.record().verified(s.file, s.path) for name, s in job.inputs.items()}

@@ -12,7 +12,7 @@ from tdlens.learning.fast.networks import QNetwork
 from tdlens.learning.fast.optimizers import fused
 from tdlens.learning.models import Network, OwnNetwork
 from tdlens.learning.objective import Objective
-from tdlens.learning.optimizers import Optimizer, TorchOptimizer, definition
+from tdlens.learning.optimizers import Optimizer, TorchOptimizer, definition, with_names
 from tdlens.learning.penalty import singular_value_gap
 from tdlens.learning.protocols import Batch, Update
 from tdlens.learning.settings import Learning
@@ -28,11 +28,23 @@ class Minibatch(Batch):
     targets: Tensor
 
 
-def network_for(settings: Learning, state: tuple[int, ...], outputs: int) -> Network:
-    """`state` is (4, 84, 84), or a vector's shape."""
-    if plugins.is_plugin(settings.network):
-        return OwnNetwork(settings.network, state, outputs)
-    return QNetwork(settings.network, outputs, settings.layer_norm, state[0])
+class OwnGridNetwork(OwnNetwork):
+    """A plug-in that reads grids, unscaled, as [n, channels, height, width]."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        channels, *sides = self._shape
+        return self.model(x.view(len(x), *sides, channels).permute(0, 3, 1, 2).contiguous())
+
+
+def network_for(
+    settings: Learning, state: tuple[int, ...], outputs: int, grid: tuple[int, ...] = ()
+) -> Network:
+    """`state` and `grid` are the data's `state_shape` and `grid`."""
+    if not plugins.is_plugin(settings.network):
+        return QNetwork(settings.network, outputs, settings.layer_norm, state[0], grid)
+    if grid:
+        return OwnGridNetwork(settings.network, (grid[2], *grid[:2]), outputs)
+    return OwnNetwork(settings.network, state, outputs)
 
 
 class Learner:
@@ -56,8 +68,9 @@ class Learner:
         """What a plug-in's dropout or noise draws from."""
         self.network.draw(subseed(self.seed, "weights"))
         build = TorchOptimizer if plugins.is_plugin(self.settings.optimizer) else fused
-        self.optimizer: Optimizer = build(self.network.parameters(), definition(self.settings))
-        objective.attach(self.network)
+        make = with_names(definition(self.settings), self.network)
+        self.optimizer: Optimizer = build(self.network.parameters(), make)
+        objective.join(self.network)
         self._has_modes = isinstance(network, OwnNetwork)
         # The penalty's eigenvalues wait for the device, and so may a plug-in.
         eager = self.settings.penalty or plugins.named_in(self.settings.plain())
@@ -66,7 +79,7 @@ class Learner:
             self._run = tensor_float()(self._run)
 
     def batches(self, rows: np.ndarray) -> list[Minibatch]:
-        """Minibatches [n, B] that no target refresh separates, prepared all at once."""
+        """Minibatches [n, B] between which no target changes, prepared all at once."""
         flat = rows.ravel()
         self.objective.prepare(flat)
         arrays = (rows, self.data.stacks[rows], self.objective.columns(flat).reshape(rows.shape))

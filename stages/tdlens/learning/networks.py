@@ -52,16 +52,24 @@ ARCHITECTURES = {
 }
 MLP_WIDTH = 64
 """`mlp` has two hidden layers of so many units."""
+GRID_CONVOLUTION, GRID_WIDTH = Convolution(16, 3, 1), 128
+"""`grid` is the network of MinAtar's paper (Young and Tian, 2019)."""
 
 
 def textbook(
     shape: tuple[int, ...], outputs: int, name: str, layer_norm: bool = False
 ) -> nn.Sequential:
-    """From vectors of `shape`, or from pixels [n, 4, side, side] scaled to 0…1, to outputs."""
+    """To outputs from vectors or grids of `shape`, or from pixels [n, 4, side, side] in 0…1.
+
+    A grid's `shape` is (channels, height, width).
+    """
     layers: list[nn.Module] = []
     if name == "mlp":
         layers += [nn.Linear(shape[0], MLP_WIDTH), nn.LeakyReLU(LEAK)]
         flat = width = MLP_WIDTH
+    elif name == "grid":
+        layers += [nn.Conv2d(shape[0], *GRID_CONVOLUTION), nn.LeakyReLU(LEAK)]
+        flat, width = grid_outputs(*shape[1:]), GRID_WIDTH
     else:
         architecture, channels = ARCHITECTURES[name], HISTORY
         for convolution in architecture.convolutions:
@@ -71,6 +79,12 @@ def textbook(
     norm = [nn.LayerNorm(width)] * layer_norm
     hidden = [nn.Flatten(), nn.Linear(flat, width), *norm, nn.LeakyReLU(LEAK)]
     return nn.Sequential(*layers, *hidden, nn.Linear(width, outputs))
+
+
+def grid_outputs(height: int, width: int) -> int:
+    """How many numbers the convolution of `grid` gives."""
+    channels, kernel = GRID_CONVOLUTION[:2]
+    return channels * (height - kernel + 1) * (width - kernel + 1)
 
 
 def glorot(

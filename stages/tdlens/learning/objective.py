@@ -2,17 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tdlens.errors import UserError
 from tdlens.learning.fast.device import chosen, upload
 from tdlens.learning.protocols import EpisodeData
 from tdlens.learning.settings import Learning
-from tdlens.learning.target_network import TargetNetwork
-from tdlens.learning.targets import one_step
+from tdlens.learning.target_network import OnlineNetwork, TargetNetwork
+from tdlens.learning.targets import n_step, one_step
 from tdlens.learning.transitions import Transitions
 
 
@@ -47,10 +50,12 @@ class Scoring(ABC):
         return chosen(self.values(outputs), columns)
 
     def loss(self, outputs: Tensor, columns: Tensor, targets: Tensor) -> Tensor:
-        """Each transition's loss [n]: δ², or min(δ², |δ|). `columns` are the actions."""
+        """Each transition's loss [n]: δ², min(δ², |δ|) or Huber's. `columns` are the actions."""
         error = self.predictions(outputs, columns) - targets
         if self.settings.loss == "squared":
             return error.square()
+        if self.settings.loss == "huber":
+            return F.huber_loss(error, torch.zeros_like(error), reduction="none")
         return torch.minimum(error.square(), error.abs())
 
     def trainable(self) -> np.ndarray:
@@ -81,6 +86,10 @@ class Objective(Scoring):
     """The attributes that a checkpoint must keep."""
     needs: ClassVar[tuple[str, ...]] = ()
     """What the data must have: `expert_values`, `ram`, or `whole_episodes` (no replay buffer)."""
+    reads_online: ClassVar[bool] = False
+    """Whether it uses `online`. Its targets are then computed just before each update."""
+    honours: ClassVar[tuple[str, ...]] = ()
+    """Which of the settings `double`, `n_step` and `tau` its own methods take care of."""
     made_by: Callable[..., "Objective"]
     """Its class, with a plug-in's arguments."""
 
@@ -89,6 +98,33 @@ class Objective(Scoring):
         """How many numbers the network gives for a state."""
         return self.data.actions
 
+    @cached_property
+    def online(self) -> OnlineNetwork:
+        """θ: `online.values(rows)` gives Q_θ [n, actions]."""
+        if not self.follows_training:
+            name = type(self).__name__
+            raise UserError(f"Set `reads_online = True` in `{name}` to use `online`.")
+        return self._online
+
+    def overrides(self, *methods: str) -> bool:
+        """Whether a plug-in has its own version of any of these."""
+        homes = (getattr(type(self), method).__module__ for method in methods)
+        return not all(home.startswith("tdlens.") for home in homes)
+
+    @cached_property
+    def follows_training(self) -> bool:
+        """Whether targets may change at every update. Both hooks are handed θ, and may keep it."""
+        return self.reads_online or self.settings.double or self.overrides("attach", "refresh")
+
+    def ignored(self) -> set[str]:
+        """The variants that would have no effect on it."""
+        return {"double", "n_step", "tau"} - {*self.honours}
+
+    def join(self, network: nn.Module) -> None:
+        """Meet the network that it trains or scores."""
+        self._online = OnlineNetwork(network, self.data, self.values)
+        self.attach(network)
+
     def next_values(self, rows: np.ndarray) -> np.ndarray:
         """Without a target network, the expert's."""
         return self.data.expert_q[self.data.after(rows)].max(axis=1)
@@ -96,7 +132,7 @@ class Objective(Scoring):
     def on_other_data(self, data: Transitions, network: nn.Module) -> "Objective":
         """Built afresh, since it may hold something for each row; then given this one's state."""
         other = self.made_by(data, self.settings, self.seed)
-        other.attach(network)
+        other.join(network)
         for name in self.saved:
             value = getattr(self, name)
             if isinstance(value, TargetNetwork):
@@ -129,20 +165,45 @@ class Bootstrapped(Objective):
     saved: ClassVar[tuple[str, ...]] = ("frozen",)
 
     def attach(self, network: nn.Module) -> None:
-        self.frozen = TargetNetwork(network, self.data, self.outputs, self.values)
+        watched = not type(self).__module__.startswith("tdlens.")
+        self.frozen = TargetNetwork(network, self.data, self.outputs, self.values, watched)
 
     def refresh(self, network: nn.Module) -> None:
-        self.frozen.refresh(network)
+        self.frozen.refresh(network, self.settings.tau)
+
+    def ignored(self) -> set[str]:
+        reliant = {
+            "double": ("next_values", "td_targets", "targets", "training_targets"),
+            "n_step": ("td_targets", "targets", "training_targets"),
+            "tau": ("refresh",),
+        }
+        return {key for key in super().ignored() if self.overrides(*reliant[key])}
+
+    def _n_steps(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of the next `n_step` steps, or as many as there are: the discounted sum of rewards, the
+        weight of the bootstrap term, and the last transition."""
+        data = self.data
+        window, inside = data.neighbours(rows, np.arange(self.settings.n_step))
+        paid, weight, steps = n_step(data.reward[window], data.discount[window], inside)
+        return paid, weight, data.after(rows, steps - 1)
 
     def prepare(self, rows: np.ndarray) -> None:
-        self.frozen.fill(self.data.after(rows))
+        last = rows if self.settings.n_step == 1 else self._n_steps(rows)[2]
+        self.frozen.fill(self.data.after(last))
 
     def next_values(self, rows: np.ndarray) -> np.ndarray:
-        return self.frozen.values(self.data.after(rows)).max(axis=1)
+        """With `double`, θ picks the action that θ⁻ values (van Hasselt et al., 2016)."""
+        values = self.frozen.values(later := self.data.after(rows))
+        if not self.settings.double:
+            return values.max(axis=1)
+        return values[np.arange(len(rows)), self.online.values(later).argmax(axis=1)]
 
     def targets(self, rows: np.ndarray) -> np.ndarray:
-        return self.td_targets(rows)
+        if self.settings.n_step == 1:
+            return self.td_targets(rows)
+        paid, weight, last = self._n_steps(rows)
+        return one_step(paid, weight, self.next_values(last))
 
     @property
     def is_one_step(self) -> bool:
-        return type(self).targets is Bootstrapped.targets
+        return type(self).targets is Bootstrapped.targets and self.settings.n_step == 1

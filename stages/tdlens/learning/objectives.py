@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tdlens import plugins
+from tdlens.errors import UserError
 from tdlens.learning.fast.device import chosen, upload
 from tdlens.learning.objective import Bootstrapped, Objective
 from tdlens.learning.protocols import require
@@ -49,9 +50,11 @@ class TDStar(Objective):
 
 
 class QLearning(Bootstrapped):
-    """Eq. 5: r + γ max Q_θ⁻(s′, ·). Its training targets never leave the device."""
+    """Eq. 5: r + γ max Q_θ⁻(s′, ·). Its plain training targets never leave the device."""
 
     def training_targets(self, rows: np.ndarray) -> Tensor:
+        if self.settings.double or self.settings.n_step > 1:
+            return super().training_targets(rows)
         data, device = self.data, self.frozen.device
         rewards, discounts = upload(np.stack([data.reward[rows], data.discount[rows]]), device)
         later = self.frozen.cache[upload(data.after(rows), device)].amax(dim=1)
@@ -72,6 +75,9 @@ class Sarsa(Bootstrapped):
         greedy = data.expert_q.argmax(axis=1) if data.has("expert_values") else -1
         self._taken = np.where(last, greedy, data.action)
 
+    def ignored(self) -> set[str]:
+        return super().ignored() | {"double"} - {*self.honours}
+
     def next_values(self, rows: np.ndarray) -> np.ndarray:
         following = self.data.after(rows)
         values, taken = self.frozen.values(following), self._taken[following]
@@ -89,6 +95,9 @@ class TDLambda(Sarsa):
     def outputs(self) -> int:
         return 1 if self.settings.lambda_form == "v" else self.data.actions
 
+    def ignored(self) -> set[str]:
+        return super().ignored() | {"n_step"} - {*self.honours}
+
     def attach(self, network: nn.Module) -> None:
         super().attach(network)
         self.returns = np.zeros(self.data.capacity, np.float32)
@@ -101,7 +110,7 @@ class TDLambda(Sarsa):
     def catch_up(self) -> Iterator[None]:
         """Compute the returns, an episode at a time. θ⁻'s cache tells which episodes are done."""
         data, gamma, lam = self.data, self.settings.gamma, self.settings.lam
-        for steps in data.episodes() if self._behind else ():
+        for steps in data.episodes() if self._behind or self.frozen.stale else ():
             if self.frozen.fill(data.after(steps)):
                 values, ended = self.next_values(steps), data.discount[steps[-1]] == 0
                 self.returns[steps] = lambda_returns(data.reward[steps], values, ended, gamma, lam)
@@ -169,4 +178,10 @@ def build_objective(data: Transitions, settings: Learning, seed: int) -> Objecti
     require(data, getattr(make.func, "needs", ()), f"The objective `{name}`")
     objective = make(data, settings, seed)
     objective.made_by = make
+    for key in sorted(objective.ignored()):
+        if plugins.is_plugin(name) and getattr(settings, key) != Learning.model_fields[key].default:
+            raise UserError(
+                f"`{key}` may have no effect on `{name}`, which has its own targets or `refresh`. "
+                f'Remove the setting; or, if the class does apply it, add `honours = ("{key}",)`.'
+            )
     return objective

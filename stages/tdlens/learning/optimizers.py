@@ -1,6 +1,6 @@
 """The optimisers, as `torch.optim` defines them.
 
-The four built-in ones run as `fast.optimizers`, which is made from, and tested against, these.
+The built-in ones run as `fast.optimizers`, which is made from, and tested against, these.
 """
 
 import inspect
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, Protocol
 
-from torch import Tensor, optim
+from torch import Tensor, nn, optim
 
 from tdlens import plugins
 from tdlens.errors import UserError
@@ -17,10 +17,12 @@ from tdlens.learning.step_sizes import step_sizes
 
 
 def definition(settings: Learning) -> "partial[Any]":
-    """What builds the optimiser from the weights. `weight_decay` is coupled L2."""
+    """What builds the optimiser from the weights. `weight_decay` is coupled L2, but for AdamW."""
     name, eps, l2 = settings.optimizer, settings.optimizer_eps, settings.weight_decay
+    betas = settings.adam_beta1, settings.adam_beta2
     built_in: dict[str, partial[Any]] = {
-        "adam": partial(optim.Adam, betas=(settings.adam_beta1, settings.adam_beta2), eps=eps),
+        "adam": partial(optim.Adam, betas=betas, eps=eps),
+        "adamw": partial(optim.AdamW, betas=betas, eps=eps),
         "rmsprop": partial(optim.RMSprop, alpha=settings.rmsprop_decay, eps=eps),
         "sgd": partial(optim.SGD, momentum=0.0),
         "momentum": partial(optim.SGD, momentum=settings.momentum),
@@ -51,8 +53,16 @@ def trainable(weights: Iterable[Tensor]) -> list[Tensor]:
     return [weight for weight in weights if weight.requires_grad]
 
 
+def with_names(make: "partial[Any]", network: nn.Module) -> "partial[Any]":
+    """An optimiser that takes `names` is told each weight's, so that it can form groups."""
+    if "names" not in inspect.signature(make).parameters or "names" in make.keywords:
+        return make
+    names = [name for name, weight in network.named_parameters() if weight.requires_grad]
+    return partial(make, names=[name.removeprefix("model.") for name in names])
+
+
 class TorchOptimizer:
-    """Any `torch.optim.Optimizer`, which `make` builds from the weights."""
+    """Any `torch.optim.Optimizer` that `make` builds from the weights, or a list of them."""
 
     saved = ("inner",)
 
@@ -62,14 +72,25 @@ class TorchOptimizer:
 
     def step(self, loss: Tensor) -> None:
         loss.backward()
-        self.inner.step()
-        self.inner.zero_grad()
+        for part in self._parts:
+            part.step()
+            part.zero_grad()
 
     def reset(self) -> None:
-        self.inner = self._make(self.weights)
-        if not isinstance(self.inner, optim.Optimizer):
-            kind = type(self.inner).__name__
-            raise UserError(f"The optimiser must be a `torch.optim.Optimizer`, not a {kind}.")
+        made = self._make(self.weights)
+        self._parts = tuple(made) if isinstance(made, list | tuple) and made else (made,)
+        self.inner = self._parts if len(self._parts) > 1 else self._parts[0]
+        for part in self._parts:
+            if not isinstance(part, optim.Optimizer):
+                kind = type(part).__name__
+                raise UserError(f"The optimiser must be a `torch.optim.Optimizer`, not a {kind}.")
+        owned = [{w for group in p.param_groups for w in group["params"]} for p in self._parts]
+        if sum(map(len, owned)) > len(set().union(*owned)):
+            raise UserError("A weight may belong to only one of a list of optimisers.")
 
     def step_sizes(self) -> list[Tensor] | None:
-        return step_sizes(self.inner, self.weights)
+        # Each part gives 0 for the weights that it does not own.
+        sizes = [found for part in self._parts if (found := step_sizes(part, self.weights))]
+        if len(sizes) < len(self._parts):
+            return None
+        return [sum(rest, first) for first, *rest in zip(*sizes, strict=True)]

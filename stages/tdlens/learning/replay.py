@@ -26,7 +26,7 @@ class Replay(Transitions):
         store = torch.zeros((capacity + 1, *cut.shape), dtype=dtype, device=device)
         super().__init__(Frames(store), cut.history, actions)
         self.ram = np.zeros((capacity, ram), np.uint8)
-        self.cut = cut
+        self.cut, self.grid = cut, cut.grid
         self.written = 0
 
     @property

@@ -10,7 +10,7 @@ from tdlens.settings import BelowOne, Count, NonNegative, Positive, Probability,
 SUPERVISED = ("mc", "reg", "td_star")
 BOOTSTRAPPED = ("q_learning", "sarsa", "td_lambda")
 OBJECTIVES = (*SUPERVISED, *BOOTSTRAPPED, "random_labels")
-OPTIMIZERS = ("adam", "rmsprop", "sgd", "momentum")
+OPTIMIZERS = ("adam", "adamw", "rmsprop", "sgd", "momentum")
 
 
 class Size(NamedTuple):
@@ -28,6 +28,7 @@ SIZES = {
     "nature": Size(6_800_000, 0, 7),
     "small": Size(820_000, 0, 1),
     "mlp": Size(30_000, 0, 0.1),
+    "grid": Size(540_000, 0, 0.5),
 }
 NETWORKS = tuple(SIZES)
 
@@ -40,9 +41,12 @@ class Learning(Settings):
     weight_decay: NonNegative = 1e-4
     gamma: Probability = 0.99
     batch_size: Annotated[Count, Field(le=4096)] = 32
-    loss: Literal["squared", "squared_or_absolute"] = "squared"
+    loss: Literal["squared", "squared_or_absolute", "huber"] = "squared"
     clip_rewards: bool = True
     target_period: Count = 10_000
+    tau: Annotated[float, Field(gt=0, le=1)] = 1.0
+    double: bool = False
+    n_step: Annotated[Count, Field(le=1000)] = 1
     lam: Probability = Field(default=0.0, alias="lambda")
     lambda_form: Literal["v", "q"] = "v"
     classes: Annotated[Count, Field(ge=2, le=10_000)] = 10

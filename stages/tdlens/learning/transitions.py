@@ -22,6 +22,8 @@ class Transitions:
     """The store of `frames` has one row more than the rest: a blank that pads early stacks."""
 
     whole_episodes = True
+    grid: tuple[int, ...] = ()
+    """If states are grids, their height, width and channels."""
 
     def __init__(self, frames: Frames, history: int, actions: int) -> None:
         self.frames, self.actions, self.device = frames, actions, frames.device
@@ -45,6 +47,7 @@ class Transitions:
     ) -> Self:
         gamma, clip, tail = settings.gamma, settings.clip_rewards, settings.mc_tail
         data = cls(frames, history, rollout.expert_q.shape[1])
+        data.grid = rollout.frame if len(rollout.frame) == 3 else ()
         rows, states = np.arange(data.capacity), rollout.lengths + 1
         ends = np.cumsum(states)
         data.episode = np.repeat(np.arange(len(states)), states)
@@ -63,7 +66,7 @@ class Transitions:
 
     @property
     def state_shape(self) -> tuple[int, ...]:
-        """A vector's, or (4, side, side)."""
+        """(4, side, side), or the size of a vector or of a flattened grid."""
         history, size = self.stacks.shape[1], self.frames.store[0].numel()
         return (size,) if history == 1 else (history, math.isqrt(size), math.isqrt(size))
 

@@ -19,14 +19,15 @@ from tdlens.store.weights import load_weights
 
 
 class Trained(nn.Module):
-    """Reads states as D* stores them: bytes [n, 4, 84, 84], oldest frame first, or vectors."""
+    """Reads D*'s states: bytes [n, 4, 84, 84], oldest frame first; grids; or vectors."""
 
     def __init__(self, record: Record) -> None:
         super().__init__()
         settings, state = Learning.pick(record.settings), tuple(record.results["state"])
-        self._shape = (state[0], 84, 84) if len(state) > 1 else state
-        self._cut = cut_for(settings.network, self._shape[-2:])
-        self.network = network_for(settings, state, record.results["outputs"])
+        grid = tuple(record.results.get("grid", ()))
+        self._shape = (state[0], 84, 84) if len(state) > 1 else grid or state
+        self._cut = cut_for(settings.network, grid or self._shape[-2:])
+        self.network = network_for(settings, state, record.results["outputs"], grid)
 
     def forward(self, states: np.ndarray | Tensor) -> Tensor:
         """The outputs [n, outputs]: Q-values, under most objectives."""
@@ -38,7 +39,7 @@ class Trained(nn.Module):
 
     def _inputs(self, states: np.ndarray | Tensor) -> Tensor:
         stacks = states.cpu().numpy() if isinstance(states, Tensor) else np.asarray(states)
-        pictures = len(self._shape) > 1
+        pictures = self._cut.history > 1
         if stacks.shape[1:] != self._shape or (pictures and stacks.dtype != np.uint8):
             raise UserError(
                 f"This network reads {'uint8 ' * pictures}states {['n', *self._shape]}, not "

@@ -6,11 +6,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationError
 
-from tdlens.envs.settings import MAZE, Emulator, OwnGame, own_game, rom_ids
+from tdlens.envs.settings import MAZE, MINATAR_GAMES, Emulator, OwnGame, own_game, rom_ids
 from tdlens.expert.settings import Rainbow, resolve_expert
 from tdlens.fanout.settings import Execution
 from tdlens.params.names import Name, spelling
 from tdlens.params.reading import at
+from tdlens.params.sizes import inherited, settle_expert
 from tdlens.rollouts.settings import Recording
 from tdlens.runs import studies
 from tdlens.runs.kinds import SOURCES, AnyRun, OnlineRun
@@ -34,8 +35,8 @@ Section = dict[str, Any]
 class _Size(Settings):
     games: Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
     seeds: Annotated[list[Whole], Field(min_length=1, max_length=1000), AfterValidator(_distinct)]
-    expert: Section
-    rollouts: Section
+    expert: Section | None = None
+    rollouts: Section = Field(default_factory=dict)
     runs: Section
     studies: dict[Name, Annotated[list[Section], Field(min_length=1)]]
 
@@ -57,6 +58,10 @@ class _File(Settings):
 
 
 def check_params(params: Any) -> None:
+    """Also replaces each size with what the stages see of it."""
+    written: Any = params.get("sizes") if isinstance(params, dict) else None
+    if isinstance(written, dict):
+        params["sizes"] = {name: inherited(written, name) for name in written}
     with at(""):
         file = _File.model_validate(params)
     with at("size"):
@@ -70,12 +75,15 @@ def check_params(params: Any) -> None:
         with at(f"own_games.{name}"):
             if name == MAZE or (name in rom_ids() and (own.environment or own.imported)):
                 raise ValueError("a built-in game has this name. Choose another.")
-            if name not in rom_ids() and not (own.environment or own.imported):
+            if name not in (*rom_ids(), *MINATAR_GAMES) and not (own.environment or own.imported):
                 problem = "no Atari game has this name, so it needs an `environment`, or"
                 hint = spelling(name, otherwise="")
                 raise ValueError(f"{problem} `imported: true`. {hint}".strip())
     for name, size in file.sizes.items():
+        params["sizes"][name] = sized = {"expert": None, "rollouts": {}} | params["sizes"][name]
         _check_size(params, name, size)
+        with at(f"sizes.{name}"):
+            sized["expert"] = settle_expert(params, sized, bool(written[name].get("expert")))
     for study in file.studies:
         with at("studies"):
             if study not in (known := file.sizes[file.size].studies):
@@ -108,7 +116,8 @@ def _check_recipes(expert: Section) -> None:
     recipes = common.pop("recipes", None)
     with at("expert"):
         _check_keys(common, (Rainbow,))
-        if not isinstance(recipes, dict) or not all(isinstance(r, dict) for r in recipes.values()):
+        listed = recipes.values() if isinstance(recipes, dict) else ()
+        if not listed or not all(isinstance(recipe, dict) for recipe in listed):
             raise ValueError("`recipes` must map each recipe's name to its settings.")
     for name, recipe in recipes.items():
         with at(f"expert.recipes.{name}"):
@@ -116,7 +125,7 @@ def _check_recipes(expert: Section) -> None:
 
 
 def _check_game(params: Section, game: str) -> None:
-    if game not in rom_ids() and game not in params["own_games"]:
+    if game not in (*rom_ids(), *MINATAR_GAMES, *params["own_games"]):
         raise ValueError(f"unknown game `{game}`. {spelling(game, params['own_games'])}")
 
 

@@ -64,6 +64,6 @@ def _of_experts(params: Mapping[str, Any], sized: Mapping[str, Any]) -> Iterator
     played = [own for game in sized["games"] if not (own := own_game(params, game)).imported]
     if played:
         yield Demand("`evaluation_episodes`", rainbow.evaluation_episodes, 10**8, 700)
-    if not all(own.expert for own in played):
+    if sized["expert"] is not None and not all(own.expert for own in played):
         yield Demand("`steps`", rainbow.steps, 10**10)
         yield Demand("`batch_size` × `n_step`", rainbow.batch_size * rainbow.n_step, 10**9, 50)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from tdlens.envs.settings import rom_ids
+from tdlens.envs.settings import MINATAR_GAMES, rom_ids
 from tdlens.settings import NAME, suggest
 
 _GYM_ID = re.compile(
@@ -30,10 +30,11 @@ Name = Annotated[str, BeforeValidator(_name)]
 
 def spelling(game: str, own_games: Iterable[str] = (), otherwise: str | None = None) -> str:
     """Advice on an unknown game, which may be written as Gymnasium's id or as the ROM's."""
-    parts, known = _GYM_ID.fullmatch(game), [*rom_ids(), *own_games]
+    parts, known = _GYM_ID.fullmatch(game), [*rom_ids(), *own_games, *MINATAR_GAMES]
     assert parts
+    small = "MinAtar" * ("minatar" in game.lower())
     for name in known:
-        if _letters(name) == _letters(parts["game"]):
+        if _letters(name) == _letters(small + re.sub("(?i)minatar", "", parts["game"])):
             return f"Write `{name}`."
     if parts["version"] and not re.search("ALE/|NoFrameskip|Deterministic", game):
         name = re.sub(r"\W", "", parts["game"])

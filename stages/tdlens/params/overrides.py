@@ -39,12 +39,13 @@ SHIPPED: dict[str, dict[str, Any]] = {
 def overridden(params: Mapping[str, Any]) -> Iterator[str]:
     size = params["size"]
     sized, here = params["sizes"][size], f"sizes.{size}"
-    name = sized["expert"]["recipe"]
-    recipe = (f"expert.recipes.{name}", params["expert"]["recipes"][name])
-    common = {key: value for key, value in params["expert"].items() if key != "recipes"}
-    own = (f"{here}.expert", sized["expert"])
-    yield from _by_layers("expert", common, own, recipe)
-    yield from _by_layers(*recipe, own)
+    if sized["expert"] is not None:
+        name = sized["expert"]["recipe"]
+        recipe = (f"expert.recipes.{name}", params["expert"]["recipes"][name])
+        common = {key: value for key, value in params["expert"].items() if key != "recipes"}
+        own = (f"{here}.expert", sized["expert"])
+        yield from _by_layers("expert", common, own, recipe)
+        yield from _by_layers(*recipe, own)
     yield from _by_layers("rollouts", params["rollouts"], (f"{here}.rollouts", sized["rollouts"]))
     for section in studies.SECTIONS:
         yield from _by_layers(section, params[section], (f"{here}.runs", sized["runs"]))

@@ -11,13 +11,18 @@ from tdlens.params.commas import doubtful_commas
 from tdlens.params.limits import blocks, demands, has_runs
 from tdlens.params.overrides import overridden
 from tdlens.params.reading import PATH, read_yaml
-from tdlens.runs.kinds import SOURCES
-from tdlens.runs.studies import Scope
+from tdlens.runs.kinds import SOURCES, TrainingRun
+from tdlens.runs.studies import Scope, conditions, defaults
 
 
 def warnings_for(params: Mapping[str, Any], path: Path = PATH) -> list[str]:
     """`params` is what `load_params` made of `path`."""
-    found = [*_absent_games(params), *overridden(params), *_too_large(params)]
+    found = [
+        *_absent_games(params),
+        *overridden(params),
+        *_slow_targets(params),
+        *_too_large(params),
+    ]
     return [
         *doubtful_commas(read_yaml(path)[1]),
         *(f"{PATH}: {message}" for message in found),
@@ -42,6 +47,23 @@ def _absent_games(params: Mapping[str, Any]) -> Iterator[str]:
                 f"{where}: this block {outcome}, since a block only picks among its size's games. "
                 f"Add {names} to `sizes.{size}.games`."
             )
+
+
+def _slow_targets(params: Mapping[str, Any]) -> Iterator[str]:
+    """A `tau` that was probably meant for every update."""
+    size = params["size"]
+    for where, block in blocks(params, size, params["studies"]):
+        for condition in conditions(block, defaults(params, size)):
+            if not isinstance(run := condition.typed, TrainingRun):
+                continue
+            tau, period = run.learning.tau, run.learning.target_period
+            if tau < 1 < period and (left := (1 - tau) ** (run.updates // period)) > 0.05:
+                yield (
+                    f"{where}: `tau` acts once in {period:,} updates, so the target network ends "
+                    f"with {left:.0%} of its initial weights. For a soft update after every step, "
+                    "add `target_period: 1`."
+                )
+                break
 
 
 def _too_large(params: Mapping[str, Any]) -> Iterator[str]:

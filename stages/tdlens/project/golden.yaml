@@ -2,6 +2,7 @@
 shared:
   - &atari {game: MsPacman, max_frames: 400}
   - &pole {game: Pole, environment: CartPole-v1, max_steps: 20}
+  - &grid {game: Grid, environment: "tdlens.project.chase:Chase", observations: grid, max_steps: 20}
   - &rainbow {seed: 0, network: small, n_step: 3, lr: 1.0e-3, batch_size: 4, update_period: 8,
               target_period: 30, warmup: 80, replay: 100, steps: 130, evaluation_episodes: 1,
               evaluation_epsilon: 0.1}
@@ -16,6 +17,9 @@ cases:
   expert:
     expert: {<<: [*atari, *rainbow]}
     expert on vectors: {<<: [*pole, *rainbow]}
+    expert on grids: {<<: [*grid, *rainbow]}
+    random play alone: {<<: *pole, seed: 0, random_only: true, evaluation_episodes: 3,
+                        evaluation_epsilon: 0.1}
   rollout:
     rollout: {<<: *atari, seed: 0, steps: 90, epsilon: 0.2}
   offline:
@@ -29,6 +33,8 @@ cases:
     td_lambda of Q: {<<: *run, objective: td_lambda, lambda: 0.9, lambda_form: q}
     random_labels: {<<: *run, objective: random_labels, dataset_steps: 40}
     remedies: {<<: *run, penalty: 0.01, layer_norm: true, reset_period: 6}
+    soft double: {<<: *run, double: true, tau: 0.3, target_period: 2, lr: 0.003}
+    n_step: {<<: *run, n_step: 3, loss: huber, optimizer: adamw, weight_decay: 1.0}
     torch's optimiser: {<<: *run, optimizer: "torch.optim:Adagrad"}
     nature: {<<: *run, network: nature, updates: 4, optimizer: momentum, lr: 0.02}
     paper: {<<: *run, network: paper, updates: 4, optimizer: momentum, lr: 0.02}
@@ -38,6 +44,7 @@ cases:
   online:
     online: {<<: [*atari, *online], delta: true}
     online on vectors: {<<: [*pole, *online], network: mlp, withhold_by: random}
+    online on grids: {<<: [*grid, *online], network: grid, withhold_by: state, double: true}
   gridworld:
     gridworld: {<<: *run, game: Gridworld, maze_side: 4, maze_steps: 100, network: mlp, gamma: 0.9,
                 lr: 0.01, feature_probes: 2}

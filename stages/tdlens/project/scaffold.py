@@ -7,6 +7,7 @@ depend. After an upgrade they all run, and the jobs' keys decide what is reused.
 import re
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -20,7 +21,11 @@ _ON_STAMPS = rf"\1{_STAMPS.as_posix()}"
 _COPIED = (
     *(".dvc/.gitignore", ".dvc/config", ".dvcignore", "params.yaml", "reports/.gitignore"),
     *("data/.gitignore", "data/.checked/.gitignore", "data/imported/.gitignore"),
-    *(f"stages/plugins/{name}.py" for name in ("__init__", "hl_gauss", "n_step")),
+    *(f"stages/plugins/{name}.py" for name in ("__init__", "hl_gauss", "muon", "n_step")),
+)
+_AS_TDLENS = (
+    *("-c", "user.name=tdlens", "-c", "user.email=tdlens@example.invalid"),
+    *("-c", "commit.gpgsign=false"),
 )
 _STAMP_STAGE = f"""stages:
   stamp:
@@ -45,7 +50,12 @@ def create_project(folder: Path) -> None:
     for name, text in texts.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8")
-    subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
+    fresh = not (folder / ".git").exists()
+    git = partial(subprocess.run, cwd=folder, check=True)
+    git(["git", "init", "--quiet"])
+    if fresh:  # DVC's experiments start from a commit. A user's own history is left alone.
+        git(["git", "add", "--force", *texts])
+        git(["git", *_AS_TDLENS, "commit", "--quiet", "--no-verify", "-m", "Start a project"])
 
 
 def write_stamps() -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tdlens import plugins
+from tdlens.envs.settings import is_own
 from tdlens.expert import stage as experts
 from tdlens.fanout.job import Input, Job, Plan, pin, stored_digest
 from tdlens.fanout.reuse import Output
@@ -43,7 +44,7 @@ def plans(params: dict[str, Any]) -> list[Plan]:
 def uses_own_code(params: dict[str, Any]) -> bool:
     """Whether the present size has a plug-in or a user's game, which `check` must try out."""
     size = params["size"]
-    return not params["own_games"].keys().isdisjoint(params["sizes"][size]["games"]) or any(
+    return any(is_own(params, game) for game in params["sizes"][size]["games"]) or any(
         plugins.named_in(run.settings) for s in params["studies"] for run in expand(params, size, s)
     )
 

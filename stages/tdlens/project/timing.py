@@ -81,6 +81,8 @@ class Timer:
         random, expert, learning, packing = self.playing(game)
         if job.kind.name == "rollout":
             return _JOB + (job.settings["steps"] + EPISODE_STEPS // 2) * (expert + 2 * packing)
+        if "random_only" in job.settings:
+            return _JOB + rainbow.evaluation_episodes * EPISODE_STEPS * random
         scoring = rainbow.evaluation_episodes * EPISODE_STEPS * (random + expert)
         training = rainbow.warmup * random + (rainbow.steps - rainbow.warmup) * learning
         return _JOB + scoring + training * ("expert" not in job.settings)
@@ -135,6 +137,8 @@ class Timer:
             drawn = -math.expm1(-period * learning.batch_size / states)
             share = 1 if learning.objective == "td_lambda" else drawn
             seconds += share * states * state * run.updates / period
+        if learning.double:
+            seconds += run.updates * learning.batch_size * state
         if unseen := getattr(run, "unseen", None):
             # Held-out states and as many of D*, each under the network and under θ⁻.
             seconds += 4 * unseen.held_out * state * (1 + run.probes.held_out_probes)

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from tdlens import plugins
-from tdlens.envs.games import open_game
+from tdlens.envs import quirks
+from tdlens.envs.games import OwnEnvironment, open_game
 from tdlens.envs.gridworld import MOVES, Gridworld
 from tdlens.envs.play import play
 from tdlens.envs.ram import state_bytes
-from tdlens.envs.settings import SIDE, Game, environment_settings, own_game
+from tdlens.envs.settings import SIDE, Game, environment_settings, is_own, own_game
 from tdlens.errors import UserError
 from tdlens.expert.policy import OwnPolicy
 from tdlens.learning.fast.cuts import cut_for
@@ -36,6 +37,7 @@ _SHORT = {
 _SWITCHES: tuple[str, ...] = ("gain_period", "distance_period", "gradient_pairs", "feature_probes")
 _SWITCHES += ("interference_probes", "churn_period", "capacity_probes")
 _MATTERS = (*plugins.KEYS, *_SWITCHES, "game", "penalty", "withhold_by", "weight_decay")
+_MATTERS += ("double", "n_step", "tau", "single")
 
 
 class Form(NamedTuple):
@@ -46,19 +48,21 @@ class Form(NamedTuple):
     ram: int = 128
     expert_values: bool = True
     maze: Gridworld | None = None
+    cautions: tuple[str, ...] = ()
 
 
-def try_out(params: dict[str, Any]) -> None:
+def try_out(params: dict[str, Any]) -> list[str]:
+    """Returns warnings."""
     size, forms = params["size"], cache(partial(form_of_game, params))
-    for game in set(params["sizes"][size]["games"]) & set(params["own_games"]):
-        forms(game)
+    games = [game for game in params["sizes"][size]["games"] if is_own(params, game)]
+    warnings = [f"{game}: {caution}" for game in games for caution in forms(game).cautions]
     tried = set()
     for study in params["studies"]:
         for run in expand(params, size, study):
             values, typed = run.settings, run.condition.typed
             mark = (typed.kind, *(values.get(key) for key in _MATTERS))
             paths = plugins.named_in(values)
-            if mark in tried or not (paths or run.game in params["own_games"]):
+            if mark in tried or not (paths or run.game in games):
                 continue
             tried.add(mark)
             short = {key: value for key, value in _SHORT.items() if key in typed.keys}
@@ -66,9 +70,16 @@ def try_out(params: dict[str, Any]) -> None:
             short |= {"withhold": 0.1} if values.get("withhold") else {}
             try:
                 with plugins.blamed_on(f"A trial of {', '.join(paths) or run.name}"):
-                    _try(typed.parse(values | short), forms)
+                    training = _try(typed.parse(values | short), forms)
             except UserError as error:
                 raise UserError(f"Study `{study}`, on {run.game}: {error}") from None
+            if values["single"] and values["gain_period"] and not training.learner.step_sizes():
+                warnings.append(
+                    f"Runs with `{values['optimizer']}` have no `single` gain and no reach, which "
+                    "need a step that is a known multiple of each weight's gradient. Compare them "
+                    "by `step` gain, or give the optimiser a `step_size` method."
+                )
+    return list(dict.fromkeys(warnings))
 
 
 def form_of_game(params: dict[str, Any], game: str) -> Form:
@@ -81,7 +92,9 @@ def form_of_game(params: dict[str, Any], game: str) -> Form:
         policy = OwnPolicy(own.expert, game, env.actions) if own.expert else None
         episode = play(env, 0, 0.0, policy)
         (first, _), _ = next(episode), next(episode)
-    return Form(env.shape, env.actions, len(first.ram), policy.has_values if policy else True)
+        cautions = quirks.cautions(env) if isinstance(env, OwnEnvironment) else []
+    values = policy.has_values if policy else True
+    return Form(env.shape, env.actions, len(first.ram), values, None, tuple(cautions))
 
 
 _maze = cache(Gridworld)
@@ -97,7 +110,7 @@ def made_up(
     settings: Learning, form: Form, steps: int, device: torch.device | None = None
 ) -> Transitions:
     """Random episodes of up to 500 steps, which terminate."""
-    (frame, actions, ram, expert_values, maze), rng = form, np.random.default_rng(0)
+    (frame, actions, ram, expert_values, maze, _), rng = form, np.random.default_rng(0)
     cut = cut_for(settings.network, frame)
     lengths = np.array([len(part) for part in np.array_split(range(steps), 2 + steps // 500)])
     states = steps + len(lengths)
@@ -108,9 +121,10 @@ def made_up(
         rewards=rng.integers(2, size=steps).astype(np.float32),
         lengths=lengths,
         terminated=np.ones(len(lengths), bool),
+        frame=frame,
     )
     store = rng.integers(
-        256 if len(frame) > 1 else 2, size=(states + 1, *cut.shape), dtype=np.uint8
+        256 if len(frame) == 2 else 2, size=(states + 1, *cut.shape), dtype=np.uint8
     )
     frames = Frames(torch.from_numpy(store.astype(cut.dtype, copy=False)).to(device))
     data = Transitions.from_rollout(rollout, frames, cut.history, settings)
@@ -118,7 +132,7 @@ def made_up(
     return data
 
 
-def _try(run: Any, forms: Callable[[str], Form]) -> None:
+def _try(run: Any, forms: Callable[[str], Form]) -> Training:
     if isinstance(run, OnlineRun):
         control = Control(run, torch.device("cpu"))
         control.evaluation_steps.clear()
@@ -134,6 +148,7 @@ def _try(run: Any, forms: Callable[[str], Form]) -> None:
         while not training.over:
             loop.advance()
     training.probes.traces()
+    return training
 
 
 def _check_shapes(training: Training, rows: np.ndarray) -> None:

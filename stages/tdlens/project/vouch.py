@@ -17,6 +17,7 @@ from tdlens.runs.studies import GROUPS
 from tdlens.settings import suggest
 
 _OF_GAMES = ("game", "seed", "environment", "max_steps", "expert")
+_TRAITS = ("misplayed", "hooks")
 
 
 def present_modules(identities: Identities) -> dict[str, str]:
@@ -75,7 +76,7 @@ def _job(case: str) -> tuple[str, dict[str, Any]]:
 
 
 def _condition(only: Sequence[str]) -> dict[str, list[Any]]:
-    known = [*_OF_GAMES, *(key for case in golden.CASES for key in _job(case)[1])]
+    known = [*_OF_GAMES, *_TRAITS, *(key for case in golden.CASES for key in _job(case)[1])]
     condition: dict[str, list[Any]] = {}
     for entry in only:
         key, given, value = entry.partition("=")

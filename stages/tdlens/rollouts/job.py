@@ -1,6 +1,5 @@
 """Record one game and seed of D*, or of the episodes that are held out beside it."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from tdlens.envs.games import open_game
 from tdlens.envs.play import Environment, Values, play
-from tdlens.envs.settings import Game
+from tdlens.envs.settings import Game, frame_bytes
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.policy import OwnPolicy, Policy
 from tdlens.expert.settings import Rainbow
@@ -80,7 +79,7 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
         "digest": digest,
         "steps": sum(lengths),
         "episodes": len(lengths),
-        "frame_bytes": math.prod(env.shape) * (1 if len(env.shape) > 1 else 4),
+        "frame_bytes": frame_bytes(env.shape),
         "mean_score": float(np.mean(scores)),
     }
 

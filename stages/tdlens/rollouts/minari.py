@@ -1,6 +1,5 @@
 """Importing a Minari dataset as D*."""
 
-import math
 import re
 import shutil
 from collections.abc import Iterator
@@ -10,9 +9,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tdlens.envs.observations import Observations, discrete
-from tdlens.envs.settings import rom_ids
+from tdlens.envs.observations import Observations, discrete, is_bytes
+from tdlens.envs.settings import MINATAR_GAMES, frame_bytes, rom_ids
 from tdlens.errors import UserError
+from tdlens.rollouts.recipes import differences
+from tdlens.rollouts.stacks import frame_space, newest_frames, stack_axis
 from tdlens.settings import NAME
 from tdlens.store import layout
 from tdlens.store.records import Record, checksum, fingerprint
@@ -20,12 +21,15 @@ from tdlens.store.rollouts import Episode, write_rollout
 from tdlens.store.versions import library_versions
 
 
-def import_minari(dataset: str, game: str) -> Record:
-    """`dataset` is a folder that Minari wrote, or the id of one that it keeps on this machine."""
+def import_minari(dataset: str, game: str, kind: str = "auto") -> Record:
+    """`dataset` is a folder that Minari wrote, or the id of one that it keeps on this machine.
+
+    `kind` is what its observations are. The record's `cautions` say what a user may not expect.
+    """
     home, draft = layout.imported().root / game, layout.WORK / "import"
-    if not re.fullmatch(NAME, game) or game in rom_ids():
+    if not re.fullmatch(NAME, game) or game in (*rom_ids(), *MINATAR_GAMES):
         raise UserError(
-            f"`{game}` cannot name a dataset. Use letters and digits, and no Atari game's name."
+            f"`{game}` cannot name a dataset. Use letters and digits, and no built-in game's name."
         )
     if home.exists():
         raise UserError(f"{home} exists already. Choose another name, or delete it first.")
@@ -38,17 +42,30 @@ def import_minari(dataset: str, game: str) -> Record:
     def episodes() -> Iterator[Episode]:
         for number, stored in enumerate(source.iterate_episodes()):
             if len(stored.rewards):
-                episode = _convert(stored, observe, moves, f"{owner}: episode {number}")
+                name, seen = f"{owner}: episode {number}", stored.observations
+                seen = seen if axis is None else newest_frames(seen, axis, name)
+                episode = _convert(stored, seen, observe, moves, name)
                 lengths.append(len(episode.actions))
                 endings.append(episode.terminated)
                 yield episode
 
     try:
         source = _open(dataset)
-        observe, moves = (
-            Observations(source.observation_space, owner),
-            discrete(source.action_space, owner),
-        )
+        space, moves = source.observation_space, discrete(source.action_space, owner)
+        if not source.total_episodes:
+            raise UserError(f"{owner} has no steps.")
+        axis = stack_axis(space) if kind in ("auto", "picture") else None
+        first = _at(source[0].observations, 0)
+        if axis is not None:
+            space, kind = frame_space(space, axis), "picture"
+        observe = Observations(space, owner, first, kind)
+        cautions = observe.cautions("pass `--observations grid`")
+        if axis is not None:
+            cautions.append(
+                "each stack's newest frame was kept. States are stacked afresh, four frames deep, "
+                "with blank frames before an episode's first."
+            )
+        cautions += differences(source.spec.env_spec, observe.space.shape or (), _is_jpeg(source))
         settings = {"game": game, "dataset": source.id}
         digest = write_rollout(draft / layout.ROLLOUT, episodes(), settings)
     except (OSError, ValueError, KeyError, AssertionError, IndexError) as error:
@@ -57,7 +74,8 @@ def import_minari(dataset: str, game: str) -> Record:
         raise UserError(f"{owner} has no steps.")
     results = {"digest": digest, "steps": sum(lengths), "episodes": len(lengths)}
     results |= {"terminated": sum(endings), "actions": int(moves.n), "frame": list(observe.shape)}
-    results["frame_bytes"] = math.prod(observe.shape) * (1 if observe.pictures else 4)
+    results["frame_bytes"] = frame_bytes(observe.shape)
+    results["cautions"] = cautions
     files = {layout.ROLLOUT: checksum(draft / layout.ROLLOUT)}
     record = Record(
         fingerprint(digest), settings, {}, "", "cpu", library_versions(), results, files
@@ -82,6 +100,13 @@ def _open(dataset: str) -> Any:
         raise UserError(f"{dataset} is neither a folder nor the id of a local dataset.") from None
 
 
+def _is_jpeg(source: Any) -> bool:
+    """Minari compresses bytes whose first two axes are large enough for a picture."""
+    space = source.observation_space
+    picture = is_bytes(space) and len(space.shape) in (2, 3) and min(space.shape[:2]) >= 32
+    return bool(picture and source.storage.metadata.get("jpeg_encoding", True))
+
+
 def _at(observations: Any, step: int) -> Any:
     """Minari stores a dictionary or tuple of observations as one of arrays."""
     if isinstance(observations, dict):
@@ -91,7 +116,9 @@ def _at(observations: Any, step: int) -> Any:
     return observations[step]
 
 
-def _convert(stored: Any, observe: Observations, moves: spaces.Discrete, owner: str) -> Episode:
+def _convert(
+    stored: Any, seen: Any, observe: Observations, moves: spaces.Discrete, owner: str
+) -> Episode:
     """An episode that stops without terminating was cut short, and keeps its bootstrap term."""
     rewards, actions = np.asarray(stored.rewards), np.asarray(stored.actions) - moves.start
     steps, terminations = len(rewards), np.asarray(stored.terminations, bool)
@@ -100,7 +127,7 @@ def _convert(stored: Any, observe: Observations, moves: spaces.Discrete, owner: 
     }:
         raise UserError(f"{owner} lacks one action, reward and pair of end flags for each step.")
     try:
-        frames = np.stack([observe(_at(stored.observations, step)) for step in range(steps + 1)])
+        frames = np.stack([observe(_at(seen, step)) for step in range(steps + 1)])
     except IndexError:
         raise UserError(
             f"{owner} has {steps} steps, so it needs {steps + 1} observations."

@@ -4,6 +4,7 @@ from itertools import product, starmap
 from typing import Any
 
 from tdlens.envs.settings import SIDE, Emulator, environment_settings, own_game
+from tdlens.envs.traits import game_traits
 from tdlens.expert.settings import expert_name
 from tdlens.fanout.job import Input, Job, Plan
 from tdlens.jobs import EPISODE_STEPS, Cost, Kind
@@ -18,6 +19,8 @@ _STEP_BYTES = 450
 
 def plan(params: dict[str, Any], size: str) -> Plan:
     sized = params["sizes"][size]
+    if sized["expert"] is None:
+        return Plan("rollouts", layout.rollouts(size), [])
     recording = Recording.model_validate(params["rollouts"] | sized["rollouts"])
     emulator = Emulator.model_validate(params["atari"])
     longest = 2 * SIDE**2 * emulator.max_frames // emulator.frame_skip
@@ -35,6 +38,7 @@ def plan(params: dict[str, Any], size: str) -> Plan:
             settings | {"seed": seed} | ({"expert": own} if own else {}),
             {} if own else {"expert": expert},
             Cost(longest, disk=(part.steps + EPISODE_STEPS // 2) * _STEP_BYTES),
+            game_traits(settings),
         )
 
     games = [game for game in sized["games"] if not own_game(params, game).imported]

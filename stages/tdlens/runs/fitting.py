@@ -33,9 +33,11 @@ class Fitting:
         training, learner = self.training, self.training.learner
         period = learner.settings.target_period
         count = min(_BLOCK, period - learner.updates % period, training.total - learner.updates)
-        for batch in learner.batches(self.draw(count)):
-            if not training.diverged:
-                training.step(batch)
+        rows = self.draw(count)
+        for part in rows[:, None] if learner.objective.follows_training else [rows]:
+            for batch in learner.batches(part):
+                if not training.diverged:
+                    training.step(batch)
 
     def run(self, space: Workspace) -> None:
         space.resume(self)

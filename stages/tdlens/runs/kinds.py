@@ -60,16 +60,20 @@ class RunSettings:
     def reads(cls, values: Mapping[str, Any]) -> list[str]:
         """The keys that can affect a run. It is told no others, so equal runs get equal keys."""
         objective, optimizer = values["objective"], values["optimizer"]
+        bootstrapped = Learning(objective=objective).is_bootstrapped
         matters = {
-            "target_period": Learning(objective=objective).is_bootstrapped,
+            "target_period": bootstrapped,
             "layer_norm": not plugins.is_plugin(values["network"]),
+            "tau": bootstrapped,
+            "double": objective == "q_learning" or plugins.is_plugin(objective),
+            "n_step": bootstrapped and objective != "td_lambda",
             "lambda": objective == "td_lambda",
             "lambda_form": objective == "td_lambda",
             "classes": objective == "random_labels",
-            "adam_beta1": optimizer == "adam",
-            "adam_beta2": optimizer == "adam",
+            "adam_beta1": optimizer in ("adam", "adamw"),
+            "adam_beta2": optimizer in ("adam", "adamw"),
             "rmsprop_decay": optimizer == "rmsprop",
-            "optimizer_eps": optimizer in ("adam", "rmsprop"),
+            "optimizer_eps": optimizer in ("adam", "adamw", "rmsprop"),
             "momentum": optimizer == "momentum",
             "withhold_by": values["withhold"] > 0,
             "distance_samples": values["distance_period"] > 0,
@@ -117,6 +121,8 @@ class TrainingRun(RunSettings):
     def check_game(self, game: str, atari: bool, imported: bool, steps: int) -> None:
         if self.learning.network == "mlp" and atari:
             raise ValueError(f"`network: mlp` reads vectors, but {game} has pictures.")
+        if self.learning.network == "grid" and atari:
+            raise ValueError(f"`network: grid` reads small grids, but {game} has pictures.")
 
     def cost(self, dataset: Dataset) -> Cost:
         """Without its frames."""
@@ -186,6 +192,8 @@ class OnlineRun(TrainingRun):
         if not self.updates:
             warmup = self.online.warmup
             raise ValueError(f"`steps` must exceed `warmup` ({warmup}) by an update or more.")
+        if self.online.withhold and self.learning.n_step > 1:
+            raise ValueError("`n_step` above 1 would train on the rewards that `withhold` hides.")
 
     def demands(self, dataset: Dataset) -> Iterator[Demand]:
         online = self.online
@@ -219,7 +227,7 @@ class GridworldRun(TrainingRun):
         return self.maze.maze_steps
 
     def check(self) -> None:
-        if self.learning.network in ("paper", "nature", "small"):
+        if self.learning.network in ("paper", "nature", "small", "grid"):
             raise ValueError("`network` must be `mlp` for `source: gridworld`.")
         if self.learning.gamma == 1:
             raise ValueError("`gamma` must be below 1 on the gridworld.")

@@ -11,7 +11,6 @@ from tdlens.envs.play import Player, Step, score
 from tdlens.envs.ram import state_bytes
 from tdlens.errors import UserError
 from tdlens.learning.fast.cuts import cut_for, state_input
-from tdlens.learning.protocols import require
 from tdlens.learning.replay import Replay, RowQueue
 from tdlens.learning.targets import monte_carlo
 from tdlens.probes.base import evenly
@@ -42,7 +41,6 @@ class Control:
         self.withholding = Withholding(settings, self.seed, capacity)
         self.replay.extras = {"state_bytes": state_bytes(run.game)}
         if settings.withhold:
-            require(self.replay, ["ram"] * (settings.withhold_by == "ram"), "`withhold_by: ram`")
             self.replay.extras |= {"withholding": self.withholding}
         self.training = Training(self.replay, run)
         self.explorer, self.sampler = (stream(self.seed, p) for p in ("exploration", "minibatches"))
@@ -78,7 +76,7 @@ class Control:
         reward = np.sign(step.reward) if learning.clip_rewards else step.reward
         discount = 0.0 if step.terminated else learning.gamma
         self.queue.drop(replay.add(step.action, reward, discount, step.frame, step.ram))
-        if not self.withholding.decide(row, replay.ram[row], self.steps):
+        if not self.withholding.decide(row, replay, self.steps):
             self.queue.push(row)
         if step.over:
             rows = replay.after(row, np.arange(1 - min(replay.position[row] + 1, self._span), 1))

@@ -27,7 +27,7 @@ class Online(Settings):
     epsilon_final: Probability = 0.05
     updates_per_step: Annotated[float, Field(gt=0, le=1024)] = 1.0
     withhold: BelowOne = 0.0
-    withhold_by: Literal["ram", "random"] = "ram"
+    withhold_by: Literal["ram", "state", "random"] = "ram"
     evaluations: Count = 20
     evaluation_episodes: Count = 10
 

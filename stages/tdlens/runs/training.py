@@ -21,7 +21,7 @@ class Training:
 
     def __init__(self, data: Transitions, run: TrainingRun) -> None:
         objective = build_objective(data, run.learning, run.seed)
-        network = network_for(run.learning, data.state_shape, objective.outputs)
+        network = network_for(run.learning, data.state_shape, objective.outputs, data.grid)
         self.learner, self.total = Learner(network, objective, run.probes.delta), run.updates
         self.loss = Loss(self.learner, run.probes, self.total)
         self.probes = Probes([self.loss, *choose(self.learner, run.probes, self.total)])
@@ -54,4 +54,4 @@ class Training:
             "diverged_at": self.loss.diverged_at,
             "state": list(self.learner.data.state_shape),
             "outputs": self.learner.objective.outputs,
-        }
+        } | ({"grid": list(grid)} if (grid := self.learner.data.grid) else {})

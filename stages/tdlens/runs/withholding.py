@@ -4,13 +4,15 @@ import hashlib
 
 import numpy as np
 
+from tdlens.learning.replay import Replay
 from tdlens.runs.settings import Online
 
 
 class Withholding:
     """Decides for each new transition whether it may be trained on.
 
-    By `ram`, a state is withheld always or never; by `random`, each visit is drawn afresh.
+    By `ram` or `state`, a state is withheld always or never; by `random`, each visit is drawn
+    afresh.
     """
 
     saved = ("withheld",)
@@ -19,8 +21,17 @@ class Withholding:
         self.settings, self.salt = settings, seed.to_bytes(8)
         self.withheld = np.zeros(capacity, bool)
 
-    def decide(self, row: int, ram: np.ndarray, step: int) -> bool:
-        mark = ram.tobytes() if self.settings.withhold_by == "ram" else step.to_bytes(8)
+    def decide(self, row: int, replay: Replay, step: int) -> bool:
+        if not self.settings.withhold:
+            return False
+        mark = self._mark(row, replay, step)
         draw = int.from_bytes(hashlib.sha256(self.salt + mark).digest()[:8]) / 2**64
         self.withheld[row] = draw < self.settings.withhold
         return bool(self.withheld[row])
+
+    def _mark(self, row: int, replay: Replay, step: int) -> bytes:
+        if self.settings.withhold_by == "random":
+            return step.to_bytes(8)
+        if self.settings.withhold_by == "ram" and replay.has("ram"):
+            return replay.ram[row].tobytes()
+        return replay.inputs(np.array([row])).cpu().numpy().tobytes()

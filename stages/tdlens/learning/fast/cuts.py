@@ -1,5 +1,6 @@
 """Frames, cut once into the order in which a network's first layer reads them."""
 
+import math
 from dataclasses import dataclass
 
 import cv2
@@ -23,6 +24,7 @@ class Cut:
     block: int = 1
     history = HISTORY
     dtype = np.dtype(np.uint8)
+    grid = ()
 
     def __call__(self, frames: np.ndarray) -> np.ndarray:
         """[n, height, width] to [n, cells, pixels of a cell]."""
@@ -40,14 +42,16 @@ class Cut:
 
 @dataclass(frozen=True)
 class Flat:
-    """A vector is a whole state, and one cell."""
+    """A vector or a grid is a whole state, and one cell."""
 
     size: int
+    grid: tuple[int, ...] = ()
+    """A grid's height, width and channels."""
     history = 1
     dtype = np.dtype(np.float32)
 
     def __call__(self, frames: np.ndarray) -> np.ndarray:
-        return frames.astype(self.dtype)[:, None]
+        return frames.astype(self.dtype).reshape(len(frames), 1, -1)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -60,6 +64,19 @@ CUTS = {"paper": Cut(84, 4), "nature": Cut(84, 4), "small": Cut(75, 5, block=5)}
 
 def cut_for(network: str, frame: tuple[int, ...]) -> Cut | Flat:
     """How a network reads frames of this shape."""
+    if len(frame) == 3 and network in CUTS:
+        raise UserError(
+            f"The network `{network}` reads pictures, but this game's states are grids "
+            f"{list(frame)}. Set `network: grid`."
+        )
+    if len(frame) == 3:
+        return Flat(math.prod(frame), frame)
+    if network == "grid":
+        raise UserError(
+            "The network `grid` reads grids, but this game's states are "
+            f"{'vectors' if len(frame) == 1 else 'pictures'}. If its observations are [height, "
+            "width, channels], give it `observations: grid` in `own_games`."
+        )
     if len(frame) == 1 and network in CUTS:
         raise UserError(
             f"The network `{network}` reads pictures, but this game's states are vectors. "

@@ -11,9 +11,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tdlens.envs.settings import HISTORY
-from tdlens.learning.fast.products import dense
+from tdlens.learning.fast.products import dense, plain_dense
 from tdlens.learning.models import Network
-from tdlens.learning.networks import ARCHITECTURES, LEAK, MLP_WIDTH, Convolution, glorot
+from tdlens.learning.networks import (
+    ARCHITECTURES,
+    GRID_CONVOLUTION,
+    GRID_WIDTH,
+    LEAK,
+    MLP_WIDTH,
+    Convolution,
+    glorot,
+    grid_outputs,
+)
 
 
 class Layer(nn.Module):
@@ -64,16 +73,36 @@ class Sliding(Layer):
         return F.leaky_relu_(y, self.leak).permute(0, 2, 3, 1).flatten(1, 2)
 
 
+class Patches(Layer):
+    """The convolution of `grid`, as one product with each window of a flattened grid."""
+
+    def __init__(self, grid: tuple[int, ...], leak: float) -> None:
+        channels, kernel = GRID_CONVOLUTION[:2]
+        super().__init__((channels, kernel, kernel, grid[2]), kernel**2, leak, on_pixels=False)
+        self.height = grid[0]
+
+    def forward(self, x: Tensor) -> Tensor:
+        _, kernel, _, inputs = self.weight.shape
+        strips = x.reshape(len(x), self.height, -1).unfold(2, kernel * inputs, inputs)
+        windows = strips.unfold(1, kernel, 1).transpose(3, 4).reshape(-1, kernel**2 * inputs)
+        y = plain_dense(windows, self.weight.flatten(1), self.bias, self.leak)
+        return y.view(len(x), -1, len(self.bias))
+
+
 class Dense(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return dense(x, self.weight, self.bias)
 
 
-def torso(name: str, leak: float, inputs: int = 0) -> tuple[list[nn.Module], int, int]:
+def torso(
+    name: str, leak: float, inputs: int = 0, grid: tuple[int, ...] = ()
+) -> tuple[list[nn.Module], int, int]:
     """A network's first layers, how many numbers they give, and the width of its hidden layer.
 
-    Only `mlp` reads `inputs`.
+    Only `mlp` reads `inputs`, and only `grid` reads the grid's height, width and channels.
     """
+    if name == "grid":
+        return [Patches(grid, leak)], grid_outputs(*grid[:2]), GRID_WIDTH
     if name == "mlp":
         return [Tiled(inputs, Convolution(MLP_WIDTH, 1, 1), leak, False)], MLP_WIDTH, MLP_WIDTH
     architecture, channels = ARCHITECTURES[name], HISTORY
@@ -88,9 +117,16 @@ def torso(name: str, leak: float, inputs: int = 0) -> tuple[list[nn.Module], int
 class QNetwork(Network):
     """`networks.textbook`, with weights that are still to be drawn."""
 
-    def __init__(self, name: str, outputs: int, layer_norm: bool = False, inputs: int = 0) -> None:
+    def __init__(
+        self,
+        name: str,
+        outputs: int,
+        layer_norm: bool = False,
+        inputs: int = 0,
+        grid: tuple[int, ...] = (),
+    ) -> None:
         super().__init__()
-        layers, flat, width = torso(name, LEAK, inputs)
+        layers, flat, width = torso(name, LEAK, inputs, grid)
         self.layers = nn.ModuleList(layers)
         self.hidden = Dense(flat, width)
         self.norm = nn.LayerNorm(width) if layer_norm else nn.Identity()

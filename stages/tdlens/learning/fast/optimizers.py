@@ -1,4 +1,4 @@
-"""`torch.optim`'s Adam, RMSprop and SGD, each as one fused pass over the weights.
+"""`torch.optim`'s Adam, AdamW, RMSprop and SGD, each as one fused pass over the weights.
 
 They call PyTorch's kernels directly. `torch.optim` would add to every update, and seconds to each
 stage's start, since it imports the compiler.
@@ -19,7 +19,12 @@ _LONG_AGO = 2.0**24
 
 def fused(weights: Iterable[Tensor], definition: "partial[Any]") -> Optimizer:
     """The twin of a built-in optimiser's definition."""
-    twins: dict[Any, Any] = {optim.Adam: Adam, optim.RMSprop: RMSprop, optim.SGD: SGD}
+    twins: dict[Any, Any] = {
+        optim.Adam: Adam,
+        optim.AdamW: AdamW,
+        optim.RMSprop: RMSprop,
+        optim.SGD: SGD,
+    }
     return twins[definition.func](weights, **definition.keywords)
 
 
@@ -41,6 +46,7 @@ class Adam:
 
     saved = ("count", "means", "squares")
     first_count = 0.0
+    kernel = staticmethod(torch._fused_adam_)
 
     def __init__(
         self,
@@ -63,7 +69,7 @@ class Adam:
             divisor = (norm / self.max_norm).clamp(min=1)
         self.count += 1
         with torch.no_grad():
-            torch._fused_adam_(
+            self.kernel(
                 *(self.weights, gradients, self.means, self.squares, []),
                 [self.count] * len(gradients),
                 lr=self.lr,
@@ -84,6 +90,10 @@ class Adam:
     def step_sizes(self) -> list[Tensor]:
         correction = 1 - self.betas[1] ** float(self.count)
         return [self.lr / ((square / correction).sqrt() + self.eps) for square in self.squares]
+
+
+class AdamW(Adam):
+    kernel = staticmethod(torch._fused_adamw_)
 
 
 class RMSprop(Adam):

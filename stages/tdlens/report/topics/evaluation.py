@@ -8,7 +8,15 @@ from operator import sub
 import polars as pl
 
 from tdlens.learning.settings import SUPERVISED
-from tdlens.report.declare import RELATIVE, SAME_CURVE, SCORINGS, SHAPE, Way, gain_claim, gain_figure
+from tdlens.report.declare import (
+    RELATIVE,
+    SAME_CURVE,
+    SCORINGS,
+    SHAPE,
+    Way,
+    gain_claim,
+    gain_figure,
+)
 from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import Layout, Panel, Series, dots, heat_maps, numbers
 from tdlens.report.drawing.style import PALETTE, Style, styles_of, with_twins
@@ -109,7 +117,13 @@ def figure_11(results: Results, estimator: str) -> Layout:
         for span in m.phases(run):
             k, gains = mean_gains(run, [span])[0].curve(estimator, "td")
             shares = gains * m.ratio(1, m.gain(run, estimator, "self", "own", span))
-            table = {"x": span[0], "x_end": span[1], "y": k - 0.5, "y_end": k + 0.5, "value": shares}
+            table = {
+                "x": span[0],
+                "x_end": span[1],
+                "y": k - 0.5,
+                "y_end": k + 0.5,
+                "value": shares,
+            }
             tables.append(pl.DataFrame(table).filter(k != 0).cast(pl.Float64))
         return pl.concat(tables)
 
@@ -127,7 +141,9 @@ def figure_11(results: Results, estimator: str) -> Layout:
                 table = pl.DataFrame(rows, ["game", "seed", "x", "y"], orient="row")
                 halved += [Series(Style(f"{study}, {words}", PALETTE[place]), table)] * bool(rows)
     words = "After the burn-in, near gain as a share of own gain at 0"
-    return Layout([*panels, dots("After the burn-in", "near gain ÷ own gain at 0", halved, words)], 2)
+    return Layout(
+        [*panels, dots("After the burn-in", "near gain ÷ own gain at 0", halved, words)], 2
+    )
 
 
 def _half(run: Stored, estimator: str, late: int) -> float:

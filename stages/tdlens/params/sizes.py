@@ -1,0 +1,63 @@
+"""A size as the stages see it: with what it inherits, and with an expert only if it needs one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tdlens.envs.settings import own_game
+from tdlens.params.reading import at
+from tdlens.runs.studies import Scope
+from tdlens.settings import suggest
+
+Section = dict[str, Any]
+
+
+def inherited(sizes: Mapping[str, Any], name: str, heirs: tuple[str, ...] = ()) -> Any:
+    """A size over the one that it `extends`. Mappings are merged key by key; the rest replaces.
+
+    Anything malformed is passed on as it is, for the checks to name.
+    """
+    if not isinstance(size := sizes[name], dict) or "extends" not in size:
+        return size
+    own = dict(size)
+    with at(f"sizes.{name}.extends"):
+        if not isinstance(parent := own.pop("extends"), str) or parent not in sizes:
+            raise ValueError(f"unknown size `{parent}`. {suggest(parent, map(str, sizes))}")
+        if parent in (line := (*heirs, name)):
+            raise ValueError(f"sizes extend each other in a circle: {' → '.join([*line, parent])}.")
+        if len(line) > 50:
+            raise ValueError("a line of sizes that extend each other may be at most 50 long.")
+    if not isinstance(base := inherited(sizes, parent, line), dict):
+        return base
+    return base | {
+        key: base[key] | value
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+        else value
+        for key, value in own.items()
+    }
+
+
+def played_offline(params: Mapping[str, Any], size: Section) -> list[str]:
+    """The games on which a study that is switched on needs an expert's play."""
+    blocks = (block for study in params["studies"] for block in size["studies"].get(study, ()))
+    scopes = (scope for scope in map(Scope.pick, blocks) if scope.source == "offline")
+    games = dict.fromkeys(game for scope in scopes for game in scope.among(size["games"]))
+    return [game for game in games if not own_game(params, game).imported]
+
+
+def settle_expert(params: Mapping[str, Any], size: Section, names_one: bool) -> Section | None:
+    """A checked size's `expert`, or None if it trains none and records no D*.
+
+    A size that `names_one` itself always has it, since the expert's scores are a result too.
+    """
+    if not (games := played_offline(params, size)):
+        return size["expert"] if names_one else None
+    if "steps" not in params["rollouts"] | size["rollouts"] and not names_one:
+        raise ValueError("its offline runs need D*. Add `rollouts: {steps: 10000}`, or the like.")
+    if size["expert"] is not None:
+        return size["expert"]
+    if untaught := [game for game in games if not own_game(params, game).expert]:
+        raise ValueError(
+            f"its offline runs on {untaught[0]} need an expert. Add `expert: {{recipe: …}}`, or "
+            "give every block `source: online`."
+        )
+    return {"recipe": next(iter(params["expert"]["recipes"]))}

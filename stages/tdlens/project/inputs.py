@@ -1,0 +1,47 @@
+"""What each stage reads of the active size, as files that DVC watches.
+
+DVC cannot follow `extends`, so `dvc.yaml` depends on these files, and not on the size's keys.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tdlens.errors import UserError
+from tdlens.params.reading import PATH, read_yaml
+
+FOLDER = Path("data", ".checked")
+_PIPELINE = Path("dvc.yaml")
+
+
+def size_inputs(params: Mapping[str, Any], size: str) -> dict[Path, dict[str, Any]]:
+    sized = params["sizes"][size]
+
+    def keys(*names: str) -> dict[str, Any]:
+        return {name: sized[name] for name in ("games", "seeds", *names)}
+
+    parts = {"experts": keys("expert"), "rollouts": keys("expert", "rollouts"), "report": sized}
+    for study, blocks in sized["studies"].items():
+        parts[f"runs/{study}"] = keys("rollouts", "runs") | {"studies": {study: blocks}}
+    return {FOLDER / size / f"{name}.json": part for name, part in parts.items()}
+
+
+def write_inputs(params: Mapping[str, Any], size: str) -> None:
+    """Stages write them too, so that DVC records what a stage read after an edit in mid-run."""
+    for path, part in size_inputs(params, size).items():
+        text = json.dumps(part, indent=1) + "\n"
+        if not path.exists() or path.read_bytes() != text.encode():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+
+
+def require_watched(params: Mapping[str, Any], size: str) -> None:
+    """A `dvc.yaml` from before `extends` watches the size's own keys, and would miss the rest."""
+    older = _PIPELINE.exists() and "sizes.${item.size}.games" in _PIPELINE.read_text("utf-8")
+    if older and read_yaml(PATH)[0]["sizes"][size] != params["sizes"][size]:
+        raise UserError(
+            f"Size `{size}` extends another or leaves a key out, which this {_PIPELINE} cannot "
+            "follow. Replace it with the one that `tdlens init` writes in a new folder. That "
+            "recomputes nothing."
+        )
