@@ -122,6 +122,7 @@ stages:
       - sizes.${item.size}
     deps:
       - data/.checked/${item.size}/report.json
+      - data/.checked/hypotheses.json
       - data/${item.size}/experts
       - data/${item.size}/runs
       - stages/tdlens
@@ -135,3 +136,7 @@ metrics:
 plots:
   - data/${size}/summary/gain.csv: {x: offset, y: gain, title: TD gain by offset}
   - data/${size}/summary/srank.csv: {x: update, y: srank, title: srank of the features}
+  - data/${size}/summary/gain_by_arm.csv:
+      {x: offset, y: gain, title: TD gain of each arm, template: "data/${size}/summary/by_arm.json"}
+  - data/${size}/summary/srank_by_arm.csv:
+      {x: update, y: srank, title: srank of each arm, template: "data/${size}/summary/by_arm.json"}

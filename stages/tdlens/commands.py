@@ -23,7 +23,7 @@ from tdlens.fanout.settings import Execution
 from tdlens.fanout.stage import run_stage, work_lock
 from tdlens.params import load_params
 from tdlens.params.warnings import warnings_for
-from tdlens.project import inputs, survey, upkeep
+from tdlens.project import inputs, survey, upkeep, wiring
 
 app = typer.Typer(
     help="What a TD update does to a deep network. `dvc repro` runs the stages for you.",
@@ -137,6 +137,41 @@ def plot(
 
 
 @app.command()
+def compare(
+    first: Annotated[str, typer.Argument(help="An arm's label or name, or a folder of runs.")],
+    second: Annotated[str, typer.Argument(help="The same; it is taken from the first.")],
+    measure: Annotated[str, typer.Option(help="Such as srank. Without it, the usual ones.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Give the difference between two arms, seed by seed, with its interval."""
+    from tdlens.report.compare import comparisons
+
+    found = comparisons(first, second, [measure] if measure else [])
+    if as_json:
+        print(json.dumps(found[0] if measure else found, indent=1))
+    else:
+        print(f"{first} minus {second}, with 95% intervals:", *found, sep="\n")
+
+
+@app.command()
+def figure(
+    name: Annotated[str, typer.Argument(help="The name of its file in the report.")],
+    out: Annotated[Path | None, typer.Option(help="A .pdf or .svg file.")] = None,
+    width: Annotated[float, typer.Option(min=1.5, max=40, help="In inches.")] = 3.25,
+    panels: Annotated[str, typer.Option(help="Only the panels with these letters.")] = "",
+    runs: Annotated[
+        list[Path] | None, typer.Option(help="Draw this folder's runs instead.")
+    ] = None,
+) -> None:
+    """Redraw a figure for a paper: a vector file, without title or footer."""
+    from tdlens.report.plot import redraw
+
+    out = out or Path(f"{Path(name).stem}.pdf")
+    footer = redraw(name, out, width, panels, runs or ())
+    print(f"{out}\nFor its caption: {footer}")
+
+
+@app.command()
 def bench(
     cases: Annotated[list[str] | None, typer.Argument(help="Only these cases.")] = None,
     rounds: Annotated[int, typer.Option(min=1, help="Turns that each side takes.")] = 5,
@@ -157,8 +192,11 @@ def bench(
 def check() -> None:
     """Validate params.yaml, try out plug-ins, and see that the work fits this machine."""
     params = load_params()
-    inputs.require_watched(params, size := params["size"])
-    warnings = warnings_for(params)
+    size, warnings = params["size"], warnings_for(params)
+    if params.get("hypotheses"):
+        from tdlens.report.stats.contrasts import check_measures
+
+        check_measures(params)
     if survey.uses_own_code(params):
         from tdlens.project.trial import try_out
 
@@ -171,6 +209,7 @@ def check() -> None:
     for folder in (Path("data", size, "runs"), Path("reports", size)):
         folder.mkdir(parents=True, exist_ok=True)
     inputs.write_inputs(params, size)
+    wiring.track(params)
     (inputs.FOLDER / "stamp").touch()
     print(f"params.yaml is valid: size {size}")
 
@@ -191,7 +230,7 @@ def _fan_out(planner: Callable[..., Plan], size: str, *study: Any) -> None:
 
 @app.command(rich_help_panel=_STAGES)
 def experts(size: str) -> None:
-    """Train a Rainbow expert for each game."""
+    """Train a Rainbow expert for each game and seed."""
     _fan_out(survey.experts.plan, size)
     survey.experts.require_finite(size)
 

@@ -29,11 +29,12 @@ class Generators:
     def __init__(self, seed: int) -> None:
         # An expert's generators start from the episode's seed itself.
         seed = subseed(seed, "global generators")
-        self._first = self._inside = (
+        self._inside: tuple[Any, ...] = (
             random.Random(seed).getstate(),
             np.random.RandomState(seed).get_state(),
             torch.Generator().manual_seed(seed).get_state(),
         )
+        self._first = self._inside
 
     def __enter__(self) -> None:
         self._outside = _states()

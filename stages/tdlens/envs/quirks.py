@@ -19,7 +19,8 @@ def _episodes(env: OwnEnvironment, seeds: range) -> tuple[dict[int, list[object]
     played: dict[int, list[object]] = {}
     drew = False
     for seed in seeds:
-        played[seed] = seen = [env.reset(seed=seed)[0].tobytes()]
+        seen = played[seed] = []
+        seen.append(env.reset(seed=seed)[0].tobytes())
         for action in stream(seed, "exploration").integers(env.actions, size=_STEPS):
             frame, reward, terminated, truncated, _ = env.step(int(action))
             seen += [frame.tobytes(), np.float64(reward).tobytes(), terminated]

@@ -18,6 +18,7 @@ _RECIPE = ("network", "n_step", "lr", "update_period", "target_period", "warmup"
 _RECIPES = {
     "data_efficient": ("small", 20, 1e-4, 1, 2000, 1600, 100_000, 100_000),
     "canonical": ("nature", 3, 6.25e-5, 4, 8000, 20_000, 1_000_000, 50_000_000),
+    "minatar": ("grid", 3, 1e-3, 4, 500, 1000, 100_000, 40_000),
 }
 
 

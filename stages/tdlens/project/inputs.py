@@ -8,11 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tdlens.errors import UserError
-from tdlens.params.reading import PATH, read_yaml
-
 FOLDER = Path("data", ".checked")
-_PIPELINE = Path("dvc.yaml")
 
 
 def size_inputs(params: Mapping[str, Any], size: str) -> dict[Path, dict[str, Any]]:
@@ -34,14 +30,3 @@ def write_inputs(params: Mapping[str, Any], size: str) -> None:
         if not path.exists() or path.read_bytes() != text.encode():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8")
-
-
-def require_watched(params: Mapping[str, Any], size: str) -> None:
-    """A `dvc.yaml` from before `extends` watches the size's own keys, and would miss the rest."""
-    older = _PIPELINE.exists() and "sizes.${item.size}.games" in _PIPELINE.read_text("utf-8")
-    if older and read_yaml(PATH)[0]["sizes"][size] != params["sizes"][size]:
-        raise UserError(
-            f"Size `{size}` extends another or leaves a key out, which this {_PIPELINE} cannot "
-            "follow. Replace it with the one that `tdlens init` writes in a new folder. That "
-            "recomputes nothing."
-        )

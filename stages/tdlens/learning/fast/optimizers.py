@@ -46,7 +46,7 @@ class Adam:
 
     saved = ("count", "means", "squares")
     first_count = 0.0
-    kernel = staticmethod(torch._fused_adam_)
+    kernel: Any = staticmethod(torch._fused_adam_)
 
     def __init__(
         self,

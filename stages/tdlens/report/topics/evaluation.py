@@ -58,12 +58,16 @@ def narrow_peak(results: Results, estimator: str) -> Layout:
     return Layout([panel("In the TD loss"), panel("In the run's own loss", "own"), rows])
 
 
-@gain_claim("G4", above(), narrow_peak, f"near gain of reg minus theirs, {SHAPE}", SCORINGS)
-def regression_over_td(results: Results, estimator: str, scoring: str) -> Effect:
-    """The peak is narrower for Q-learning and Sarsa than for regression."""
+def _narrowing(results: Results, estimator: str, scoring: str) -> Effect:
     regression = results.pool("supervised", ["reg"], ADAPTIVE)
     td = results.pool("evaluation", ONE_STEP, ADAPTIVE)
     return sub(*means(m.shape_of(estimator, "near", scoring), "optimizer", regression, td))
+
+
+@gain_claim("G4", above(), narrow_peak, f"near gain of reg minus theirs, {SHAPE}", SCORINGS)
+def regression_over_td(results: Results, estimator: str, scoring: str) -> Effect:
+    """The peak is narrower for Q-learning and Sarsa than for regression."""
+    return _narrowing(results, estimator, scoring)
 
 
 _TWINNED = "G4's effect with shuffled states minus half the real one, MsPacman aside"
@@ -72,7 +76,7 @@ _TWINNED = "G4's effect with shuffled states minus half the real one, MsPacman a
 @gain_claim("X3", above(), narrow_peak, _TWINNED, twin=False)
 def peak_without_states(results: Results, estimator: str) -> Effect:
     """The narrow peak comes from TD's errors, not from its features."""
-    effect = partial(regression_over_td.effect, estimator=estimator)
+    effect = partial(_narrowing, estimator=estimator, scoring="td")
     effect(results)  # Its reasons for not being tested come first.
     try:
         real, shuffled = (outside(effect(results.twinned(s)), "MsPacman") for s in (False, True))
