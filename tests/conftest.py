@@ -1,11 +1,12 @@
 import inspect
+import shutil
 import sys
 
 import pytest
 import torch
 from filelock import FileLock
 
-from project import Project
+from project import ROOT, Project
 
 torch.set_num_threads(1)
 
@@ -63,6 +64,18 @@ def finished(tmp_path_factory, worker_id):
 def project(finished, tmp_path):
     """A copy of `finished` to change."""
     return finished.copy(tmp_path / "project")
+
+
+@pytest.fixture
+def plugged(tmp_path, monkeypatch):
+    """A working folder with the shipped plug-ins and the tests' own, and nothing else."""
+    for source in ("stages/plugins", "tests/plugins"):
+        shutil.copytree(ROOT / source, tmp_path / "stages/plugins", dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "stages")
+    yield tmp_path
+    for module in [name for name in sys.modules if name.partition(".")[0] == "plugins"]:
+        del sys.modules[module]
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import gymnasium
 import h5py
 import minari
 import numpy as np
@@ -98,3 +99,57 @@ def test_continuous_actions_and_a_missing_dataset_are_refused(write):
     for dataset, words in (("demos-v0", "needs `Discrete`"), ("other-v0", "neither a folder")):
         with pytest.raises(tdlens.UserError, match=words):
             import_minari(dataset, "Demos")
+
+
+def _import_one(observations, tmp_path, monkeypatch, *kind, env=None):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    monkeypatch.chdir(tmp_path)
+    steps = len(observations) - 1
+    episode = EpisodeBuffer(
+        observations=observations.astype(np.uint8),
+        actions=np.zeros(steps, int),
+        rewards=[0.0] * steps,
+        terminations=[False] * steps,
+        truncations=[False] * steps,
+        infos={},
+    )
+    space = spaces.Box(0, 255, observations.shape[1:], np.uint8)
+    minari.create_dataset_from_buffers(
+        "one-v0", [episode], env, observation_space=space, action_space=MOVES, jpeg_encoding=False
+    )
+    cautions = import_minari("one-v0", "Demos", *kind).results["cautions"]
+    return np.concatenate(list(read_frames(STORED))), " ".join(cautions)
+
+
+SHADES = 10 * np.maximum(0, np.arange(6)[:, None] + np.arange(-3, 1))
+STACKS = np.broadcast_to(SHADES[..., None, None], (6, 4, 84, 84))
+
+
+@pytest.mark.parametrize(
+    "stacks", [STACKS, STACKS[..., None], np.moveaxis(STACKS, 1, 3)], ids=lambda s: str(s.shape)
+)
+def test_each_stacks_newest_frame_is_kept(stacks, tmp_path, monkeypatch):
+    frames, cautions = _import_one(stacks, tmp_path, monkeypatch)
+    assert (frames.shape, frames[:, 0, 0].tolist()) == ((6, 84, 84), [0, 10, 20, 30, 40, 50])
+    assert "newest frame" in cautions
+
+
+def test_channels_are_not_taken_for_a_stack(tmp_path, monkeypatch):
+    with pytest.raises(tdlens.UserError, match="neither single pictures nor stacks"):
+        _import_one(STACKS[:, ::-1], tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize(("top", "kind"), [(9, ()), (255, ("grid",))])
+def test_a_grid_keeps_its_codes(top, kind, tmp_path, monkeypatch):
+    grids = np.random.default_rng(0).integers(top, size=(3, 7, 7, 3))
+    assert np.array_equal(_import_one(grids, tmp_path, monkeypatch, *kind)[0], grids)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_the_import_says_how_atari_frames_differ(pooled, tmp_path, monkeypatch):
+    env = gymnasium.make("ale_py:ALE/Asteroids-v5", repeat_action_probability=0, frameskip=1)
+    env = gymnasium.wrappers.AtariPreprocessing(env) if pooled else env
+    screens = np.zeros((2, *env.observation_space.shape))
+    _, cautions = _import_one(screens, tmp_path, monkeypatch, env=env)
+    assert "actions stick with probability 0" in cautions
+    assert ("not the maximum" in cautions, "frame skip is 1" in cautions) == (not pooled,) * 2

@@ -1,5 +1,6 @@
 """What an edit recomputes, through real DVC."""
 
+import json
 import subprocess
 import sys
 
@@ -127,6 +128,9 @@ def test_a_stage_reads_only_its_params(stage, plan, finished, monkeypatch):
         for name in parents:
             source, target = source[name], target.setdefault(name, {})
         target[last] = source[last]
+    (copy,) = (dep for dep in STAGES[stage]["deps"] if dep.startswith("data/.checked/"))
+    copy = copy.replace("${item.size}", "tiny").replace("${item.study}", "memorisation")
+    listed["sizes"] = {"tiny": json.loads((finished.root / copy).read_text())}
     assert plan(listed) == plan(params)
 
 

@@ -125,7 +125,8 @@ def test_a_wrong_plug_in_gets_one_message(inside, block, words):
     [
         (CORRIDOR, {"objective": "reg"}, "`reg` needs an expert's Q-values"),
         (CORRIDOR, {"distance_period": 5}, "needs the emulator's RAM"),
-        (CORRIDOR, {"source": "online", "withhold": 0.5}, "needs the emulator's RAM"),
+        (CORRIDOR, {"network": "grid"}, "give it `observations: grid`"),
+        (CORRIDOR | {"observations": "grid"}, {}, "a grid must be"),
         (CORRIDOR, {"network": "small"}, "Set `network: mlp`"),
         (CORRIDOR | {"expert": "plugins.mine:off_the_pad"}, {}, "an action from 0 to 1"),
         ({"environment": "Pendulum-v1"}, {}, "needs `Discrete`"),

@@ -30,12 +30,17 @@ ONLINE = {"game": "Assault", "steps": 130, "warmup": 30, "buffer": 64, "max_fram
 ONLINE |= {"updates_per_step": 0.25, "withhold": 0.3, "evaluations": 2, "evaluation_episodes": 1}
 OWN = {"network": "plugins.mine:noisy", "optimizer": "torch.optim:AdamW", "gradient_pairs": 0}
 OWN |= {"objective": "plugins.n_step:NStep", "probe": "plugins.mine:Largest"}
+VARIANTS = {"double": True, "tau": 0.3, "n_step": 2, "optimizer": "plugins.muon:muon"}
+MINATAR = {"environment": "MinAtar/Breakout-v1", "network": "grid", "distance_period": 0}
 JOBS = {
     "expert": (expert, EXPERT),
     "q_learning": (offline, RUN | {"reset_period": 10}),
     "td_lambda": (offline, RUN | {"objective": "td_lambda", "optimizer": "momentum"}),
     "labels": (offline, RUN | {"objective": "random_labels", "optimizer": "rmsprop"}),
     "plug-ins": (offline, RUN | OWN),
+    "variants": (offline, RUN | VARIANTS),
+    "own soft target": (offline, RUN | {"objective": "plugins.variants:Averaging"}),
+    "MinAtar": (online, of_kind("online", RUN | ONLINE | MINATAR)),
     "online": (online, of_kind("online", RUN | ONLINE | {"epsilon_steps": 20})),
     "maze": (gridworld, RUN | {"network": "mlp", "maze_side": 4, "maze_steps": 100, "gamma": 0.9}),
 }

@@ -34,7 +34,7 @@ class Generators:
             np.random.RandomState(seed).get_state(),
             torch.Generator().manual_seed(seed).get_state(),
         )
-        self._first = self._inside
+        self._first: tuple[Any, ...] = self._inside
 
     def __enter__(self) -> None:
         self._outside = _states()

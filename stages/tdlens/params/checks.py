@@ -82,6 +82,9 @@ def check_params(params: Any) -> None:
                 hint = spelling(name, otherwise="")
                 raise ValueError(f"{problem} `imported: true`. {hint}".strip())
     for name, size in file.sizes.items():
+        with at(f"sizes.{name}.rollouts"):
+            if size.expert is not None and "rollouts" not in size.model_fields_set:
+                raise ValueError("this key is missing. Add it, or remove `expert`.")
         params["sizes"][name] = sized = {"expert": None, "rollouts": {}} | params["sizes"][name]
         _check_size(params, name, size)
         with at(f"sizes.{name}"):

@@ -76,7 +76,10 @@ class Control:
         reward = np.sign(step.reward) if learning.clip_rewards else step.reward
         discount = 0.0 if step.terminated else learning.gamma
         self.queue.drop(replay.add(step.action, reward, discount, step.frame, step.ram))
-        if not self.withholding.decide(row, replay, self.steps):
+        rule = self.withholding
+        if not (
+            self.settings.withhold and rule.decide(row, rule.identity(replay, row), self.steps)
+        ):
             self.queue.push(row)
         if step.over:
             rows = replay.after(row, np.arange(1 - min(replay.position[row] + 1, self._span), 1))

@@ -21,17 +21,14 @@ class Withholding:
         self.settings, self.salt = settings, seed.to_bytes(8)
         self.withheld = np.zeros(capacity, bool)
 
-    def decide(self, row: int, replay: Replay, step: int) -> bool:
-        if not self.settings.withhold:
-            return False
-        mark = self._mark(row, replay, step)
+    def identity(self, replay: Replay, row: int) -> np.ndarray:
+        """What tells one state from another: its RAM, or else all that the network reads."""
+        if self.settings.withhold_by == "ram" and replay.has("ram"):
+            return replay.ram[row]
+        return replay.inputs(np.array([row])).cpu().numpy()
+
+    def decide(self, row: int, state: np.ndarray, step: int) -> bool:
+        mark = step.to_bytes(8) if self.settings.withhold_by == "random" else state.tobytes()
         draw = int.from_bytes(hashlib.sha256(self.salt + mark).digest()[:8]) / 2**64
         self.withheld[row] = draw < self.settings.withhold
         return bool(self.withheld[row])
-
-    def _mark(self, row: int, replay: Replay, step: int) -> bytes:
-        if self.settings.withhold_by == "random":
-            return step.to_bytes(8)
-        if self.settings.withhold_by == "ram" and replay.has("ram"):
-            return replay.ram[row].tobytes()
-        return replay.inputs(np.array([row])).cpu().numpy().tobytes()
