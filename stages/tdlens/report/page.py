@@ -140,6 +140,8 @@ def against_paper(params: Mapping[str, Any], results: Results) -> list[tuple[str
         ),
         ("runs: gain_period", results.base["gain_period"], 500),
     ]
+    if sized["expert"] is None:
+        rows = [row for row in rows if not row[0].startswith(("expert:", "rollouts:"))]
     return [row for row in rows if row[1] != row[2]]
 
 
