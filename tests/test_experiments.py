@@ -101,6 +101,8 @@ def test_a_repro_changes_no_file_that_a_release_may_change():
 @pytest.mark.parametrize("name", ["a;touch MARK", "a'$(touch MARK)'"])
 def test_a_studys_name_stays_text(project, name):
     project.study({}, name=name)
+    # `check` would refuse the name, so stand in for it: DVC must get as far as the shell.
+    (project.root / f"data/.checked/tiny/runs/{name}.json").write_text("{}")
     output = project.run("dvc", "repro", "--single-item", "runs", fails=True)
     assert "error: params.yaml" in output
     assert not list(project.root.glob("MARK*"))
