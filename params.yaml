@@ -332,7 +332,7 @@ sizes:
         - {objective: random_labels, classes: [2, 10], dataset_steps: [1000, 10000], gain_period: 0}
       control:
         - {source: online, optimizer: [adam, rmsprop]}
-        - {source: online, optimizer: sgd, lr: 0.05}
+        - {source: online, optimizer: sgd, lr: 0.1}
         - {source: online, optimizer: momentum, lr: 0.01}
       withholding:
         - {source: online, withhold: 0}

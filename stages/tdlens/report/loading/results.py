@@ -213,7 +213,10 @@ class Results:
             }
             for shuffled in (False, True)
         )
-        return [Results(self.size, self.base, studies, self.experts, self.baselines) for studies in views]
+        return [
+            Results(self.size, self.base, studies, self.experts, self.baselines)
+            for studies in views
+        ]
 
     def arms(self, study: str, source: str | None = None, **wanted: Any) -> list[Arm]:
         """A study's arms with these settings, twins aside; none if the study is switched off."""
