@@ -23,7 +23,7 @@ from tdlens.report.drawing.figure import (
 from tdlens.report.drawing.style import Style, describe, styles_of
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.gains import Span, mean_gains, settled
-from tdlens.report.loading.results import Arm, Results, Stored, Untestable
+from tdlens.report.loading.results import Arm, Results, Stored, Untestable, updates_of
 
 OFFSET = "offset k (steps)"
 NEAR = pl.col("x").abs().is_between(1, 10)
@@ -189,7 +189,7 @@ def delta_maps(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
 
 def training_scores(run: Stored, clock: str = "step") -> pl.DataFrame:
     episodes = run.trace("episodes")
-    total = run.record.settings["steps"] if clock == "step" else run.record.results["updates"]
+    total = run.record.settings["steps"] if clock == "step" else updates_of(run)
     return xy(m.binned(episodes, clock, "score", total), clock, "score")
 
 

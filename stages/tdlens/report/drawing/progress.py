@@ -8,7 +8,7 @@ import polars as pl
 from tdlens.report.drawing.figure import END, Layout, Panel, columns, curves, xy
 from tdlens.report.drawing.style import Style
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.results import Arm, Stored
+from tdlens.report.loading.results import Arm, Stored, updates_of
 from tdlens.report.stats.learnt import LEAST_FORESIGHT, MOST_ERROR
 
 LEARNING_DRAWN = (
@@ -64,7 +64,7 @@ def interference(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
 
 def churn(arms: Sequence[Arm], styles: Sequence[Style] = (), title: str = "") -> Panel:
     def measure(run: Stored) -> pl.DataFrame:
-        total, period = run.record.results["updates"], run.setting("churn_period")
+        total, period = updates_of(run), run.setting("churn_period")
         # Probes come at jittered times, so a part needs room for one.
         parts = max(1, min(10, total // max(1, period)))
         return xy(m.binned(run.trace("churn"), "update", "churn", total, parts), "update", "churn")

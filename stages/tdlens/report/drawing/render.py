@@ -197,6 +197,8 @@ def _limits(panel: Panel, log: bool) -> tuple[float, float]:
         room = max(0.1 * (top - bottom), (1 - top + bottom) / 2)
         return 10 ** (bottom - room), 10 ** (top + room)
     bottom, top = min(0, points.min()), max(0, points.max())
+    if panel.kind == "dots":  # There the interval is what is shown.
+        bottom, top = np.nanmin([bottom, *low]), np.nanmax([top, *high])
     span = top - bottom or 1
     lowest = np.nanmin([bottom, *low]) if bottom < 0 else 0
     bottom, top = max(lowest, bottom - span / 2), min(np.nanmax([top, *high]), top + span / 2)

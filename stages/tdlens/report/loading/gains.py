@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from tdlens.probes.settings import BURN_IN
-from tdlens.report.loading.results import Stored
+from tdlens.report.loading.results import Stored, updates_of
 
 Span = tuple[float, float]
 """The updates in (after, until]."""
@@ -171,12 +171,12 @@ _KNOWN: WeakKeyDictionary[Stored, _Known] = WeakKeyDictionary()
 
 def settled(run: Stored) -> Span:
     """Training after the burn-in."""
-    return BURN_IN * run.record.results["updates"], math.inf
+    return BURN_IN * updates_of(run), math.inf
 
 
 def halves(run: Stored) -> tuple[Span, Span]:
     """The earlier and the later half of that."""
-    start, middle, end = run.record.results["updates"] * np.linspace(BURN_IN, 1, 3)
+    start, middle, end = updates_of(run) * np.linspace(BURN_IN, 1, 3)
     return (start, middle), (middle, end)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tdlens.report.loading.gains import Span, mean_gains, settled
-from tdlens.report.loading.results import Scalar, Stored, Untestable
+from tdlens.report.loading.results import Scalar, Stored, Untestable, updates_of
 
 _K = pl.col("offset")
 BANDS = {
@@ -80,7 +80,7 @@ def log_of(measure: Scalar) -> Scalar:
 
 def phases(run: Stored, count: int = 10) -> list[Span]:
     """Equal parts of all of training, none shorter than the period of the gain probe."""
-    total, period = run.record.results["updates"], run.record.settings["gain_period"]
+    total, period = updates_of(run), run.record.settings["gain_period"]
     width = period * math.ceil(total / period / count) if period else total
     spans: list[Span] = [(start, min(start + width, total)) for start in range(0, total, width)]
     mean_gains(run, spans)  # One reading serves them all.
@@ -177,7 +177,7 @@ def pair_cosine(run: Stored) -> float:
 
 def weight_spectrum(run: Stored, early: bool = False) -> pl.DataFrame:
     """The last hidden weights' singular values at the end, or at `snapshot_update`."""
-    update = run.record.settings["snapshot_update"] if early else run.record.results["updates"]
+    update = run.record.settings["snapshot_update"] if early else updates_of(run)
     values = run.trace("spectrum").filter(matrix="weights", update=update)
     if values.is_empty():
         raise Untestable("its runs end before `snapshot_update`")

@@ -76,6 +76,12 @@ class Stored:
         return table
 
 
+def updates_of(run: Stored) -> int:
+    if "updates" not in run.record.results:
+        raise Untestable("its runs train no network")
+    return run.record.results["updates"]
+
+
 Scalar = Callable[[Stored], float]
 """One number for each run."""
 
