@@ -1,7 +1,7 @@
 # Every setting of the pipeline. `tdlens check` validates the whole file, and so does each stage.
 # A run takes the sections below, then its size's `runs`, then its block in a study.
 
-size: quick # tiny, quick, pilot, laptop, workstation or paper; see `sizes`
+size: quick # tiny, quick, minatar, pilot, laptop, workstation or paper; see `sizes`
 
 # Any subset works. A figure that spans studies draws those that are listed.
 studies: [supervised, evaluation, td_lambda, memorisation, control, withholding, rank, twins]
@@ -32,7 +32,9 @@ atari:
   max_frames: 108000 # the time limit of an episode
 
 # Your own environments, experts and datasets. List them in a size's `games` to use them.
+# MinAtarAsterix, MinAtarBreakout, MinAtarFreeway, MinAtarSeaquest and MinAtarSpaceInvaders are built in.
 #   CartPole: {environment: CartPole-v1, max_steps: 500}
+#   Maze: {environment: "plugins.mine:Maze", observations: grid}
 #   MsPacman: {expert: "plugins.mine:make_policy"}
 #   Demos: {imported: true}
 own_games: {}
@@ -71,6 +73,15 @@ expert:
       warmup: 20000
       replay: 1000000
       steps: 50000000
+    minatar: # ours, for small grids
+      network: grid
+      n_step: 3
+      lr: 1.0e-3
+      update_period: 4
+      target_period: 500
+      warmup: 1000
+      replay: 100000
+      steps: 40000
 
 rollouts:
   epsilon: 0.05 # the expert's share of random actions in D*
@@ -78,12 +89,15 @@ rollouts:
 # `objective`, `optimizer` and `network` also take your own, as `plugins.file:Name`.
 learning:
   objective: q_learning # mc, reg, td_star, q_learning, sarsa, td_lambda or random_labels
-  optimizer: adam # adam, rmsprop, sgd or momentum
+  optimizer: adam # adam, adamw, rmsprop, sgd or momentum
   lr: 1.0e-4
-  weight_decay: 1.0e-4 # coupled L2
+  weight_decay: 1.0e-4 # coupled L2; adamw's is decoupled
   gamma: 0.99
   batch_size: 32
-  loss: squared # δ², as in the paper's text; its authors' code uses squared_or_absolute
+  loss: squared # δ², as in the paper's text; its authors' code uses squared_or_absolute; or huber
+  double: false # Double DQN: θ picks the next action, and θ⁻ values it
+  tau: 1 # each refresh moves θ⁻ this share of the way to θ; for a soft target, add `target_period: 1`
+  n_step: 1 # rewards summed before q_learning or sarsa bootstraps
   clip_rewards: true # learn from the reward's sign; scores are always reported raw
   lambda: 0 # of td_lambda
   lambda_form: v # v fits V(s) with one output, as in the paper's eq. 8; q fits Q(s, a)
@@ -125,7 +139,7 @@ online:
   epsilon_final: 0.05 # also the ε of evaluation episodes
   updates_per_step: 1
   withhold: 0 # the share of transitions that are never trained on
-  withhold_by: ram # ram: a state always or never; random: each visit by itself
+  withhold_by: ram # ram or state: a hash of it, so always or never (without RAM, ram means state); random
 
 gridworld:
   maze_side: 16 # cells
@@ -150,6 +164,8 @@ theory:
 #   games       only these, of the size's games
 #   max_seeds   only the first so many of the size's seeds
 #   label       what figures and hypotheses call its arm; a list names each of its arms
+# A size with `extends: <size>` starts from that one. Without offline runs, a size needs no `expert`
+# and no `rollouts`.
 sizes:
   quick: # a first run: under 20 minutes on 2 cores
     games: [MsPacman]
@@ -160,7 +176,7 @@ sizes:
       steps: 4000 # at least; episodes are whole
       held_out: 1000 # steps of further episodes, which tell whether a run has learnt; 0 is none
     runs:
-      network: small # paper, nature or small
+      network: small # paper, nature or small; grid for small grids; mlp for vectors
       updates: 600 # of an offline run
       dataset_steps: 0 # train on only the first so many steps of D*; 0 is all
       target_period: 100 # updates between refreshes of θ⁻
@@ -276,6 +292,64 @@ sizes:
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, maze_steps: 1000,
            target_period: 50, updates: 200, gain_period: 100, objective: [q_learning, reg]}
         - {source: theory, theory_iterations: 10, linear_steps: 20}
+      twins:
+        - {shuffle_states: true, objective: [q_learning, reg]}
+
+  minatar: # every study on MinAtar, where agents learn in a minute; needs `pip install minatar`
+    games: [MinAtarBreakout, MinAtarSpaceInvaders]
+    seeds: [0, 1, 2, 3, 4]
+    expert: {recipe: minatar, steps: 12000}
+    rollouts: {steps: 10000, held_out: 3000}
+    runs:
+      network: grid
+      lr: 1.0e-3
+      updates: 3000
+      dataset_steps: 0
+      target_period: 100
+      gain_period: 100
+      phases: 10
+      gradient_centres: 32
+      feature_probes: 10
+      held_out_probes: 3
+      interference_probes: 3
+      churn_period: 100
+      capacity_probes: 1
+      snapshot_update: 600
+      steps: 8100
+      warmup: 2100
+      buffer: 10000
+      epsilon_steps: 1500
+      evaluations: 2
+      evaluation_episodes: 30
+    studies: # without RAM, there is no gain by distance
+      supervised:
+        - {objective: [mc, reg, td_star], optimizer: [adam, rmsprop]}
+      evaluation:
+        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop]}
+        - {objective: q_learning, optimizer: sgd, lr: 0.05}
+      td_lambda:
+        - {objective: td_lambda, lambda: [0, 0.5, 0.9], gradient_pairs: 2000}
+      memorisation:
+        - {objective: random_labels, classes: [2, 10], dataset_steps: [1000, 10000], gain_period: 0}
+      control:
+        - {source: online, optimizer: [adam, rmsprop]}
+        - {source: online, optimizer: sgd, lr: 0.1}
+        - {source: online, optimizer: momentum, lr: 0.01}
+      withholding:
+        - {source: online, withhold: 0}
+        - {source: online, withhold: 0.5, withhold_by: [state, random], gain_period: 0, delta: false}
+      rank:
+        - {weight_decay: 0, delta: false, target_period: 25, updates: 750, gain_period: 0}
+        - {weight_decay: 0, delta: false, penalty: [0, 0.001]}
+        - {weight_decay: 0, delta: false, objective: [mc, sarsa], gain_period: 0}
+        - {weight_decay: 0, delta: false, reset_period: 100, gain_period: 0}
+        - {weight_decay: 0, delta: false, layer_norm: true}
+        - {source: online, weight_decay: 0, delta: false, gain_period: 0, updates_per_step: [0.25, 1, 2]}
+        - {source: gridworld, network: mlp, weight_decay: 0, gamma: 0.95, gain_period: 0,
+           delta: false, feature_probes: 20, target_period: 10, updates: 1000}
+        - {source: gridworld, network: mlp, weight_decay: 0, gamma: 0.95, gain_period: 0,
+           delta: false, feature_probes: 20, target_period: 100, updates: 10000, objective: [q_learning, reg]}
+        - {source: theory}
       twins:
         - {shuffle_states: true, objective: [q_learning, reg]}
 

@@ -18,6 +18,7 @@ _RECIPE = ("network", "n_step", "lr", "update_period", "target_period", "warmup"
 _RECIPES = {
     "data_efficient": ("small", 20, 1e-4, 1, 2000, 1600, 100_000, 100_000),
     "canonical": ("nature", 3, 6.25e-5, 4, 8000, 20_000, 1_000_000, 50_000_000),
+    "minatar": ("grid", 3, 1e-3, 4, 500, 1000, 100_000, 40_000),
 }
 
 
@@ -39,12 +40,13 @@ SHIPPED: dict[str, dict[str, Any]] = {
 def overridden(params: Mapping[str, Any]) -> Iterator[str]:
     size = params["size"]
     sized, here = params["sizes"][size], f"sizes.{size}"
-    name = sized["expert"]["recipe"]
-    recipe = (f"expert.recipes.{name}", params["expert"]["recipes"][name])
-    common = {key: value for key, value in params["expert"].items() if key != "recipes"}
-    own = (f"{here}.expert", sized["expert"])
-    yield from _by_layers("expert", common, own, recipe)
-    yield from _by_layers(*recipe, own)
+    if sized["expert"] is not None:
+        name = sized["expert"]["recipe"]
+        recipe = (f"expert.recipes.{name}", params["expert"]["recipes"][name])
+        common = {key: value for key, value in params["expert"].items() if key != "recipes"}
+        own = (f"{here}.expert", sized["expert"])
+        yield from _by_layers("expert", common, own, recipe)
+        yield from _by_layers(*recipe, own)
     yield from _by_layers("rollouts", params["rollouts"], (f"{here}.rollouts", sized["rollouts"]))
     for section in studies.SECTIONS:
         yield from _by_layers(section, params[section], (f"{here}.runs", sized["runs"]))

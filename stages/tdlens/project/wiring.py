@@ -9,11 +9,12 @@ from ruamel.yaml import YAML
 
 from tdlens.errors import UserError
 from tdlens.expert.settings import experts_of
+from tdlens.params.reading import PATH, read_yaml
 
 HYPOTHESES = Path("data", ".checked", "hypotheses.json")
 """The report depends on this copy. DVC refuses to track a key that a file may lack."""
 _PIPELINE = Path("dvc.yaml")
-_SEEDS = "sizes.${item.size}.seeds"
+_GAMES, _SEEDS = "sizes.${item.size}.games", "sizes.${item.size}.seeds"
 
 
 def track(params: Mapping[str, Any]) -> None:
@@ -21,8 +22,17 @@ def track(params: Mapping[str, Any]) -> None:
     needed = []
     if params.get("hypotheses"):
         needed.append(("report", "deps", HYPOTHESES.as_posix(), "`hypotheses`"))
-    if set(experts_of(params, params["size"])) - set(params["sizes"][params["size"]]["games"]):
-        needed.append(("experts", "params", _SEEDS, "the seeds, under `expert.per_seed`"))
+    if _PIPELINE.exists() and _GAMES in _PIPELINE.read_text("utf-8"):
+        # Such a file watches the size's own keys, and not the copies that `inputs` writes.
+        size = params["size"]
+        if read_yaml(PATH)[0]["sizes"][size] != params["sizes"][size]:
+            raise UserError(
+                f"Size `{size}` extends another or leaves a key out, which this {_PIPELINE} cannot "
+                "follow. Replace it with the one that `tdlens init` writes in a new folder. That "
+                "recomputes nothing."
+            )
+        if set(experts_of(params, size)) - set(params["sizes"][size]["games"]):
+            needed.append(("experts", "params", _SEEDS, "the seeds, under `expert.per_seed`"))
     stages = YAML(typ="safe").load(_PIPELINE)["stages"] if needed and _PIPELINE.exists() else {}
     for stage, key, entry, what in needed:
         if stage in stages and entry not in stages[stage].get(key, ()):

@@ -12,7 +12,7 @@ import polars as pl
 from typing_extensions import Self
 
 from tdlens.errors import UserError
-from tdlens.expert.settings import experts_of
+from tdlens.expert.settings import baselines_of, experts_of
 from tdlens.probes.settings import Probing
 from tdlens.runs.kinds import SOURCES
 from tdlens.runs.studies import GROUPS, Condition, defaults, expand
@@ -75,6 +75,12 @@ class Stored:
         for column in set(needed) - set(table.columns):
             raise Untestable(f"its runs did not record `{column}`")
         return table
+
+
+def updates_of(run: Stored) -> int:
+    if "updates" not in run.record.results:
+        raise Untestable("its runs train no network")
+    return run.record.results["updates"]
 
 
 Scalar = Callable[[Stored], float]
@@ -156,7 +162,10 @@ class Results:
         base: Mapping[str, Any],
         studies: dict[str, list[Arm]],
         experts: dict[str, Stored],
+        baselines: Sequence[Stored] = (),
     ) -> None:
+        """`baselines` score random play, in a size with no expert."""
+        self.baselines = baselines
         self.size, self.base, self.studies, self.experts = size, base, studies, experts
 
     @classmethod
@@ -165,7 +174,8 @@ class Results:
         experts = {
             name: Stored.open(layout.experts(size), name) for name in experts_of(params, size)
         }
-        return cls(size, defaults(params, size), studies, experts)
+        baselines = [Stored.open(layout.experts(size), name) for name in baselines_of(params, size)]
+        return cls(size, defaults(params, size), studies, experts, baselines)
 
     @cached_property
     def shared_experts(self) -> set[str]:
@@ -178,7 +188,7 @@ class Results:
     @cached_property
     def _random_scores(self) -> dict[str, np.ndarray]:
         scores: dict[str, list[float]] = {}
-        for expert in self.experts.values():
+        for expert in (*self.experts.values(), *self.baselines):
             played = expert.trace("scores").filter(player="random")["score"]
             scores.setdefault(expert.game, []).extend(played)
         return {game: np.array(played) for game, played in scores.items()}
@@ -210,7 +220,10 @@ class Results:
             }
             for shuffled in (False, True)
         )
-        return [Results(self.size, self.base, studies, self.experts) for studies in views]
+        return [
+            Results(self.size, self.base, studies, self.experts, self.baselines)
+            for studies in views
+        ]
 
     def arms(self, study: str, source: str | None = None, **wanted: Any) -> list[Arm]:
         """A study's arms with these settings, twins aside; none if the study is switched off."""

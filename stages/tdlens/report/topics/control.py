@@ -146,8 +146,8 @@ def withholding_cost(results: Results) -> Effect:
     """An agent that may not train on some states scores less."""
     none = results.one("withholding", withhold=0)
     variants = results.variants("withholding", none, "withhold")
-    if not (by_ram := [arm for arm in variants if arm["withhold_by"] == "ram"]):
-        raise Untestable("`withholding` has no runs with withhold_by ram")
+    if not (by_ram := [arm for arm in variants if arm["withhold_by"] in ("ram", "state")]):
+        raise Untestable("`withholding` has no runs with withhold_by ram or state")
     return score_gap(by_ram[-1], none)
 
 
