@@ -17,11 +17,13 @@ from torch import nn
 from torch.testing import assert_close
 
 import tdlens
+from loops import UNREMARKED
 from project import ROOT
 from support import ALL_PROBES, fitting, traces, vectors
 from tdlens.report.plot import plot_runs
 from tdlens.sb3 import LensCallback
 
+pytestmark = UNREMARKED
 PROBES = {k: v for k, v in ALL_PROBES.items() if not k.startswith(("distance", "gradient"))}
 
 
@@ -35,6 +37,8 @@ def _episodes(steps=60):
 def test_it_measures_what_the_pipeline_does(tmp_path):
     data = vectors((30, 20), terminated=[True, False], mc_tail=0.01)
     shared = PROBES | {"feature_states": 50, "gradient_pairs": 8, "gradient_centres": 5}
+    shared |= {"interference_probes": 3, "interference_samples": 50}
+    shared |= {"churn_period": 2, "fixed_states": 50}
     loop = fitting(data, 18, weight_decay=0.0, lr=0.01, **shared | {"probe": "test_lens:Seen"})
     ours, rows = loop.training.learner, np.flatnonzero(data.usable)
     states, last = data.frames.store[:, 0].numpy(), ~data.usable[rows + 1]
@@ -68,10 +72,13 @@ def test_it_measures_what_the_pipeline_does(tmp_path):
         "seen",
         "cosine_by_offset",
         "cosine_pairs",
+        "churn",
     ):
         # The baseline's transitions are drawn by row number, which differs.
         a, b = (t[name].drop_nulls().select(pl.selectors.numeric()) for t in (found, wanted))
         assert a.to_numpy() == pytest.approx(b.to_numpy(), rel=2e-3, abs=1e-4)
+    a, b = (t["interference"].filter(pl.col("update") > 0).drop("of") for t in (found, wanted))
+    assert a.to_numpy() == pytest.approx(b.to_numpy(), rel=2e-3)
     assert found["features"]["srank"].to_list() == wanted["features"]["srank"].to_list()
 
 
@@ -182,7 +189,8 @@ def test_the_plain_loop_example_runs_and_is_drawn(tmp_path, monkeypatch):
         monkeypatch.setattr(sys, "argv", ["plain_loop.py", "--steps=520", f"--seed={seed}"])
         runpy.run_path(str(ROOT / "docs/examples/plain_loop.py"))
     pictures = plot_runs([tmp_path / "probes"], tmp_path / "plots")
-    assert [p.stem for p in pictures if p.exists()] == ["runs_gain", "runs_delta", "runs_rank"]
+    drawn = ["gain", "gain_excess", "delta", "rank", "interference", "churn"]
+    assert [p.stem for p in pictures if p.exists()] == [f"runs_{name}" for name in drawn]
     assert set(pl.read_csv(tmp_path / "plots/runs_gain.csv").filter(x=0)["runs"]) == {2}
     with pytest.raises(tdlens.UserError, match="not empty"):
         runpy.run_path(str(ROOT / "docs/examples/plain_loop.py"))

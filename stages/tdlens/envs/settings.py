@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, model_validator
+from typing_extensions import Self
 
 from tdlens import plugins
 from tdlens.settings import Count, Probability, Settings

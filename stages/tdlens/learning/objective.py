@@ -58,6 +58,10 @@ class Scoring(ABC):
             return F.huber_loss(error, torch.zeros_like(error), reduction="none")
         return torch.minimum(error.square(), error.abs())
 
+    def target_values(self, targets: np.ndarray) -> np.ndarray:
+        """The mean of each target, where that is a distribution along a last axis."""
+        return targets
+
     def trainable(self) -> np.ndarray:
         """Which rows have a target."""
         return self.data.usable

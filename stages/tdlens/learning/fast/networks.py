@@ -90,6 +90,8 @@ class Patches(Layer):
 
 
 class Dense(nn.Linear):
+    computes_linear = True
+
     def forward(self, x: Tensor) -> Tensor:
         return dense(x, self.weight, self.bias)
 
