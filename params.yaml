@@ -385,7 +385,7 @@ sizes:
       twins:
         - {shuffle_states: true, objective: [q_learning, reg]}
       rates: # without probes; only whether each has learnt
-        - {optimizer: sgd, lr: [1.0e-2, 1.0e-1], gain_period: 0, delta: false, max_seeds: 1,
+        - {optimizer: sgd, lr: [1.0e-2, 5.0e-2, 1.0e-1], gain_period: 0, delta: false, max_seeds: 1,
            feature_probes: 0, interference_probes: 0, churn_period: 0, capacity_probes: 0}
         - {optimizer: momentum, lr: [1.0e-3, 1.0e-2], gain_period: 0, delta: false, max_seeds: 1,
            feature_probes: 0, interference_probes: 0, churn_period: 0, capacity_probes: 0}

@@ -285,6 +285,8 @@ def report(size: str) -> None:
 @app.command(hidden=True)
 def stage(name: str, size: Annotated[str, typer.Option()], study: str = "") -> None:
     """A stage, as `dvc.yaml` calls it. DVC quotes names for the shell only as options."""
+    from tdlens.project import inputs
+
     inputs.write_inputs(load_params(size=size), size)
     stages = {"experts": experts, "rollouts": rollouts, "report": report}
     (stages | {"runs": lambda size: runs(size, study)})[name](size)

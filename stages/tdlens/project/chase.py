@@ -29,5 +29,5 @@ class Chase(gymnasium.Env[np.ndarray, int]):
 
     def _grid(self) -> np.ndarray:
         grid = np.zeros((*_SIDES, 2), np.uint8)
-        grid[*self.walker, 0] = grid[*self.coin, 1] = 1
+        grid[(*self.walker, 0)] = grid[(*self.coin, 1)] = 1
         return grid
