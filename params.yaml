@@ -203,13 +203,15 @@ sizes:
         - {objective: [reg, td_star], optimizer: [adam, rmsprop]}
       evaluation:
         - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 200}
-        - {objective: q_learning, optimizer: sgd, distance_period: 200}
+        - {objective: q_learning, optimizer: sgd, lr: 0.05, distance_period: 200}
       td_lambda:
         - {objective: td_lambda, lambda: [0, 0.5, 0.9], gradient_pairs: 1000}
       memorisation:
         - {objective: random_labels, classes: [2, 50], dataset_steps: [1000, 4000], gain_period: 0}
       control:
-        - {source: online, optimizer: [adam, rmsprop, sgd, momentum]}
+        - {source: online, optimizer: [adam, rmsprop]}
+        - {source: online, optimizer: sgd, lr: 0.05} # at 1e-4, neither SGD leaves its initial weights
+        - {source: online, optimizer: momentum, lr: 0.01}
       withholding:
         - {source: online, withhold: 0}
         - {source: online, withhold: 0.5, withhold_by: [ram, random], gain_period: 0, delta: false}
@@ -422,13 +424,15 @@ sizes:
         - {objective: [reg, td_star], optimizer: [adam, rmsprop], delta: false}
       evaluation:
         - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 500}
-        - {objective: q_learning, optimizer: sgd, distance_period: 500, games: [MsPacman]}
+        - {objective: q_learning, optimizer: sgd, lr: 0.05, distance_period: 500, games: [MsPacman]}
       td_lambda:
         - {objective: td_lambda, lambda: [0, 0.5, 0.9], gradient_pairs: 2000, games: [MsPacman]}
       memorisation: # so few updates cannot memorise 50 classes, even on 200 states
         - {objective: random_labels, classes: 2, dataset_steps: [200, 6000], gain_period: 0, games: [MsPacman]}
       control:
-        - {source: online, optimizer: [adam, rmsprop, sgd, momentum], games: [MsPacman]}
+        - {source: online, optimizer: [adam, rmsprop], games: [MsPacman]}
+        - {source: online, optimizer: sgd, lr: 0.05, games: [MsPacman]}
+        - {source: online, optimizer: momentum, lr: 0.01, games: [MsPacman]}
       withholding:
         - {source: online, withhold: 0, games: [MsPacman]}
         - {source: online, withhold: 0.5, withhold_by: [ram, random], gain_period: 0, delta: false,
@@ -509,13 +513,15 @@ sizes:
         - {objective: [reg, td_star], optimizer: [adam, rmsprop]}
       evaluation:
         - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 1000}
-        - {objective: q_learning, optimizer: sgd, distance_period: 1000, games: [MsPacman]}
+        - {objective: q_learning, optimizer: sgd, lr: 0.01, distance_period: 1000, games: [MsPacman]}
       td_lambda:
         - {objective: td_lambda, lambda: [0, 0.5, 0.9, 0.99], gradient_pairs: 20000, games: [MsPacman]}
       memorisation:
         - {objective: random_labels, classes: [2, 50], dataset_steps: [10000, 500000], games: [MsPacman]}
       control:
-        - {source: online, optimizer: [adam, rmsprop, sgd, momentum], games: [MsPacman]}
+        - {source: online, optimizer: [adam, rmsprop], games: [MsPacman]}
+        - {source: online, optimizer: sgd, lr: 0.01, games: [MsPacman]} # the pilot's rate would diverge
+        - {source: online, optimizer: momentum, lr: 0.001, games: [MsPacman]}
       withholding:
         - {source: online, withhold: [0, 0.5], withhold_by: [ram, random], games: [MsPacman]}
       rank:

@@ -134,13 +134,13 @@ def further_traces(values: Values, rng: np.random.Generator) -> Traces:
         traces["held_out"] = unseen.with_columns(
             action_error=1.0, bootstrapped=bootstrapped, count=20_000
         )
-    if count := values["interference_probes"]:
+    if count := values.get("interference_probes"):
         traces["interference"] = rising(
             evenly(total, count), "product", "cosine", of=["loss", "prediction"]
         )
-    if period := values["churn_period"]:
+    if period := values.get("churn_period"):
         traces["churn"] = rising(list(jittered(total, period, rng.integers(99), "churn")), "churn")
-    if count := values["capacity_probes"]:
+    if count := values.get("capacity_probes"):
         traces["capacity"] = rising([0, *evenly(total, count)], "error")
     return traces
 
