@@ -402,6 +402,9 @@ sizes:
     rollouts: {steps: 6000, held_out: 3000}
     runs:
       held_out_probes: 2
+      interference_probes: 5
+      churn_period: 100
+      capacity_probes: 2
       network: small
       updates: 2000
       dataset_steps: 0
@@ -538,7 +541,7 @@ sizes:
            target_period: 200, updates: 100000, objective: [q_learning, reg]}
         - {source: theory}
       twins:
-        - {shuffle_states: true, objective: [q_learning, reg], optimizer: [adam, rmsprop]}
+        - {shuffle_states: true, objective: [q_learning, reg], optimizer: [adam, rmsprop], distance_period: 1000}
         - {shuffle_states: true, objective: [q_learning, mc], weight_decay: 0, games: [MsPacman]}
 
   paper: # the sources' whole grid; for a cluster
@@ -601,7 +604,7 @@ sizes:
            target_period: 200, updates: 100000, objective: [q_learning, reg]}
         - {source: theory}
       twins:
-        - {shuffle_states: true, objective: [q_learning, reg], optimizer: [adam, rmsprop],
+        - {shuffle_states: true, objective: [q_learning, reg], optimizer: [adam, rmsprop], distance_period: 1000,
            games: [MsPacman, Asterix, Seaquest]}
         - {shuffle_states: true, objective: [q_learning, mc], weight_decay: 0, games: [Asterix, Seaquest],
            max_seeds: 5}

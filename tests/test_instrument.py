@@ -220,6 +220,28 @@ def test_a_twin_shows_whether_an_effect_is_about_states(shared):
     assert judge(BY_ID["X3"], results)[0].outcome == ("supported" if shared else "contradicted")
 
 
+def test_x3_is_not_tested_on_a_game_that_has_no_narrow_peak_to_explain():
+    params = synthetic.parameters(4)
+    params["sizes"]["laptop"]["games"].append("Seaquest")
+    results = synthetic.results(1, 4, studies=["supervised", "evaluation", "twins"], params=params)
+    for _, run in results.every_run():
+        run.truth = 1 if run.game != "Seaquest" else 0 if run.twin else -1
+    verdict, _ = judge(BY_ID["X3"], results)
+    assert (verdict.outcome, verdict.games) == ("supported", 1)
+    assert "Leaves out Seaquest" in verdict.note
+
+
+def test_a_twin_with_fewer_seeds_is_set_beside_the_same_seeds():
+    params = synthetic.parameters(5)
+    params["sizes"]["laptop"]["studies"]["twins"][0]["max_seeds"] = 2
+    results = synthetic.results(1, 5, studies=["supervised", "evaluation", "twins"], params=params)
+    for _, run in results.every_run():
+        run.truth = 1 + (run.seed > 1)
+    twin = judge(BY_ID["G4"], results)[0].twin
+    assert (twin.real, twin.pairs, twin.of_pairs) == (pytest.approx(0.6, abs=0.01), 4, 10)
+    assert twin.gap.mean == pytest.approx(twin.real - twin.effect.mean)
+
+
 def test_a_verdict_that_so_many_rows_could_give_by_chance_is_withdrawn():
     def rows(*p_values):
         kinds = ["supported" if p < 0.05 else "inconclusive" for p in p_values]

@@ -196,7 +196,9 @@ def test_mean_gain_is_that_of_the_grouped_rows(span):
     )
 
 
-def test_excess_gain_is_each_probes_gain_less_its_own_baseline():
+@pytest.mark.parametrize("rows_at_once", [2**16, 1000])
+def test_excess_gain_is_each_probes_gain_less_its_own_baseline(monkeypatch, rows_at_once):
+    monkeypatch.setattr("tdlens.report.loading.gains._ROWS_AT_ONCE", rows_at_once)
     run = _Run()
     rows = run.trace("gain").filter(pl.col("update") > 120, estimator="step", scored_by="td")
     baselines = rows.filter(pl.col("offset").is_null()).select("update", baseline="gain")
@@ -204,6 +206,7 @@ def test_excess_gain_is_each_probes_gain_less_its_own_baseline():
     excess = paired["gain"].cast(float) - paired["baseline"].cast(float)
     found = measures.gain_table(run).filter(estimator="excess", scored_by="td", offset=3)
     assert found["gain"].item() == pytest.approx(np.average(excess, weights=paired["count"]))
+    assert found["count"].item() == paired["count"].sum()
 
 
 def test_one_reading_of_a_gain_trace_serves_the_curves_and_the_claims():

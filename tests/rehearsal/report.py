@@ -337,6 +337,8 @@ def measure(size: str) -> None:
         f"{sum(seconds.values()):,.0f} s of CPU time ({seconds.get(stage.pid, 0):,.0f} s outside "
         f"the workers), {peak / 1e9:.2f} GB at the peak"
     )
+    if peak > (0.6e9 if runs < 100 else 2e9):
+        sys.exit("The report needed more memory than it should.")
 
 
 def proportional_size(process: psutil.Process) -> int:

@@ -43,7 +43,7 @@ def write_summary(
         "claims": {outcome.replace(" ", "_"): tally[outcome] for outcome in OUTCOMES},
         "diverged": len(diverged_csv(results)),
         "expert_score": dict(experts.agg(pl.mean("score")).iter_rows()),
-        "effect": {v.claim.id: v.effect for v in verdicts if math.isfinite(v.effect)},
+        "effect": {v.claim.id: v.effect for v in verdicts if v.tested and math.isfinite(v.effect)},
     }
     (folder / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
     shutil.copyfile(_TEMPLATE, folder / _TEMPLATE.name)

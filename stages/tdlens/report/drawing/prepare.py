@@ -13,6 +13,7 @@ from tdlens.report.drawing.render import THIN, Picture, colour_limit
 from tdlens.report.drawing.style import format_number
 from tdlens.report.loading.results import Results, Untestable
 from tdlens.report.stats.intervals import band, overall
+from tdlens.report.stats.learnt import learning_test
 
 POOLED = "all"
 """The CSV's `game` for a curve that pools games."""
@@ -50,7 +51,9 @@ def prepare(figure: Figure, results: Results) -> PreparedFigure:
         raise Untestable("no finished run recorded what it shows")
     if len(whole) > 1:
         whole = [replace(p, title=f"({_letter(i)}) {p.title}") for i, p in enumerate(whole)]
-    remark = " ".join(filter(None, [layout.remark, _undefined(drawn, whole)]))
+    remark = " ".join(
+        filter(None, [layout.remark, _undefined(drawn, whole), _unlearnt(study, results)])
+    )
     panels = [panel.comparable() for panel in whole]
     path, games = Path(study, figure.name), _games(whole)
     pooled, pooled_games = [_reduced(p) for p in panels], [_games([p]) for p in panels]
@@ -135,6 +138,13 @@ def _undefined(asked: list[Panel], drawn: list[Panel]) -> str:
     ]
     reason = "Runs left out as undefined, as when a divisor is not positive"
     return f"{reason}: {', '.join(losses)}." if losses else ""
+
+
+def _unlearnt(study: str, results: Results) -> str:
+    """Figures draw such runs, though no claim is tested on them."""
+    tests = [learning_test(run, results) for arm in results.arms(study) for run in arm.runs]
+    failed = sum(not test.passed for test in tests if test)
+    return f"{failed} of the {len(tests)} runs of {study} have not learnt." if failed else ""
 
 
 def _games(panels: list[Panel]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from tdlens.report.drawing.figure import END, Layout, Panel, columns, curves, xy
 from tdlens.report.drawing.style import Style
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.results import Arm, Stored, updates_of
-from tdlens.report.stats.learnt import LEAST_FORESIGHT, MOST_ERROR
+from tdlens.report.stats.learnt import MOST_ERROR, least_foresight
 
 LEARNING_DRAWN = (
     "On episodes that no run trains on. Foresight is the correlation of the reward with the drop "
@@ -35,13 +35,16 @@ def learning(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
         )
         return Panel(title, "updates", unit, series, "marked", summary=(f"{title} at the end", END))
 
+    steps = [
+        run.trace("held_out")["count"][0] for arm in arms for run in arm.runs if run.has("held_out")
+    ]
     td, share = pl.col("bootstrapped"), pl.col("error") / pl.col("action_error")
     foresight = panel("Foresight", "correlation", pl.col("foresight"), td)
     error = panel("Held-out error", "squared error ÷ the action's alone", share, ~td)
     gap = panel("Generalisation gap", "loss", pl.col("gap"), pl.lit(True))
     return Layout(
         [
-            replace(foresight, level=LEAST_FORESIGHT),
+            replace(foresight, level=least_foresight(min(steps, default=1))),
             replace(error, level=MOST_ERROR, y_scale="log"),
             gap,
         ]

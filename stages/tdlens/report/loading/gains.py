@@ -5,7 +5,7 @@ serves many spans, and only their means are kept.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
@@ -114,13 +114,14 @@ class _Sums:
 
 
 def _means(trace: pl.DataFrame, spans: Iterable[Span]) -> dict[Span, Means]:
+    trace = trace if trace["update"].is_sorted() else trace.sort("update", maintain_order=True)
     kinds = [_enum(trace[name]) for name in _CODED]
     low, high = trace.select(low=pl.min("offset"), high=pl.max("offset")).fill_null(0).row(0)
     cells = Cells(
         (*kinds[0].categories, "excess"), tuple(kinds[1].categories), range(low, high + 1)
     )
     sums = {span: _Sums(cells) for span in spans}
-    for rows in trace.cast(dict(zip(_CODED, kinds, strict=True))).iter_slices(_ROWS_AT_ONCE):
+    for rows in _whole_probes(trace.cast(dict(zip(_CODED, kinds, strict=True)))):
         updates, terms, samples = _probes(rows, cells)
         for (after, until), running in sums.items():
             if (inside := (after < updates) & (updates <= until)).all():
@@ -128,6 +129,16 @@ def _means(trace: pl.DataFrame, spans: Iterable[Span]) -> dict[Span, Means]:
             elif inside.any():
                 running.add(terms[inside], samples[inside])
     return {span: running.means() for span, running in sums.items()}
+
+
+def _whole_probes(trace: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Slices that never part a probe's gains from its baseline."""
+    start = 0
+    while start < len(trace):
+        end = min(start + _ROWS_AT_ONCE, len(trace))
+        end = trace["update"].search_sorted(trace["update"][end - 1], side="right")
+        yield trace[start:end]
+        start = end
 
 
 def _enum(column: pl.Series) -> pl.Enum:

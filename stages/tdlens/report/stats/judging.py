@@ -8,7 +8,7 @@ import numpy as np
 
 from tdlens.report.loading.results import Arm, Results, Untestable
 from tdlens.report.stats import learnt
-from tdlens.report.stats.effects import Effect
+from tdlens.report.stats.effects import Effect, combine
 from tdlens.report.stats.intervals import q_values, student
 from tdlens.report.stats.verdicts import Claim, Twin, Verdict, judge_effect
 
@@ -77,7 +77,7 @@ def _judge(
         notes.append(f"Leaves out {_listed(lost)}, where its runs have not all learnt.")
     twin = twins and _twin(twins[0].on(kept), twins[1].on(kept), effect)
     if not twin and claim.wants_twin and all(arm.can_be_shuffled for arm in effect.arms):
-        notes.append("It has no shuffled twin.")
+        notes.append("It has no shuffled twin that measured this.")
     return replace(verdict, twin=twin, notes=tuple(notes))
 
 
@@ -93,8 +93,13 @@ def _caveats(effect: Effect, results: Results) -> list[str]:
     arms = [arm.on(effect.games) for arm in effect.arms if arm.trains and not arm.is_twin]
     tests = [learnt.learning_test(run, results) for arm in arms for run in arm.runs]
     notes = []
-    if None in tests:
+    untold = [run for arm in arms for run in arm.runs if not learnt.learning_test(run, results)]
+    if any(not run.has("held_out") for run in untold):
         notes.append("No held-out episodes show whether its runs have learnt.")
+    elif untold:
+        notes.append(
+            f"For {len(untold)} runs the held-out rewards never vary, so foresight cannot show learning."
+        )
     if failed := sum(not test.passed for test in tests if test):
         notes.append(f"{failed} of its {len(tests)} runs have not learnt.")
     shared = results.shared_experts.intersection(effect.games)
@@ -104,12 +109,21 @@ def _caveats(effect: Effect, results: Results) -> list[str]:
 
 
 def _twin(real: Effect, shuffled: Effect, whole: Effect) -> Twin | None:
-    gaps = (real - shuffled).by_seed()
-    if not len(gaps):
+    """Both sides are taken over the games and seeds that both have."""
+    gaps, arms = real - shuffled, len(real.arms)
+    if not len(gaps.by_seed()):
         return None
-    matched = float(real.by_seed().mean())
+    real, shuffled = (
+        combine(lambda value, gap: value + 0 * gap, one, gaps) for one in (real, shuffled)
+    )
     return Twin(
-        student(shuffled.by_seed()), matched, student(gaps), len(real.arms), len(whole.arms)
+        student(shuffled.by_seed()),
+        float(real.by_seed().mean()),
+        student(gaps.by_seed()),
+        arms,
+        len(whole.arms),
+        len(gaps.values),
+        len(whole.values),
     )
 
 

@@ -52,10 +52,14 @@ def _test(run: Stored, results: Results) -> Test | None:
     if row["bootstrapped"]:
         if math.isnan(row["foresight"]):  # The held-out rewards are all the same.
             return None
-        bound = max(LEAST_FORESIGHT, CHANCE_ERRORS / math.sqrt(row["count"]))
+        bound = least_foresight(row["count"])
         return Test("foresight", row["foresight"], bound, row["foresight"] > bound)
     share = m.ratio(row["error"], row["action_error"])
     return Test("held-out error", share, MOST_ERROR, share < MOST_ERROR)
+
+
+def least_foresight(steps: float) -> float:
+    return max(LEAST_FORESIGHT, CHANCE_ERRORS / math.sqrt(steps))
 
 
 def outcomes(arm: Arm, game: str, results: Results) -> list[bool]:

@@ -88,6 +88,9 @@ class Twin(NamedTuple):
     """Real minus shuffled, seed by seed."""
     arms: int
     of_arms: int
+    pairs: int
+    """Of a game and a seed."""
+    of_pairs: int
 
     @property
     def differs(self) -> bool:
@@ -154,5 +157,5 @@ def judge_effect(claim: Claim, effect: Effect) -> Verdict:
 def _seeds_needed(room: float, deviation: float, have: int) -> int | None:
     for seeds in range(have + 1, _MANY_SEEDS + 1):
         if half_width(deviation, seeds) + _POWER * deviation / math.sqrt(seeds) < room:
-            return int(float(f"{seeds:.2g}"))
+            return seeds if seeds < 100 else math.ceil(seeds / 10) * 10
     return None

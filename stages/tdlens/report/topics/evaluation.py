@@ -25,6 +25,7 @@ from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
 from tdlens.report.loading.gains import halves, mean_gains
 from tdlens.report.loading.results import Results, Stored, Untestable
 from tdlens.report.stats.effects import Effect, combine, mean, means, outside, rmsprop_against_adam
+from tdlens.report.stats.intervals import student
 from tdlens.report.stats.verdicts import above, below, within
 
 
@@ -82,10 +83,19 @@ def peak_without_states(results: Results, estimator: str) -> Effect:
         real, shuffled = (outside(effect(results.twinned(s)), "MsPacman") for s in (False, True))
     except Untestable as reason:
         raise Untestable(f"among the arms that have shuffled twins, {reason}") from None
-    if len(seeds := real.by_seed()) and seeds.mean() <= 0:
-        raise Untestable("the real states show no narrower peak to explain")
+    # Where the real effect is negative, a twin with none at all would keep over half of it.
+    seeds = {game: real.on({game}).by_seed() for game in real.games}
+    clear = {game for game, values in seeds.items() if len(values) and student(values).low > 0}
+    if not clear:
+        raise Untestable("the real states show no clearly narrower peak to explain")
+    notes = [
+        f"Leaves out {game}, which has no clear effect to explain."
+        for game in seeds
+        if game not in clear
+    ]
+    kept = combine(lambda a, b: a - b / 2, shuffled, real).on(clear)
     # The stand-ins for twins bear the real arms' settings, and must not be asked to have learnt.
-    return replace(combine(lambda a, b: a - b / 2, shuffled, real), needs=real.needs)
+    return replace(kept, needs=real.needs, notes=tuple(notes))
 
 
 @gain_claim("G5", above(), figure_2, f"{RELATIVE} of gain at 0 in policy evaluation")

@@ -6,7 +6,7 @@ from functools import partial
 from tdlens.report.declare import RELATIVE, claim, figure
 from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import LAST, Layout, Panel, columns, curves
-from tdlens.report.drawing.style import Style, describe
+from tdlens.report.drawing.style import Style, describe, with_twins
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, dataset_size, random_labels
 from tdlens.report.loading.results import Arm, Results, Untestable
@@ -31,13 +31,19 @@ def figure_3(results: Results) -> Layout:
     sweep = sorted(results.arms("td_lambda", objective="td_lambda"), key=lambda arm: arm["lambda"])
     arms = [
         *sorted(labels, key=lambda arm: (dataset_size(arm), arm["classes"]))[-1:],
-        *results.arms("evaluation", objective="q_learning", optimizer="adam")[:1],
-        *results.arms("evaluation", objective="sarsa", optimizer="adam")[:1],
+        *(
+            arm
+            for name in ONE_STEP
+            for way in ADAPTIVE
+            for arm in results.arms("evaluation", objective=name, optimizer=way)[:1]
+        ),
         *results.arms("supervised", objective="mc", optimizer="adam")[:1],
         *dict.fromkeys(sweep[len(sweep) // 2 :][:1] + sweep[-1:]),
     ]
     keys = ["objective", "classes", "lambda", "optimizer"]
-    return plots.delta_maps(arms, [Style(describe(arm, keys)) for arm in arms])
+    return plots.delta_maps(
+        *with_twins(results, arms, [Style(describe(arm, keys)) for arm in arms])
+    )
 
 
 @claim(

@@ -97,7 +97,7 @@ def td_spread(results: Results) -> Effect:
     "The gain paper looks at one update only, and there RMSProp gains more than Adam.",
 )
 def lasting(results: Results) -> Layout:
-    arms = pooled_evaluation(results) or results.arms("supervised")
+    arms, styles = with_twins(results, pooled_evaluation(results) or results.arms("supervised"))
 
     def step_norm(run: Stored) -> float:
         return m.mean_of(m.after_burn_in(run, "step_size"), "norm")
@@ -108,7 +108,9 @@ def lasting(results: Results) -> Layout:
         (f"Gain {lag} updates later", unit, m.lasting_gain),
         ("Size of the step", "L2 norm of the change in weights", step_norm),
     )
-    return Layout([dots(title, x, numbers(arms, measure), title) for title, x, measure in views])
+    return Layout(
+        [dots(title, x, numbers(arms, measure, styles), title) for title, x, measure in views]
+    )
 
 
 @claim("X2", within(SAME_LASTING), lasting, f"{RELATIVE} of lasting gain, RMSProp against Adam")

@@ -85,7 +85,7 @@ def _change(
 def offline(results: Results) -> Layout:
     base = _offline(results, "q_learning")
     arms = results.variants("rank", base, "target_period", "updates")
-    styles = styles_of(arms, "updates")
+    arms, styles = with_twins(results, arms, styles_of(arms, "updates"))
     return Layout([plots.rank_panel(arms, styles, name, "iterations") for name in _MEASURES], 2)
 
 
