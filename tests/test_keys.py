@@ -128,8 +128,8 @@ def test_a_release_that_rewords_and_adds_a_name_and_a_setting_computes_nothing(p
     settings = "stages/tdlens/learning/settings.py"
     project.replace(settings, '"random_labels")', '"random_labels", "retrace")')
     project.replace(settings, "    lr: Positive", "    horizon: Count = 1\n    lr: Positive")
-    script = "import tdlens; t = tdlens.load_traces('memorisation', 'loss', settings=['n_step'])"
-    assert project.run("python", "-c", f"{script}; print(set(t['n_step']))") == "{1}\n"
+    script = "import tdlens; t = tdlens.load_traces('memorisation', 'loss', settings=['horizon'])"
+    assert project.run("python", "-c", f"{script}; print(set(t['horizon']))") == "{1}\n"
     assert "Vouched" in project.run("tdlens", "vouch")
     assert project.repro("runs") == {"experts": (0, 1), "rollouts": (0, 1), "memorisation": (0, 2)}
     (block,) = read_params(project.root / "params.yaml")["sizes"]["tiny"]["studies"]["memorisation"]

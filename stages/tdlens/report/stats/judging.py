@@ -98,7 +98,7 @@ def _caveats(effect: Effect, results: Results) -> list[str]:
         notes.append("No held-out episodes show whether its runs have learnt.")
     elif untold:
         notes.append(
-            f"For {len(untold)} runs the held-out rewards never vary, so foresight cannot show learning."
+            f"In {len(untold)} runs the held-out rewards never vary, so learning is not shown."
         )
     if failed := sum(not test.passed for test in tests if test):
         notes.append(f"{failed} of its {len(tests)} runs have not learnt.")
