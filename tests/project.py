@@ -124,7 +124,9 @@ class Project:
         self.run("git", "commit", "--quiet", "--message", "Results")
 
     def files(self, folder="data"):
-        return files(self.root / folder)
+        """Results only: `.checked` holds copies of parameters, which only DVC's stages write."""
+        found = files(self.root / folder)
+        return {name: data for name, data in found.items() if not name.startswith(".checked")}
 
 
 def wait_until(condition, seconds=240):
