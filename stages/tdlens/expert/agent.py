@@ -23,7 +23,7 @@ _LEAST_LOSS = 1e-10
 
 
 class Agent:
-    saved = (
+    saved: tuple[str, ...] = (
         *("online", "target", "optimizer", "replay", "priorities", "player"),
         *("noise", "rng", "steps", "curve"),
     )
@@ -48,10 +48,13 @@ class Agent:
         self.priorities = Priorities(capacity)
         self.player = Player(env, subseed(settings.seed, "expert episodes"))
         frame, ram = self.player.begin()
-        self.replay = Replay(capacity, self.online.cut, env.actions, device, len(ram))
+        self.replay = self._replay(capacity, env.actions, len(ram))
         self.replay.begin(frame, ram)
         self.steps = 0
         self.curve: list[dict[str, float]] = []
+
+    def _replay(self, capacity: int, actions: int, ram: int) -> Replay:
+        return Replay(capacity, self.online.cut, actions, self.device, ram)
 
     def step(self) -> None:
         """Choose, learn, then act: a GPU works on the update while the emulator steps."""
@@ -82,8 +85,8 @@ class Agent:
         discount = 0.0 if step.terminated else self.settings.gamma
         lost = replay.add(step.action, np.sign(step.reward), discount, step.frame, step.ram)
         # A transition joins the draw once its n steps, or its episode's end, are known.
-        back = range(n) if step.over else [n - 1]
-        ready = [(row - b) % replay.capacity for b in back if b <= replay.position[row]]
+        back = np.arange(0 if step.over else n - 1, min(n, replay.position[row] + 1))
+        ready = replay.after(row, -back)
         self.priorities.set(ready, self.priorities.largest)
         if step.over:
             self.curve.append({"step": self.steps, "score": self.player.score})

@@ -1,6 +1,7 @@
 """Train one game's expert, unless it is the user's own, and score it beside random play."""
 
 import copy
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from tdlens.envs.games import open_game
 from tdlens.envs.play import Environment, play, score
 from tdlens.envs.settings import Game
 from tdlens.expert.agent import Agent
+from tdlens.expert.emulators import agent_for
 from tdlens.expert.policy import OwnPolicy, Policy
 from tdlens.expert.settings import Rainbow
 from tdlens.seeding import subseed
@@ -35,9 +37,10 @@ class _Progress:
 
 def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
     """With `random_only`, there is no expert."""
-    env = open_game(Game.pick(values))
+    open_env = partial(open_game, Game.pick(values))
+    env = open_env()
     trains = "expert" not in values and "random_only" not in values
-    agent = Agent(env, Rainbow.pick(values), space.device) if trains else None
+    agent = agent_for(open_env, Rainbow.pick(values), space.device) if trains else None
     space.resume(state := _Progress(agent))
     if agent is None:
         own = values.get("expert")
@@ -46,9 +49,7 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
     while agent.steps < agent.settings.steps:
         agent.step()
         space.tick(state, 0.9 * agent.steps / agent.settings.steps)
-    _evaluate(
-        open_game(Game.pick(values)), Policy(copy.deepcopy(agent.online)), values, state, space
-    )
+    _evaluate(env, Policy(copy.deepcopy(agent.online)), values, state, space)
     write_traces(space.out, {"curve": pl.DataFrame(agent.curve)})
     return {"digest": save_weights(agent.online, space.out / WEIGHTS)}
 

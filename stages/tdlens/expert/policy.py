@@ -12,6 +12,13 @@ from tdlens.expert.settings import DIVERGED
 from tdlens.learning.fast.cuts import state_input
 
 
+def finite_values(network: RainbowNetwork, states: torch.Tensor) -> np.ndarray:
+    values = network.q_values(states).cpu().numpy()
+    if not np.isfinite(values).all():
+        raise UserError(DIVERGED)
+    return values
+
+
 class Policy:
     """Q_θ*: Rainbow with its noise off. Asking twice about one stack computes once."""
 
@@ -33,10 +40,7 @@ class Policy:
 
     def _compute(self, stack: np.ndarray) -> np.ndarray:
         state = state_input(self.network.cut, stack, self.network.support.device)
-        values = self.network.q_values(state)[0].cpu().numpy()
-        if not np.isfinite(values).all():
-            raise UserError(DIVERGED)
-        return values
+        return finite_values(self.network, state)[0]
 
 
 class OwnPolicy(Policy):

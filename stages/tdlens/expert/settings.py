@@ -23,6 +23,7 @@ class Rainbow(Settings):
     steps: Count
     seed: Whole = 0
     per_seed: bool = False
+    emulators: Annotated[Count, Field(le=256)] = 1
     gamma: Probability = 0.99
     batch_size: Annotated[Count, Field(le=4096)] = 32
     atoms: Annotated[Count, Field(ge=2, le=1001)] = 51
@@ -37,12 +38,15 @@ class Rainbow(Settings):
 
     @model_validator(mode="after")
     def _room_to_learn(self) -> Self:
-        if self.warmup <= self.n_step:
-            raise ValueError(f"`warmup` must be above `n_step` ({self.n_step}).")
+        each = " for each of the `emulators`" * (self.emulators > 1)
+        if self.warmup <= (least := self.n_step * self.emulators):
+            raise ValueError(f"`warmup` must be above `n_step`{each} ({least}).")
         if self.steps <= self.warmup:
             raise ValueError(f"`steps` must be above `warmup` ({self.warmup}).")
-        if self.replay < (least := 2 * self.n_step + 8):
-            raise ValueError(f"`replay` must be at least {least}, to hold an n-step return.")
+        if self.replay < (least := (2 * self.n_step + 8) * self.emulators):
+            raise ValueError(f"`replay` must be at least {least}, to hold an n-step return{each}.")
+        if each and self.steps < least:
+            raise ValueError(f"`steps` must be at least {least}, to hold an n-step return{each}.")
         return self
 
 

@@ -12,7 +12,7 @@ from tdlens.learning.transitions import Transitions
 class Replay(Transitions):
     """The newest `capacity` states of a run of episodes."""
 
-    saved = (
+    saved: tuple[str, ...] = (
         *("frames", "stacks", "episode", "position", "usable", "action", "reward", "discount"),
         *("mc_return", "ram", "serial", "written"),
     )
@@ -51,9 +51,9 @@ class Replay(Transitions):
     def _write(
         self, frame: np.ndarray, ram: np.ndarray, episode: int, position: int, previous: np.ndarray
     ) -> list[int]:
-        row = self.written % self.capacity
         # The frame under the write head is also part of the next few states' stacks.
-        ahead = [(row + step) % self.capacity for step in range(len(previous))]
+        ahead = self.after(self.newest, np.arange(1, 1 + len(previous))).tolist()
+        row = ahead[0]
         lost = [other for other in ahead if self.usable[other] and row in self.stacks[other]]
         self.usable[lost] = False
         self.frames.store[row] = upload(self.cut(frame[None])[0], self.frames.device)

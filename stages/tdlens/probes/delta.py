@@ -10,6 +10,7 @@ from tdlens.learning.models import precise_device
 from tdlens.learning.protocols import Batch, Model, Update
 from tdlens.probes.base import Probe, evenly, grid
 from tdlens.probes.settings import Probing
+from tdlens.seeding import stream
 
 _MAGNITUDES = 10 ** np.linspace(-4, 2, 49)
 EDGES = np.concatenate([[-np.inf], -_MAGNITUDES[::-1], _MAGNITUDES, [np.inf]])
@@ -32,6 +33,8 @@ _MOMENTS = (
 
 class Delta(Probe):
     """Histograms of Δ over training time and over the age of the last visit.
+
+    With `delta_states` below 1, only that share of the rows is followed, drawn once at random.
 
     The host knows which states were used when; the values never leave the learner's device.
     """
@@ -60,6 +63,7 @@ class Delta(Probe):
         self.by_age = torch.zeros((_AGES, bins), dtype=torch.int64, device=device)
         self.moments = torch.zeros((len(self.ends), len(_MOMENTS)), dtype=torch.float64).to(device)
         self.samples = np.zeros(len(self.ends), np.int64)
+        self._followed = stream(self.seed, "delta states").random(rows) < settings.delta_states
         self._edges = torch.tensor(EDGES[1:-1], device=device)
 
     def extend(self, total: int, settings: Probing) -> None:
@@ -72,6 +76,8 @@ class Delta(Probe):
         self.samples = np.pad(self.samples, (0, len(more)))
 
     def after(self, update: int, batch: Batch, result: Update) -> None:
+        if self.settings.delta_states < 1:
+            batch, result = self._share(batch, result)
         rows, serials = batch.rows, self.data.serial[batch.rows]
         if (lacking := self.held + len(rows) - len(self.ages)) > 0:  # Only a Lens's are so large.
             self.ages = np.pad(self.ages, (0, lacking))
@@ -88,6 +94,17 @@ class Delta(Probe):
         if self.held >= _BUFFER // 2 or update == self.ends[self.phase]:
             self._count()
             self.phase += update == self.ends[self.phase]
+
+    def _share(self, batch: Batch, result: Update) -> tuple[Batch, Update]:
+        """The followed part of a minibatch. The learner may have left it to be evaluated here."""
+        (kept,) = np.nonzero(self._followed[batch.rows])
+        rows, index = batch.rows[kept], upload(kept, result.before.device)
+        if len(result.after) or not len(rows):
+            after = result.after[index]
+        else:
+            columns = upload(self.objective.columns(rows), index.device)
+            after = self.objective.predictions(self.outputs(rows), columns)
+        return Batch(rows, batch.places[index]), Update(result.loss, result.before[index], after)
 
     def skip(self, update: int, rows: np.ndarray) -> None:
         """In place of `after`, for an update that is not measured: these rows start afresh.

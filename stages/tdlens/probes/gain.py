@@ -2,7 +2,8 @@
 
 Arrays [B, K] have a row for each sample t of the minibatch, or for `gain_samples` of them, drawn
 at random. Their columns are the offsets k, and then the baseline: random transitions of other
-episodes. Offset 0 of the real step is cheap, and always covers the whole minibatch.
+episodes. With a `gain_stride`, each row scores only some of the offsets. Offset 0 of the real step
+is cheap, and always covers the whole minibatch.
 """
 
 import copy
@@ -80,6 +81,7 @@ class Gain(Probe):
             self._whole = self._look(samples[:, None], np.ones((len(samples), 1), bool), 0)
             samples = stream(self.seed, "gain samples", update).permutation(samples)[:count]
         near, inside = self.data.neighbours(samples, self.offsets)
+        inside = inside & self._chosen_offsets(len(samples), update)
         shape = (len(samples), self.settings.baseline_samples)
         others = stream(self.seed, "gain baseline", update).choice(
             np.flatnonzero(self.data.usable), shape
@@ -89,6 +91,15 @@ class Gain(Probe):
         rows = np.where(exists, np.hstack([near, others]), samples[:, None])
         self._around = self._look(rows, exists, self.settings.window)
         self._old.load_state_dict(self.learner.network.state_dict())
+
+    def _chosen_offsets(self, samples: int, update: int) -> np.ndarray:
+        """[samples, offsets]: 0, and every `gain_stride`-th distance on both sides.
+
+        The samples take the starts in turn, in a random order, so a probe covers offsets evenly.
+        """
+        stride, rng = self.settings.gain_stride, stream(self.seed, "gain offsets", update)
+        starts = rng.integers(stride) + rng.permutation(samples)
+        return ((np.abs(self.offsets) + starts[:, None]) % stride == 0) | (self.offsets == 0)
 
     def _look(self, rows: np.ndarray, exists: np.ndarray, centre: int) -> Neighbours:
         """A sample, in column `centre`, counts only if its own target is known."""
@@ -153,8 +164,14 @@ class Gain(Probe):
             with torch.no_grad():
                 for trial, *terms in zip(trials, weights, gradients, sizes, strict=True):
                     torch.addcmul(*terms, value=-1 / batch, out=trial)
-                outputs.append(self._trial(self.data.inputs(rows)))
+                outputs.append(self._tried(rows))
         return torch.cat(outputs)
+
+    def _tried(self, rows: np.ndarray) -> Tensor:
+        if self.settings.gain_stride == 1:
+            return self._trial(self.data.inputs(rows))
+        distinct, place = np.unique(rows, return_inverse=True)
+        return self._trial(self.data.inputs(distinct))[torch.from_numpy(place)]
 
     def _present(self, rows: np.ndarray) -> Tensor:
         """The outputs as they are now. Each distinct transition is evaluated once."""

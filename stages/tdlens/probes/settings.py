@@ -20,12 +20,14 @@ def _paths(value: str) -> str:
 class Probing(Settings):
     gain_period: Whole = 500
     gain_samples: Whole = 0
+    gain_stride: Annotated[Count, Field(le=1000)] = 1
     window: Annotated[Count, Field(le=1000)] = 30
     single: bool = True
     single_after: Whole = 100
     baseline_samples: Annotated[Count, Field(le=1000)] = 4
     lasting_lag: Count = 30
     delta: bool = True
+    delta_states: Annotated[float, Field(gt=0, le=1)] = 1.0
     phases: Annotated[Count, Field(le=1000)] = 50
     distance_period: Whole = 0
     distance_samples: Count = 2048

@@ -18,13 +18,17 @@ cases:
     expert: {<<: [*atari, *rainbow]}
     expert on vectors: {<<: [*pole, *rainbow]}
     expert on grids: {<<: [*grid, *rainbow]}
+    expert on several emulators: {<<: [*atari, *rainbow], emulators: 3, max_frames: 120}
     random play alone: {<<: *pole, seed: 0, random_only: true, evaluation_episodes: 3,
                         evaluation_epsilon: 0.1}
   rollout:
     rollout: {<<: *atari, seed: 0, steps: 90, epsilon: 0.2}
+    side by side: {<<: *atari, seed: 0, steps: 90, epsilon: 0.2, max_frames: 140, emulators: 2}
   offline:
     every probe: {<<: *run, delta: true, dataset_steps: 24, feature_probes: 2, snapshot_update: 3,
                   distance_period: 6, distance_samples: 12, gradient_pairs: 8, gradient_centres: 2}
+    sampled probes: {<<: *run, delta: true, delta_states: 0.5, dataset_steps: 24, gain_samples: 2,
+                     gain_stride: 2}
     mc: {<<: *run, objective: mc, optimizer: rmsprop, clip_rewards: false}
     reg: {<<: *run, objective: reg, optimizer: sgd, lr: 0.003}
     td_star: {<<: *run, objective: td_star, loss: squared_or_absolute}

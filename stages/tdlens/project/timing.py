@@ -19,7 +19,8 @@ from tdlens import plugins
 from tdlens.envs.games import open_game
 from tdlens.envs.play import play
 from tdlens.envs.settings import Game, environment_settings, rom_ids
-from tdlens.expert.agent import Agent
+from tdlens.expert.emulators import agent_for
+from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.policy import OwnPolicy, Policy
 from tdlens.expert.settings import resolve_expert
 from tdlens.fanout.job import Job
@@ -68,6 +69,7 @@ class Timer:
         self.params, self.device, self.dataset = params, claim_device(device), dataset
         self.rainbow = resolve_expert(params["expert"], params["sizes"][params["size"]]["expert"])
         self._known: dict[object, Any] = {}
+        self._experts: dict[str, RainbowNetwork] = {}
         self.form = partial(form_of, forms=cache(partial(form_of_game, params)))
         self.playing = cache(self._playing)
 
@@ -80,6 +82,8 @@ class Timer:
             return _JOB + (self._theory(run) if isinstance(run, TheoryRun) else self._run(run))
         random, expert, learning, packing = self.playing(game)
         if job.kind.name == "rollout":
+            if (several := job.settings.get("emulators", 1)) > 1:
+                expert = random + self._shared((game, several), partial(self._batch, game, several))
             return _JOB + (job.settings["steps"] + EPISODE_STEPS // 2) * (expert + 2 * packing)
         if "random_only" in job.settings:
             return _JOB + rainbow.evaluation_episodes * EPISODE_STEPS * random
@@ -94,15 +98,16 @@ class Timer:
 
     def _playing(self, game: str) -> tuple[float, float, float, float]:
         """For a step of random play, of the expert's, and of its training; and to pack a frame."""
-        env = open_game(Game.pick(environment_settings(self.params, game)))
-        warmup = self.rainbow.n_step + 50
-        agent = Agent(
-            env, self.rainbow.model_copy(update={"warmup": warmup, "replay": 2000}), self.device
-        )
+        open_env = partial(open_game, Game.pick(environment_settings(self.params, game)))
+        env, several = open_env(), self.rainbow.emulators
+        warmup = self.rainbow.n_step * several + 50
+        short = self.rainbow.model_copy(update={"warmup": warmup, "replay": 2000 + 3 * warmup})
+        agent = agent_for(open_env, short, self.device)
         while agent.steps < warmup:
             agent.step()
-        period = self.rainbow.update_period
+        period = max(self.rainbow.update_period, several)
         learning = _each(lambda: list(map(call, [agent.step] * period))) / period
+        self._experts[game] = agent.online
         own = self.params["own_games"].get(game, {}).get("expert")
         policy = OwnPolicy(own, game, env.actions) if own else Policy(agent.online)
         reset, rates = _once(env.reset) / EPISODE_STEPS, []
@@ -111,6 +116,14 @@ class Timer:
             rates.append(reset + _each(partial(next, steps)))
         frames = np.stack([next(steps)[0].frame for _ in range(50)]).tobytes()
         return rates[0], rates[1], reset + learning, _once(lambda: zlib.compress(frames)) / 50
+
+    def _batch(self, game: str, size: int) -> float:
+        """The expert's time for each of so many states that it evaluates together."""
+        network = self._experts[game]
+        cells, pixels = network.cut.shape
+        states = torch.zeros(size, cells, network.cut.history * pixels, device=self.device)
+        with torch.no_grad():
+            return _each(partial(network.q_values, states)) / size
 
     def _theory(self, run: TheoryRun) -> float:
         short = run.theory.plain() | run.maze.plain() | {"theory_iterations": 10}
@@ -122,7 +135,7 @@ class Timer:
     def _run(self, run: TrainingRun) -> float:
         learning, states = run.learning, run.states(self.dataset)
         heavy = learning.network, learning.batch_size, self.form(run)
-        rest = learning.optimizer, learning.penalty > 0, run.probes.delta
+        rest = learning.optimizer, learning.penalty > 0, run.probes.delta, run.probes.delta_states
         if learning.objective != "random_labels" and not plugins.is_plugin(learning.objective):
             run = replace(run, learning=learning.model_copy(update={"objective": "q_learning"}))
         loop, update, state, act = self._shared(

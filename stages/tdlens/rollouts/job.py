@@ -1,17 +1,19 @@
 """Record one game and seed of D*, or of the episodes that are held out beside it."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tdlens.envs.games import open_game
-from tdlens.envs.play import Environment, Values, play
+from tdlens.envs.play import Environment
 from tdlens.envs.settings import Game, frame_bytes
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.policy import OwnPolicy, Policy
 from tdlens.expert.settings import Rainbow
+from tdlens.rollouts.episodes import SideBySide, record_episode
 from tdlens.rollouts.settings import Recording
 from tdlens.seeding import subseed
 from tdlens.store.checkpoint import is_sound
@@ -21,23 +23,6 @@ from tdlens.store.rollouts import Episode, write_rollout
 from tdlens.store.versions import library_versions
 from tdlens.store.weights import load_weights
 from tdlens.store.workspace import Workspace
-
-
-def record_episode(env: Environment, policy: Values, seed: int, epsilon: float) -> Episode:
-    """One whole episode, with the policy's values in every state."""
-    steps, values = [], []
-    for step, stack in play(env, seed, epsilon, policy):
-        steps.append(step)
-        values.append(policy(stack))
-    return Episode(
-        frames=np.stack([step.frame for step in steps]),
-        ram=np.stack([step.ram for step in steps]),
-        expert_q=np.stack(values),
-        actions=np.array([step.action for step in steps[1:]]),
-        rewards=np.array([step.reward for step in steps[1:]]),
-        terminated=steps[-1].terminated,
-        seed=seed,
-    )
 
 
 def _expert(env: Environment, values: dict[str, Any], space: Workspace) -> Policy:
@@ -53,15 +38,20 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
     settings, env = Recording.pick(values), open_game(Game.pick(values))
     policy = _expert(env, values, space)
     purpose = "held-out rollout" if settings.held_out else "rollout"
+    seed_of = partial(subseed, values["seed"], purpose)
     lengths: list[int] = []
     scores: list[float] = []
+    if settings.emulators > 1:
+        envs = [env, *(open_game(Game.pick(values)) for _ in range(1, settings.emulators))]
+        _play_ahead(
+            SideBySide(envs, policy.network, seed_of, settings.epsilon, settings.steps), space
+        )
 
     def episodes() -> Iterator[Episode]:
         while sum(lengths) < settings.steps:
-            # Finished episodes are this job's checkpoints.
-            path = space.folder / f"episode{len(lengths)}.npz"
+            path = _path(space, len(lengths))
             if (episode := _recall(path)) is None:
-                seed = subseed(values["seed"], purpose, len(lengths))
+                seed = seed_of(len(lengths))
                 policy.begin(seed)
                 episode = record_episode(env, policy, seed, settings.epsilon)
                 if not policy.has_values:
@@ -69,7 +59,7 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
                 np.savez_compressed(path, **episode._asdict())
             lengths.append(len(episode.actions))
             scores.append(float(episode.rewards.sum()))
-            space.report(min(1, sum(lengths) / settings.steps))
+            space.report(min(1, sum(lengths) / settings.steps) if settings.emulators == 1 else 1)
             yield episode
 
     versions = {f"version_{name}": version for name, version in library_versions().items()}
@@ -82,6 +72,20 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
         "frame_bytes": frame_bytes(env.shape),
         "mean_score": float(np.mean(scores)),
     }
+
+
+def _path(space: Workspace, number: int) -> Path:
+    """Finished episodes are this job's checkpoints."""
+    return space.folder / f"episode{number}.npz"
+
+
+def _play_ahead(several: SideBySide, space: Workspace) -> None:
+    for path in space.folder.glob("episode*.npz"):
+        if episode := _recall(path):
+            several.lengths[int(path.stem.removeprefix("episode"))] = len(episode.actions)
+    for number, episode in several:
+        np.savez_compressed(_path(space, number), **episode._asdict())
+        space.report(min(1, several.settled / several.steps))
 
 
 def _recall(path: Path) -> Episode | None:

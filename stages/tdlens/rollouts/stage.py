@@ -23,21 +23,24 @@ def plan(params: dict[str, Any], size: str) -> Plan:
         return Plan("rollouts", layout.rollouts(size), [])
     recording = Recording.model_validate(params["rollouts"] | sized["rollouts"])
     emulator = Emulator.model_validate(params["atari"])
-    longest = 2 * SIDE**2 * emulator.max_frames // emulator.frame_skip
+    longest = emulator.max_frames // emulator.frame_skip
     parts = [recording.model_copy(update={"held_out": 0})]
     if recording.held_out:
         parts.append(recording.model_copy(update={"steps": recording.held_out}))
 
     def job(game: str, seed: int, part: Recording) -> Job:
+        own = own_game(params, game).expert
+        # A user's expert takes one state at a time.
+        part = part.model_copy(update={"emulators": 1}) if own else part
+        held = 2 * longest + min((part.emulators - 1) * longest, part.steps)
         settings = keyed(part.plain() | environment_settings(params, game), Recording, Emulator)
         expert = Input(layout.experts(size), expert_name(params, size, game, seed), layout.WEIGHTS)
-        own = own_game(params, game).expert
         return Job(
             layout.rollout_name(game, seed, part.held_out > 0),
             KIND,
             settings | {"seed": seed} | ({"expert": own} if own else {}),
             {} if own else {"expert": expert},
-            Cost(longest, disk=(part.steps + EPISODE_STEPS // 2) * _STEP_BYTES),
+            Cost(held * SIDE**2, disk=(part.steps + EPISODE_STEPS // 2) * _STEP_BYTES),
             game_traits(settings),
         )
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from tdlens import plugins
 from tdlens.learning.learner import Learner, Minibatch, network_for
 from tdlens.learning.objectives import build_objective
 from tdlens.learning.transitions import Transitions
@@ -22,7 +23,10 @@ class Training:
     def __init__(self, data: Transitions, run: TrainingRun) -> None:
         objective = build_objective(data, run.learning, run.seed)
         network = network_for(run.learning, data.state_shape, objective.outputs, data.grid)
-        self.learner, self.total = Learner(network, objective, run.probes.delta), run.updates
+        # Δ evaluates a share of the states itself, unless dropout or the like could blur `before`.
+        whole = run.probes.delta_states == 1 or plugins.is_plugin(run.learning.network)
+        self.learner = Learner(network, objective, look_back=run.probes.delta and whole)
+        self.total = run.updates
         self.loss = Loss(self.learner, run.probes, self.total)
         self.probes = Probes([self.loss, *choose(self.learner, run.probes, self.total)])
 
