@@ -7,7 +7,7 @@ RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 USABLE := $(shell test -x .venv/bin/pip && .venv/bin/python $(RECENT) 2>/dev/null && echo yes)
 CHECKED := .dvc/tmp/checked-params.yaml
 
-.PHONY: repro test test-slow rehearse lint bench env venv
+.PHONY: repro test test-slow rehearse lint bench gpu-check env venv
 
 repro: env  ## Run the pipeline; it ends by printing the report's path.
 	@test -e .git || git init --quiet
@@ -50,3 +50,6 @@ venv:
 bench: env  ## Install the peers, and time tdlens against them.
 	.venv/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bench]'
 	.venv/bin/tdlens bench
+
+gpu-check:  ## Test and time the GPU path. Uses .venv if there is one, or else your own Python.
+	PYTHONPATH="$(CURDIR)/stages$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) tests/gpu_check.py

@@ -16,6 +16,8 @@ from support import files
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
+_PATHS = map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+_LIBRARIES = [path.resolve() for path in _PATHS if not (path / "tdlens").exists()]
 
 
 def read_params(path=ROOT / "params.yaml"):
@@ -27,7 +29,7 @@ class Project:
         self.root, self.prefix = root, ()
         self.env = os.environ | {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": str(root / "stages"),
+            "PYTHONPATH": os.pathsep.join(map(str, [root / "stages", *_LIBRARIES])),
             "PYTHONDONTWRITEBYTECODE": "",
             "DVC_SITE_CACHE_DIR": str(root.with_name(f"{root.name}-dvc-state")),
             "DVC_GLOBAL_CONFIG_DIR": str(root.with_name("no-config")),
@@ -39,7 +41,7 @@ class Project:
             self.env |= {f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@example.invalid"}
 
     @classmethod
-    def create(cls, root):
+    def create(cls, root, git=True):
         """At size `tiny`, with every study."""
         ignore = shutil.ignore_patterns("*.egg-info")
         shutil.copytree(ROOT / "stages", root / "stages", ignore=ignore)
@@ -50,7 +52,8 @@ class Project:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, root / name)
         project = cls(root)
-        project.run("git", "init", "--quiet")
+        if git:
+            project.run("git", "init", "--quiet")
         with project.params() as params:
             params["size"] = "tiny"
         return project

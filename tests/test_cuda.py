@@ -1,22 +1,30 @@
-"""The GPU path against the CPU's, and against itself."""
+"""The GPU path against the CPU's, and against itself. `make gpu-check` runs these without DVC."""
+
+import os
+import shutil
+import sys
 
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
-from project import counts
+from project import Project, counts, read_params
 from support import ALL_PROBES, NO_PROBES, dataset, differing, fitting, traces, trained, weights
 from tdlens.fanout.environment import WORKER_ENVIRONMENT
 from tdlens.fanout.worker import claim_device
 
-on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+DEVICE = os.environ.get("TDLENS_TEST_DEVICE", "cuda")
+"""`cpu` rehearses the tests."""
+on_gpu = pytest.mark.skipif(
+    DEVICE == "cuda" and not torch.cuda.is_available(), reason="there is no GPU"
+)
 
 
 @pytest.fixture
 def cuda(monkeypatch):
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", WORKER_ENVIRONMENT["CUBLAS_WORKSPACE_CONFIG"])
-    yield claim_device("cuda")
+    yield claim_device(DEVICE)
     torch.use_deterministic_algorithms(False)
 
 
@@ -37,16 +45,44 @@ def test_probes_leave_gpu_training_bit_identical(cuda):
     assert torch.equal(*(weights(run.learner.network) for run in runs))
 
 
-@on_gpu
-def test_the_pipeline_repeats_on_a_gpu(project, tmp_path):
-    project.study({}, {"source": "online"})
+def _without_dvc(root, device):
+    project = Project.create(root, git=False)
+    shutil.rmtree(root / ".dvc")
+    (root / "stages/dvc.py").write_text("raise ImportError('DVC is not installed')")
     with project.params() as params:
-        params["execution"]["device"] = "cuda"
-        params["expert"]["seed"] = 1
+        params["execution"]["device"] = device
+    return project
+
+
+def _stages(project, report=False):
+    studies = [("runs", "tiny", name) for name in read_params(project.root / "params.yaml")["studies"]]
+    stages = [("check",), ("experts", "tiny"), ("rollouts", "tiny"), *studies]
+    start = sys.executable, "-c", "from tdlens.cli import main; main()"
+    return "".join(project.run(*start, *stage) for stage in stages + [("report", "tiny")] * report)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", pytest.param(DEVICE, marks=on_gpu, id="gpu")])
+def test_the_stages_repeat_without_dvc(device, tmp_path):
+    project = _without_dvc(tmp_path / "project", device)
+    project.study({"gain_samples": 4, "gain_stride": 2, "delta_states": 0.5}, {"source": "online"})
+    with project.params() as params:
+        params["sizes"]["tiny"]["seeds"] = [0]
+        params["sizes"]["tiny"]["expert"]["emulators"] = 2
+        params["sizes"]["tiny"]["rollouts"]["emulators"] = 2
     other = project.copy(tmp_path / "other")
-    assert counts(project.run("dvc", "repro", "runs"))["mine"] == (2, 0)
-    other.repro("runs")
+    assert counts(_stages(project))["mine"] == counts(_stages(other))["mine"] == (2, 0)
     assert differing(project.files(), other.files()) == []
+
+
+@on_gpu
+@pytest.mark.slow
+def test_every_study_runs_and_is_drawn(tmp_path):
+    project = _without_dvc(tmp_path / "project", DEVICE)
+    with project.params() as params:
+        params["sizes"]["tiny"]["seeds"] = [0]
+    assert all(computed for computed, _ in counts(_stages(project, report=True)).values())
+    assert (project.root / "reports/tiny/index.html").exists()
 
 
 @pytest.mark.parametrize("objective", ["q_learning", "reg", "random_labels"])

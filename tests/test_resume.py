@@ -34,6 +34,8 @@ VARIANTS = {"double": True, "tau": 0.3, "n_step": 2, "optimizer": "plugins.muon:
 MINATAR = {"environment": "MinAtar/Breakout-v1", "network": "grid", "distance_period": 0}
 JOBS = {
     "expert": (expert, EXPERT),
+    "several emulators": (expert, EXPERT | {"emulators": 3}),
+    "sampled": (offline, RUN | {"gain_samples": 2, "gain_stride": 2, "delta_states": 0.5}),
     "q_learning": (offline, RUN | {"reset_period": 10}),
     "td_lambda": (offline, RUN | {"objective": "td_lambda", "optimizer": "momentum"}),
     "labels": (offline, RUN | {"objective": "random_labels", "optimizer": "rmsprop"}),

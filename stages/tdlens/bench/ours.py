@@ -23,7 +23,8 @@ RAINBOW |= {"target_period": 8000, "replay": 20_000, "steps": 10**6}
 """The canonical recipe, with a shorter warm-up and a smaller replay."""
 RAINBOW_STEPS = 200
 
-_UNPROBED = {"gain_period": 0, "delta": False, "feature_probes": 0}
+UNPROBED = {"gain_period": 0, "delta": False, "feature_probes": 0}
+SAMPLED = {"gain_samples": 4, "gain_stride": 4}
 _REFRESH = 500
 """Updates in a turn of `probed`: one gain probe, as in the paper, and one target refresh."""
 _STATES = 25_000
@@ -47,27 +48,36 @@ def rate(count: float, work: Callable[[], object], calls: int = 1) -> Contestant
 def _updates(
     network: str, device: torch.device, count: int, states: int, **more: Any
 ) -> Contestant:
-    values = {"network": network, "seed": 0, "batch_size": BATCH} | _UNPROBED | more
+    values = {"network": network, "seed": 0, "batch_size": BATCH} | UNPROBED | more
     # Rewards and values are random, so they must not end the run as diverged.
     values |= {"target_period": count, "divergence_loss": 1e30, "updates": 1000 * count}
     run = OfflineRun.parse(values)
-    training = Training(made_up(run.learning, Form(actions=ACTIONS), states, device), run)
-    loop = Fitting(training)
+    data = made_up(run.learning, Form(actions=ACTIONS), states, device)
+    return fitted(Training(data, run), count)
+
+
+def fitted(training: Training, count: int) -> Contestant:
+    """A turn is `count` updates, and what is left of the block in which they end."""
+    loop, learner = Fitting(training), training.learner
 
     def work() -> None:
-        end = training.learner.updates + count
-        while training.learner.updates < end and not training.over:
+        end = learner.updates + count
+        while learner.updates < end and not training.over:
             loop.advance()
 
-    return rate(count, work)
+    def turn() -> float:
+        start = learner.updates
+        return rate(1, work)() * (learner.updates - start)
+
+    return turn
 
 
 def fixed_targets(network: str, device: torch.device, count: int = 100, **more: str) -> Contestant:
     return _updates(network, device, count, _STATES, objective="reg", **more)
 
 
-def probed(network: str, device: torch.device) -> Contestant:
-    probes = {"gain_period": _REFRESH, "single": False, "delta": True}
+def probed(network: str, device: torch.device, **sampling: float) -> Contestant:
+    probes = {"gain_period": _REFRESH, "single": False, "delta": True} | sampling
     return _updates(network, device, _REFRESH, _STATES, objective="q_learning", **probes)
 
 

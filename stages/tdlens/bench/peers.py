@@ -1,6 +1,7 @@
 """The other side: each peer's own loop, from its package, on our network and recipe."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -25,21 +26,35 @@ def _atari() -> gymnasium.Env[Any, Any]:
     return gymnasium.wrappers.FrameStackObservation(gymnasium.wrappers.ClipReward(env, -1, 1), 4)
 
 
-def stable_baselines(device: torch.device) -> Contestant:
-    """`DQN.train` alone, on a buffer of random play."""
+def _dqn(device: torch.device) -> Any:
+    """With a buffer of random play. From here on it updates at each step, and rarely explores."""
     from stable_baselines3 import DQN
 
-    dqn = DQN(
+    return DQN(
         "CnnPolicy",
         _atari(),
         buffer_size=_STATES,
         learning_starts=_STATES,
         batch_size=BATCH,
+        train_freq=1,
+        exploration_initial_eps=0.05,
         device=device,
         seed=0,
-    )
-    dqn.learn(_STATES)
-    return rate(_UPDATES, lambda: dqn.train(_UPDATES, BATCH))
+    ).learn(_STATES)
+
+
+def _turn(device: torch.device) -> int:
+    return _UPDATES * (10 if device.type == "cuda" else 1)
+
+
+def stable_baselines(device: torch.device) -> Contestant:
+    """`DQN.train` alone."""
+    return rate(count := _turn(device), partial(_dqn(device).train, count, BATCH))
+
+
+def stable_baselines_online(device: torch.device) -> Contestant:
+    count = _turn(device)
+    return rate(count, partial(_dqn(device).learn, count, reset_num_timesteps=False))
 
 
 def tianshou(device: torch.device) -> Contestant:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from tdlens.bench import lens, ours, peers, workers
+from tdlens.bench import lens, noise, ours, paper, peers, rollouts, workers
 from tdlens.bench.ours import Contestant
 from tdlens.errors import UserError
 from tdlens.fanout.worker import claim_device
@@ -32,16 +32,28 @@ def _lens(network: str) -> Case:
     return Case("updates/s", lambda _: race().probed, lambda _: race().bare, "the bare loop")
 
 
-_LONG = ("lens_nature",)
+def _noise(estimator: str) -> Case:
+    watch = partial(noise.watch, estimator)
+    return Case("precision/s", lambda _: watch().sampled, lambda _: watch().full, "full probes")
+
+
+_LONG = ("lens_nature", "noise_step", "noise_single")
 """A round takes minutes, so these run only when named."""
 _DQN = peers.stable_baselines, "Stable-Baselines3", "stable_baselines3"
 _GPU = peers.eager, "a plain eager loop", "torch", "cuda"
+_SAMPLED = ours.SAMPLED | {"delta_states": 0.125}
 _NATURE = partial(ours.fixed_targets, "nature")
 _SMALL = partial(ours.fixed_targets, "small")
 _TEXTBOOK = partial(ours.fixed_targets, "tdlens.learning.networks:textbook(name='nature')")
 CASES = {
     "update": Case("updates/s", _NATURE, *_DQN),
     "probed": Case("updates/s", lambda device: ours.probed("nature", device), *_DQN),
+    "sampled": Case("updates/s", partial(ours.probed, "nature", **_SAMPLED), *_DQN),
+    "noise_step": _noise("step"),
+    "noise_single": _noise("single"),
+    "rollouts": Case(
+        "steps/s", lambda _: rollouts.recording(8), lambda _: rollouts.recording(1), "one emulator"
+    ),
     "rainbow": Case("steps/s", ours.rainbow, peers.tianshou, "Tianshou", "tianshou"),
     "peak": Case("FLOP/s", ours.useful_flops, ours.peak_flops, "a large matrix product"),
     "workers": Case("runs/h", lambda _: workers.pool(2), lambda _: workers.pool(1), "one worker"),
@@ -53,6 +65,8 @@ CASES = {
     "lens_nature": _lens("nature"),
     "gpu": Case("updates/s", lambda device: ours.fixed_targets("nature", device, 2000), *_GPU),
     "gpu_probed": Case("updates/s", lambda device: ours.probed("nature", device), *_GPU),
+    "gpu_offline": Case("updates/s", paper.offline, *_DQN, "cuda"),
+    "gpu_online": Case("updates/s", paper.online, peers.stable_baselines_online, *_DQN[1:], "cuda"),
 }
 
 
@@ -69,13 +83,16 @@ class Outcome:
         case, ratios = CASES[self.name], [a / b for a, b in self.rates]
         first, second = (statistics.median(side) for side in zip(*self.rates, strict=True))
         return (
-            f"{self.name:<10} {self.ratio:5.2f}× [{min(ratios):.2f}, {max(ratios):.2f}]   "
+            f"{self.name:<12} {self.ratio:5.2f}× [{min(ratios):.2f}, {max(ratios):.2f}]   "
             f"{first:.4g} {case.unit}, against {second:.4g} for {case.against}"
         )
 
 
-def compare(names: Sequence[str], rounds: int) -> Iterator[Outcome]:
-    """Without `names`, every case that this machine has the device for."""
+def compare(names: Sequence[str], rounds: int, device: str = "") -> Iterator[Outcome]:
+    """Without `names`, every case that this machine has the device for.
+
+    A `device` replaces each case's own.
+    """
     usable = [n for n, c in CASES.items() if c.device == "cpu" or torch.cuda.is_available()]
     names = names or [name for name in usable if name not in _LONG]
     for name in names:
@@ -89,12 +106,11 @@ def compare(names: Sequence[str], rounds: int) -> Iterator[Outcome]:
     for name in names:
         # Only a new process takes on the workers' allocator settings. Both sides get them.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            yield process.submit(_take_turns, name, rounds).result()
+            yield process.submit(_take_turns, name, rounds, device or CASES[name].device).result()
 
 
-def _take_turns(name: str, rounds: int) -> Outcome:
-    case = CASES[name]
-    device = claim_device(case.device)
+def _take_turns(name: str, rounds: int, where: str) -> Outcome:
+    case, device = CASES[name], claim_device(where)
     first, second = case.ours(device), case.other(device)
     # The first round only warms up.
     return Outcome(name, [(first(), second()) for _ in range(1 + rounds)][1:])

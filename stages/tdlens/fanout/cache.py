@@ -29,7 +29,9 @@ class Cache:
     def _versions(self) -> dict[str, set[str]]:
         """The MD5 of every version of each file, by its path within an output."""
         versions: dict[str, set[str]] = {}
-        for listing in self._objects.glob("*/*.dir"):
+        # The stages' commands also run in a folder without DVC.
+        tracked = any((folder / ".dvc").is_dir() for folder in (Path.cwd(), *Path.cwd().parents))
+        for listing in self._objects.glob("*/*.dir") if tracked else ():
             try:
                 entries = json.loads(listing.read_bytes())
             except (OSError, ValueError):  # A shared cache holds other people's files too.

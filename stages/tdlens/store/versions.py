@@ -2,11 +2,13 @@
 
 import platform
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 _LIBRARIES = ("tdlens", "ale-py", "gymnasium", "h5py", "numpy", "polars", "torch")
 
 
 @cache
 def library_versions() -> dict[str, str]:
-    return {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
+    """Of those that are installed: tdlens itself may run straight from a clone."""
+    found = {name: next(iter(distributions(name=name)), None) for name in _LIBRARIES}
+    return {"python": platform.python_version()} | {n: d.version for n, d in found.items() if d}

@@ -1,0 +1,39 @@
+"""The `paper` network with every probe that runs during training, as often as `paper` has them."""
+
+from typing import Any
+
+import torch
+
+from tdlens.bench.ours import ACTIONS, GAME, Contestant, fitted, rate
+from tdlens.project.trial import Form, made_up
+from tdlens.runs.kinds import OfflineRun, OnlineRun
+from tdlens.runs.online import Control
+from tdlens.runs.training import Training
+
+_UPDATES, _WARMUP = 500_000, 2100
+_RUN: dict[str, Any] = {
+    **{"game": GAME, "seed": 0, "network": "paper", "target_period": 10_000, "gain_period": 500},
+    **{"distance_period": 1000, "churn_period": 1000, "feature_probes": 50},
+    **{"interference_probes": 50, "capacity_probes": 10, "divergence_loss": 1e30},
+}
+
+
+def _turn(device: torch.device) -> int:
+    """On a GPU, one target period, which holds all but the rarest probes."""
+    return 10_000 if device.type == "cuda" else 500
+
+
+def offline(device: torch.device) -> Contestant:
+    run, form = OfflineRun.parse(_RUN | {"updates": _UPDATES}), Form(actions=ACTIONS)
+    data = made_up(run.learning, form, 5 * _turn(device), device)
+    data.extras["held_out"] = made_up(run.learning, form, _turn(device) // 5, device)
+    return fitted(Training(data, run), _turn(device))
+
+
+def online(device: torch.device) -> Contestant:
+    """One update for each step of the real game."""
+    steps = {"steps": _WARMUP + _UPDATES, "warmup": _WARMUP, "buffer": 50_000, "epsilon_steps": 1}
+    control = Control(OnlineRun.parse(_RUN | steps | {"evaluations": 1}), device)
+    while control.steps < _WARMUP:
+        control.step()
+    return rate(_turn(device), control.step, _turn(device))

@@ -1,0 +1,82 @@
+"""Sampled probes against full ones, on the same updates."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+from support import ALL_PROBES, NO_PROBES, dataset, fitting, trained, vectors, weights
+from tdlens.probes.delta import Delta
+from tdlens.probes.gain import Gain
+from tdlens.probes.registry import Probes
+from tdlens.probes.settings import Probing
+
+SAMPLED = {"gain_samples": 2, "gain_stride": 3, "delta_states": 0.5}
+
+
+def _watched(loop, probes):
+    loop.training.probes = Probes([loop.training.loss, *probes])
+    while not loop.training.over:
+        loop.advance()
+
+
+@pytest.mark.parametrize(
+    "sampling", [{"gain_samples": 2}, {"gain_stride": 3}, {"gain_samples": 2, "gain_stride": 3}]
+)
+def test_sampled_gain_has_the_full_gains_expectation(sampling):
+    loop, draws = fitting(vectors((30, 25)), 5, lr=1e-2, **NO_PROBES), 600
+    settings = {"gain_period": 1, "window": 4, "single_after": 0}
+    full, *sampled = probes = [
+        Gain(loop.training.learner, Probing(**settings, **more), 1)
+        for more in ({}, *[sampling] * draws)
+    ]
+    for seed, probe in enumerate(probes):
+        probe.seed, probe.times = seed, {5: 0}
+    _watched(loop, probes)
+
+    # A run's gain is its summed gains over its summed counts. The baseline is drawn in both.
+    sums, counts = (
+        np.stack([getattr(probe, name)[0, ..., :-1] for probe in sampled])
+        for name in ("gains", "counts")
+    )
+    wanted = full.gains[0, ..., :-1] / full.counts[0, ..., :-1]
+    residuals = sums - wanted * counts
+    errors = residuals.std(axis=0) / np.sqrt(draws)
+    assert (np.abs(residuals.mean(axis=0)) <= 4 * errors + 1e-6).all()
+    # The check could tell: most gains are far more than that from 0.
+    assert np.median(np.abs(wanted) * counts.mean(axis=0) / (errors + 1e-12)) > 6
+    assert counts.sum() < 0.5 * draws * full.counts[0, ..., :-1].sum()
+    # The real step's gain on its own minibatch is never sampled.
+    assert_allclose(sums[:, 0, :, 4], np.tile(full.gains[0, 0, :, 4], (draws, 1)), atol=1e-5)
+
+
+@pytest.mark.parametrize("look_back", [True, False])
+def test_delta_on_shares_of_the_states_adds_up_to_the_whole(look_back):
+    loop = fitting(vectors(), 200, lr=1e-3, **NO_PROBES)
+    learner = loop.training.learner
+    halves = [Delta(learner, Probing(phases=2, delta_states=0.5), 200) for _ in range(2)]
+    halves[1]._followed = ~halves[0]._followed
+    learner.look_back = look_back
+    _watched(loop, halves)
+
+    loop = fitting(vectors(), 200, lr=1e-3, **NO_PROBES)
+    loop.training.learner.look_back = True
+    _watched(loop, [whole := Delta(loop.training.learner, Probing(phases=2), 200)])
+    assert all(0.3 < half.samples.sum() / whole.samples.sum() < 0.7 for half in halves)
+    assert_array_equal(sum(half.by_age.sum(dim=1) for half in halves), whole.by_age.sum(dim=1))
+    assert_allclose(sum(half.moments for half in halves), whole.moments, 1e-4, 1e-4)
+
+
+def test_each_state_has_the_same_chance_to_be_followed():
+    def followed(seed):
+        learner = fitting(vectors(), 1, seed=seed, **NO_PROBES).training.learner
+        return Delta(learner, Probing(delta_states=0.25), 1)._followed
+
+    shares = np.mean([followed(seed) for seed in range(300)], axis=0)
+    assert shares == pytest.approx(0.25, abs=4 * np.sqrt(0.25 * 0.75 / 300))
+
+
+def test_sampled_probes_leave_training_bit_identical():
+    bare, probed = (trained(dataset(), 17, **p) for p in (NO_PROBES, ALL_PROBES | SAMPLED))
+    assert torch.equal(weights(bare.learner.network), weights(probed.learner.network))
+    assert 0 < probed.probes.traces()["delta_sums"]["samples"].sum() < 17 * 8
