@@ -44,6 +44,7 @@ expert:
   seed: 0
   per_seed: true # each seed of the runs gets its own expert; false shares one for each game
   gamma: 0.99
+  emulators: 1 # games played side by side; steps count all of them together
   batch_size: 32
   atoms: 51
   value_limit: 10 # the atoms span ± this
@@ -64,6 +65,17 @@ expert:
       warmup: 1600
       replay: 100000
       steps: 100000
+    parallel: # ours: several emulators, and fewer, larger updates; for a CPU
+      network: small
+      n_step: 20
+      lr: 1.0e-3
+      emulators: 16
+      batch_size: 64
+      update_period: 16
+      target_period: 2000
+      warmup: 1600
+      replay: 100000
+      steps: 56000
     canonical: # Hessel et al. (2018)
       network: nature
       n_step: 3
@@ -85,6 +97,7 @@ expert:
 
 rollouts:
   epsilon: 0.05 # the expert's share of random actions in D*
+  emulators: 1 # episodes played side by side; more pay off with a large expert, or on a GPU
 
 # `objective`, `optimizer` and `network` also take your own, as `plugins.file:Name`.
 learning:
@@ -117,11 +130,13 @@ learning:
 probes:
   window: 30 # gain is measured at offsets −window…window
   gain_samples: 0 # transitions of a minibatch whose neighbours are scored; 0 is all
+  gain_stride: 1 # each of them scores every so-manyth offset, from a random start
   single: true # also measure gain by the `single` estimator
   single_after: 100 # updates to wait, while the optimiser's second moment is raw
   baseline_samples: 4 # random transitions of other episodes, for each minibatch sample
   lasting_lag: 30 # updates until a probed minibatch is scored again
   delta: true # measure Δ at every update
+  delta_states: 1 # the share of each minibatch on which it is measured; keep 1 on a GPU
   distance_period: 0 # updates between probes of gain by distance; 0 is off
   distance_samples: 2048 # test transitions in each
   gradient_pairs: 0 # random pairs for gradient cosines after training; 0 is off
@@ -490,7 +505,7 @@ sizes:
     games: [MsPacman, Asterix, Seaquest]
     seeds: [0, 1, 2]
     expert: {recipe: canonical, steps: 2500000}
-    rollouts: {steps: 500000, held_out: 20000}
+    rollouts: {steps: 500000, held_out: 20000, emulators: 8}
     runs:
       network: paper
       updates: 500000
@@ -550,7 +565,7 @@ sizes:
             Kangaroo, Krull, KungFuMaster, PrivateEye, Qbert, RoadRunner, UpNDown]
     seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
     expert: {recipe: canonical}
-    rollouts: {steps: 500000, held_out: 20000}
+    rollouts: {steps: 500000, held_out: 20000, emulators: 8}
     runs:
       network: paper
       updates: 500000

@@ -55,7 +55,9 @@ def _without_dvc(root, device):
 
 
 def _stages(project, report=False):
-    studies = [("runs", "tiny", name) for name in read_params(project.root / "params.yaml")["studies"]]
+    studies = [
+        ("runs", "tiny", name) for name in read_params(project.root / "params.yaml")["studies"]
+    ]
     stages = [("check",), ("experts", "tiny"), ("rollouts", "tiny"), *studies]
     start = sys.executable, "-c", "from tdlens.cli import main; main()"
     return "".join(project.run(*start, *stage) for stage in stages + [("report", "tiny")] * report)

@@ -83,7 +83,7 @@ class Watch:
         single, learner = self._estimator == "single", self._loop.training.learner
         settings = Probing.pick({"gain_period": 1, "single": single, "lasting_lag": 1, **sampling})
         gain, lasting = (kind(learner, settings, len(times)) for kind in (Gain, LastingGain))
-        gain.times = lasting.times = times  # type: ignore[attr-defined]
+        gain.times = lasting.times = times
         gain.seed = next(self._seeds)
         return _Timed([gain, lasting])
 
@@ -97,7 +97,8 @@ class Watch:
             return [1.0] * len(sides)
         times = {start + _PERIOD * place + 1: place for place in range(_PROBES)}
         groups = [[self._probes(side, times) for _ in range(draws)] for side, draws in sides]
-        training.probes = Probes([training.loss, *(probes for group in groups for probes in group)])
+        every: list[Any] = [probes for group in groups for probes in group]
+        training.probes = Probes([training.loss, *every])
         while training.learner.updates < start + _PROBES * _PERIOD:
             self._loop.advance()
         variances = [np.mean([p.variance(self._estimator) for p in group]) for group in groups]

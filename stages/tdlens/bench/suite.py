@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -41,7 +41,7 @@ _LONG = ("lens_nature", "noise_step", "noise_single")
 """A round takes minutes, so these run only when named."""
 _DQN = peers.stable_baselines, "Stable-Baselines3", "stable_baselines3"
 _GPU = peers.eager, "a plain eager loop", "torch", "cuda"
-_SAMPLED = ours.SAMPLED | {"delta_states": 0.125}
+_SAMPLED: dict[str, Any] = ours.SAMPLED | {"delta_states": 0.125}
 _NATURE = partial(ours.fixed_targets, "nature")
 _SMALL = partial(ours.fixed_targets, "small")
 _TEXTBOOK = partial(ours.fixed_targets, "tdlens.learning.networks:textbook(name='nature')")

@@ -43,7 +43,7 @@ class Lanes(Replay):
 
 
 class Several(Agent):
-    """A step is still one action in one emulator, so periods and warm-up count as they do in one."""
+    """A step is still one action in one emulator, so periods and warm-up count the same."""
 
     saved = (*(name for name in Agent.saved if name != "player"), "players", "planned")
     replay: Lanes
