@@ -182,11 +182,10 @@ theory:
 # A size with `extends: <size>` starts from that one. Without offline runs, a size needs no `expert`
 # and no `rollouts`.
 sizes:
-  quick: # a first run: under 20 minutes on 2 cores
+  quick: # a first run: about 10 minutes on 2 cores
     games: [MsPacman]
     seeds: [0, 1, 2]
-    # So few updates need a higher rate than the recipe's.
-    expert: {recipe: data_efficient, steps: 7000, update_period: 4, lr: 1.0e-3, evaluation_episodes: 3}
+    expert: {recipe: parallel, steps: 7000, evaluation_episodes: 3}
     rollouts:
       steps: 4000 # at least; episodes are whole
       held_out: 1000 # steps of further episodes, which tell whether a run has learnt; 0 is none
@@ -195,7 +194,9 @@ sizes:
       updates: 600 # of an offline run
       dataset_steps: 0 # train on only the first so many steps of D*; 0 is all
       target_period: 100 # updates between refreshes of θ⁻
-      gain_period: 120 # updates between gain probes, on average; 0 is off
+      gain_period: 60 # updates between gain probes, on average; 0 is off
+      gain_samples: 4
+      delta_states: 0.25
       phases: 6 # parts of training in which Δ and the loss are summed
       gradient_centres: 32 # transitions whose neighbours' gradient cosines are measured
       feature_probes: 6 # rank measurements after the one at the start; 0 is off
