@@ -18,8 +18,10 @@ from tdlens.errors import UserError
 from tdlens.expert.policy import OwnPolicy
 from tdlens.learning.fast.cuts import cut_for
 from tdlens.learning.frames import Frames
+from tdlens.learning.models import OwnNetwork
 from tdlens.learning.settings import Learning
 from tdlens.learning.transitions import Transitions
+from tdlens.project import hidden
 from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import GridworldRun, OnlineRun, TrainingRun
 from tdlens.runs.online import Control
@@ -79,6 +81,10 @@ def try_out(params: dict[str, Any]) -> list[str]:
                     "need a step that is a known multiple of each weight's gradient. Compare them "
                     "by `step` gain, or give the optimiser a `step_size` method."
                 )
+            network, data = training.learner.network, training.learner.objective.data
+            if values["feature_probes"] and isinstance(network, OwnNetwork):
+                found = hidden.cautions(network, data.inputs(np.flatnonzero(data.usable)[:4]))
+                warnings += [f"`{values['network']}`: {caution}" for caution in found]
     return list(dict.fromkeys(warnings))
 
 
