@@ -136,7 +136,7 @@ probes:
   baseline_samples: 4 # random transitions of other episodes, for each minibatch sample
   lasting_lag: 30 # updates until a probed minibatch is scored again
   delta: true # measure Δ at every update
-  delta_states: 1 # the share of each minibatch on which it is measured; keep 1 on a GPU
+  delta_states: 1 # the share of states whose Δ is followed; keep 1 on a GPU
   distance_period: 0 # updates between probes of gain by distance; 0 is off
   distance_samples: 2048 # test transitions in each
   gradient_pairs: 0 # random pairs for gradient cosines after training; 0 is off
@@ -185,7 +185,8 @@ sizes:
   quick: # a first run: about 10 minutes on 2 cores
     games: [MsPacman]
     seeds: [0, 1, 2]
-    expert: {recipe: parallel, steps: 7000, evaluation_episodes: 3}
+    # Fewer emulators than the recipe's, so that each finishes some episodes.
+    expert: {recipe: parallel, steps: 7000, emulators: 4, evaluation_episodes: 3}
     rollouts:
       steps: 4000 # at least; episodes are whole
       held_out: 1000 # steps of further episodes, which tell whether a run has learnt; 0 is none

@@ -114,7 +114,7 @@ def test_within_the_limits_the_machine_decides(keys, backend, words, load):
 
 
 MISTAKES = {
-    "expert steps": (edited("steps: 7000, up", "steps: 1e12, up"), ["expert: `steps`", "10,000,"]),
+    "expert steps": (edited("steps: 7000, em", "steps: 1e12, em"), ["expert: `steps`", "10,000,"]),
     "expert episodes": (edited("episodes: 3}", "episodes: 1e12}"), ["at most 100,000,000,"]),
     "frames": (edited("108000", "1e10"), ["`max_frames` must be at most 2,147,483,647"]),
     "alias bomb": (TEXT + BOMB, [f"line {END + 6}:", "1,000,000 values"]),

@@ -18,8 +18,8 @@ import torch
 from tdlens.bench.ours import GAME, SAMPLED, UNPROBED
 from tdlens.envs.atari import Atari
 from tdlens.learning.transitions import Transitions
-from tdlens.probes.base import SCORINGS
-from tdlens.probes.gain import ESTIMATORS, Gain
+from tdlens.probes.base import SCORINGS, jittered
+from tdlens.probes.gain import Gain
 from tdlens.probes.lasting import LastingGain
 from tdlens.probes.registry import Probes
 from tdlens.probes.settings import Probing
@@ -30,8 +30,8 @@ from tdlens.runs.kinds import OfflineRun
 from tdlens.runs.training import Training
 from tdlens.store.rollouts import write_rollout
 
-_EPISODES, _SETTLING, _PROBES, _PERIOD = 10, 1000, 60, 20
-_DRAWS = 4
+_EPISODES, _SETTLING, _PROBES, _PERIOD = 10, 1000, 150, 10
+_DRAWS = 2
 """Sampled probes of each update. A variance from few values tends to miss the rare large ones."""
 
 
@@ -64,8 +64,11 @@ class _Timed(Probes):
         gain: Any = self[0]
         away = np.abs(gain.offsets)
         near = np.append((away > 0) & (away <= 10), False)
-        cells = np.s_[:, ESTIMATORS.index(estimator), SCORINGS.index("td"), near]
-        sums, counts = gain.gains[cells].sum(axis=1), gain.counts[cells].sum(axis=1)
+        cells = np.s_[:, int(estimator == "single"), SCORINGS.index("td")]
+        gains, weights = gain.gains[cells], gain.counts[cells]
+        sums, counts = gains[:, near].sum(axis=1), weights[:, near].sum(axis=1)
+        if estimator == "excess":
+            sums -= counts * gains[:, -1] / np.maximum(weights[:, -1], 1)
         residuals = (sums - counts * sums.sum() / counts.sum()) / counts.mean()
         return float(np.square(np.diff(residuals)).mean() / 2)
 
@@ -95,11 +98,11 @@ class Watch:
             while training.learner.updates < _SETTLING:
                 self._loop.advance()
             return [1.0] * len(sides)
-        times = {start + _PERIOD * place + 1: place for place in range(_PROBES)}
+        times = jittered(start + _PROBES * _PERIOD, _PERIOD, 0, "gain", start)
         groups = [[self._probes(side, times) for _ in range(draws)] for side, draws in sides]
         every: list[Any] = [probes for group in groups for probes in group]
         training.probes = Probes([training.loss, *every])
-        while training.learner.updates < start + _PROBES * _PERIOD:
+        while training.learner.updates <= start + _PROBES * _PERIOD:
             self._loop.advance()
         variances = [np.mean([p.variance(self._estimator) for p in group]) for group in groups]
         seconds = [np.mean([p.seconds for p in group]) / _PROBES for group in groups]

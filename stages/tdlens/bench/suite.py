@@ -37,7 +37,7 @@ def _noise(estimator: str) -> Case:
     return Case("precision/s", lambda _: watch().sampled, lambda _: watch().full, "full probes")
 
 
-_LONG = ("lens_nature", "noise_step", "noise_single")
+_LONG = ("lens_nature", "noise_step", "noise_excess", "noise_single")
 """A round takes minutes, so these run only when named."""
 _DQN = peers.stable_baselines, "Stable-Baselines3", "stable_baselines3"
 _GPU = peers.eager, "a plain eager loop", "torch", "cuda"
@@ -50,6 +50,7 @@ CASES = {
     "probed": Case("updates/s", lambda device: ours.probed("nature", device), *_DQN),
     "sampled": Case("updates/s", partial(ours.probed, "nature", **_SAMPLED), *_DQN),
     "noise_step": _noise("step"),
+    "noise_excess": _noise("excess"),
     "noise_single": _noise("single"),
     "rollouts": Case(
         "steps/s", lambda _: rollouts.recording(8), lambda _: rollouts.recording(1), "one emulator"

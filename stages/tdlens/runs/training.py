@@ -23,8 +23,9 @@ class Training:
     def __init__(self, data: Transitions, run: TrainingRun) -> None:
         objective = build_objective(data, run.learning, run.seed)
         network = network_for(run.learning, data.state_shape, objective.outputs, data.grid)
-        # Δ evaluates a share of the states itself, unless dropout or the like could blur `before`.
-        whole = run.probes.delta_states == 1 or plugins.is_plugin(run.learning.network)
+        # Δ evaluates a share of the states itself, unless dropout or TF32 could blur `before`.
+        blurred = plugins.is_plugin(run.learning.network) or run.learning.precision == "tf32"
+        whole = run.probes.delta_states == 1 or blurred
         self.learner = Learner(network, objective, look_back=run.probes.delta and whole)
         self.total = run.updates
         self.loss = Loss(self.learner, run.probes, self.total)

@@ -155,7 +155,8 @@ def withholding_cost(results: Results) -> Effect:
     "expert_curve",
     (),
     "The expert's learning curve",
-    "The mean score of the training episodes that end in each tenth of training.",
+    "The mean score of the training episodes that end in each tenth of training. With several "
+    "emulators it lags, and its first points hold only short episodes.",
     "Data-efficient Rainbow scores 1,204 on MsPacman after 100k steps without sticky actions; "
     "Dopamine's Rainbow scores 3,861 after 50M steps with them.",
 )
