@@ -110,6 +110,7 @@ class Project:
             # Each half of training after the burn-in gets its probes.
             sized = params["sizes"]["tiny"]
             sized["runs"].update(gain_period=8, window=12, baseline_samples=2, lasting_lag=1)
+            sized["rollouts"]["steps"] = 1500  # Excess gain needs a second episode.
             for block in sized["studies"]["evaluation"]:
                 block["distance_period"] = 20
 

@@ -77,9 +77,16 @@ def test_claims_are_tested_or_say_why_not(tiny):
     assert claims["id"].to_list() == [claim.id for claim in CLAIMS]
     assert claims.filter(verdict="inconclusive")["note"].null_count() == 0
     # These need the `paper` network, or a game other than MsPacman.
-    short = claims.filter(pl.col("seeds") < 2, ~pl.col("id").str.ends_with("-excess"))
+    excess = pl.col("id").str.ends_with("-excess")
+    short = claims.filter(pl.col("seeds") < 2, ~excess)
     assert set(short["id"]) == {"G20a", "G20b", "X1", "X3", "X3-single", "X4"}
-    assert len(claims.filter(seeds=2)) > 110
+    assert set(claims.filter(~pl.col("id").is_in(short["id"].to_list()), ~excess)["seeds"]) == {2}
+    # Excess gain at 0 is mostly noise here. A seed counts if each run's is a positive divisor.
+    gains = pl.read_csv(tiny.root / "reports/tiny/supervised/gain.csv")
+    divisors = gains.filter(estimator="step", scored_by="own", offset=0)
+    assert divisors["settled_excess"].is_finite().sum() == len(divisors) == 12
+    least = divisors.group_by("seed").agg(pl.min("settled_excess"))["settled_excess"]
+    assert claims.filter(id="G1-excess")["seeds"].item() == (least > 0).sum()
 
 
 def test_after_forty_updates_no_claim_on_atari_is_tested(tiny):

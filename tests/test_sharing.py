@@ -8,6 +8,7 @@ import pytest
 import servers
 from project import Project, computed
 from support import differing
+from tdlens.report.catalogue import CLAIMS
 
 
 def _pushed(project, url, **options):
@@ -64,7 +65,7 @@ def test_an_experiment_shows_in_metrics_and_plots(project):
     changes = json.loads(project.run("dvc", "metrics", "diff", "--json", "--all"))
     metrics = changes["data/tiny/summary/metrics.json"]
     assert metrics["expert_score.MsPacman"].keys() >= {"old", "new"}
-    assert metrics["claims.inconclusive"]["new"] > 0
+    assert metrics["claims.not_tested"]["new"] == len(CLAIMS)  # No run of 40 updates has learnt.
     plots = json.loads(project.run("dvc", "plots", "diff", "--json", "--split"))["data"]
     (srank,) = plots["data/tiny/summary/srank.csv"]
     points = srank["anchor_definitions"]["<DVC_METRIC_DATA>"]

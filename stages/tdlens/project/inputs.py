@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tdlens.expert.settings import experts_of
+
 FOLDER = Path("data", ".checked")
 
 
@@ -17,7 +19,9 @@ def size_inputs(params: Mapping[str, Any], size: str) -> dict[Path, dict[str, An
     def keys(*names: str) -> dict[str, Any]:
         return {name: sized[name] for name in ("games", "seeds", *names)}
 
-    parts = {"experts": keys("expert"), "rollouts": keys("expert", "rollouts"), "report": sized}
+    # Seeds matter only where each has its own expert.
+    experts = {"games": sized["games"], "expert": sized["expert"], "jobs": experts_of(params, size)}
+    parts = {"experts": experts, "rollouts": keys("expert", "rollouts"), "report": sized}
     for study, blocks in sized["studies"].items():
         parts[f"runs/{study}"] = keys("rollouts", "runs") | {"studies": {study: blocks}}
     return {FOLDER / size / f"{name}.json": part for name, part in parts.items()}
