@@ -182,49 +182,53 @@ theory:
 # A size with `extends: <size>` starts from that one. Without offline runs, a size needs no `expert`
 # and no `rollouts`.
 sizes:
-  quick: # a first run: about 10 minutes on 2 cores
+  quick: # a first run: about 7 minutes on 2 cores
     games: [MsPacman]
     seeds: [0, 1, 2]
     # Fewer emulators than the recipe's, so that each finishes some episodes.
-    expert: {recipe: parallel, steps: 7000, emulators: 4, evaluation_episodes: 3}
+    expert: {recipe: parallel, steps: 4000, emulators: 2, evaluation_episodes: 3}
     rollouts:
-      steps: 4000 # at least; episodes are whole
-      held_out: 1000 # steps of further episodes, which tell whether a run has learnt; 0 is none
+      steps: 2000 # at least; episodes are whole
+      held_out: 400 # steps of further episodes, which tell whether a run has learnt; 0 is none
     runs:
       network: small # paper, nature or small; grid for small grids; mlp for vectors
-      updates: 600 # of an offline run
+      updates: 200 # of an offline run
       dataset_steps: 0 # train on only the first so many steps of D*; 0 is all
-      target_period: 100 # updates between refreshes of θ⁻
-      gain_period: 60 # updates between gain probes, on average; 0 is off
-      gain_samples: 4
-      delta_states: 0.25
-      phases: 6 # parts of training in which Δ and the loss are summed
-      gradient_centres: 32 # transitions whose neighbours' gradient cosines are measured
-      feature_probes: 6 # rank measurements after the one at the start; 0 is off
-      feature_states: 1024
-      held_out_probes: 2
+      target_period: 40 # updates between refreshes of θ⁻
+      gain_period: 50 # updates between gain probes, on average; 0 is off
+      gain_samples: 16
+      single_after: 40
+      lasting_lag: 10
+      phases: 5 # parts of training in which Δ and the loss are summed
+      gradient_centres: 8 # transitions whose neighbours' gradient cosines are measured
+      feature_probes: 3 # rank measurements after the one at the start; 0 is off
+      feature_states: 512
+      fixed_states: 128
+      distance_samples: 512
+      held_out_probes: 1
       interference_probes: 2 # measurements of interference; 0 is off
-      churn_period: 100 # updates between measurements of policy churn, on average; 0 is off
+      interference_samples: 32
+      churn_period: 50 # updates between measurements of policy churn, on average; 0 is off
       capacity_probes: 1 # measurements of capacity after the one at the start; 0 is off
-      capacity_steps: 50
-      snapshot_update: 200 # when figure 9's spectra are taken
-      steps: 2700 # of an online run, warm-up included
-      warmup: 2100 # random steps before the first update
-      buffer: 4000 # states
-      epsilon_steps: 240 # steps over which ε falls from 1, after the warm-up
+      capacity_steps: 20
+      snapshot_update: 100 # when figure 9's spectra are taken
+      steps: 900 # of an online run, warm-up included
+      warmup: 700 # random steps before the first update
+      buffer: 1000 # states
+      epsilon_steps: 100 # steps over which ε falls from 1, after the warm-up
       evaluations: 1 # times that an online agent is scored
-      evaluation_episodes: 3 # episodes each time
+      evaluation_episodes: 2 # episodes each time
     studies:
       supervised:
-        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 200}
+        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 50}
         - {objective: [reg, td_star], optimizer: [adam, rmsprop]}
       evaluation:
-        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 200}
-        - {objective: q_learning, optimizer: sgd, lr: 0.05, distance_period: 200}
+        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 50}
+        - {objective: q_learning, optimizer: sgd, lr: 0.05, distance_period: 50}
       td_lambda:
-        - {objective: td_lambda, lambda: [0, 0.5, 0.9], gradient_pairs: 1000}
+        - {objective: td_lambda, lambda: [0, 0.5, 0.9], gradient_pairs: 300}
       memorisation:
-        - {objective: random_labels, classes: [2, 50], dataset_steps: [1000, 4000], gain_period: 0}
+        - {objective: random_labels, classes: [2, 50], dataset_steps: [500, 2000], gain_period: 0}
       control:
         - {source: online, optimizer: [adam, rmsprop]}
         - {source: online, optimizer: sgd, lr: 0.05} # at 1e-4, neither SGD leaves its initial weights
@@ -233,15 +237,15 @@ sizes:
         - {source: online, withhold: 0}
         - {source: online, withhold: 0.5, withhold_by: [ram, random], gain_period: 0, delta: false}
       rank: # without L2, which lowers srank by itself
-        - {weight_decay: 0, delta: false, target_period: 25, updates: 150, gain_period: 0}
+        - {weight_decay: 0, delta: false, target_period: 10, updates: 50, gain_period: 0}
         - {weight_decay: 0, delta: false, objective: q_learning}
         - {weight_decay: 0, delta: false, objective: [mc, sarsa], gain_period: 0}
-        - {weight_decay: 0, delta: false, reset_period: 100, gain_period: 0} # fresh weights each iteration
+        - {weight_decay: 0, delta: false, reset_period: 40, gain_period: 0} # fresh weights each iteration
         - {weight_decay: 0, delta: false, penalty: 0.001}
         - {weight_decay: 0, delta: false, layer_norm: true}
-        - {weight_decay: 0, delta: false, reset_period: 300}
+        - {weight_decay: 0, delta: false, reset_period: 120}
         - {source: online, weight_decay: 0, delta: false, gain_period: 0, updates_per_step: [0.25, 1, 2],
-           steps: 2460}
+           steps: 820}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
            delta: false, feature_probes: 20, target_period: 10, updates: 1000}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,

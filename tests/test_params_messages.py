@@ -114,7 +114,7 @@ def test_within_the_limits_the_machine_decides(keys, backend, words, load):
 
 
 MISTAKES = {
-    "expert steps": (edited("steps: 7000, em", "steps: 1e12, em"), ["expert: `steps`", "10,000,"]),
+    "expert steps": (edited("steps: 4000, em", "steps: 1e12, em"), ["expert: `steps`", "10,000,"]),
     "expert episodes": (edited("episodes: 3}", "episodes: 1e12}"), ["at most 100,000,000,"]),
     "frames": (edited("108000", "1e10"), ["`max_frames` must be at most 2,147,483,647"]),
     "alias bomb": (TEXT + BOMB, [f"line {END + 6}:", "1,000,000 values"]),
@@ -138,8 +138,8 @@ MISTAKES = {
     "pasted in a block": (block("lr:\xa00.1"), [f"{line(BLOCK)}: this line has a no-break space"]),
     "tab": (edited("  sticky", "\tsticky"), [f"{line('sticky')}: this line has a tab"]),
     "empty": ("# nothing\n", ["no settings"]),
-    "thousands": (edited("updates: 600", "updates: 1,500"), ["runs.updates", "`1500`"]),
-    "spaced": (edited("updates: 600", "updates: 1 500"), ["runs.updates", "`1500`"]),
+    "thousands": (edited("updates: 200", "updates: 1,500"), ["runs.updates", "`1500`"]),
+    "spaced": (edited("updates: 200", "updates: 1 500"), ["runs.updates", "`1500`"]),
     "decimal": (edited("sticky: 0.25", "sticky: 0,5"), ["atari.sticky", "`0.5`"]),
     "thousands in a block": (block("updates: 1,500, lr: 0.1"), [line(BLOCK), "`1,500`", "`1500`"]),
     "decimal in a block": (block("penalty: 0,5"), [line(BLOCK), "`0,5`", "`0.5`"]),
@@ -241,7 +241,7 @@ def test_a_doubtful_list_keeps_its_meaning(load):
         edited("seeds: [0, 1, 2]", "seeds: [42,123]"),
         edited("learning:\n", "learning:\n  network: small\n"),
         edited("\n  lr: 1.0e-4", "\n  lr: 3.0e-4"),
-        edited("      updates: 600", "      lr: 3.0e-4\n      updates: 600"),
+        edited("      updates: 200", "      lr: 3.0e-4\n      updates: 200"),
     ],
     ids=range(6),
 )

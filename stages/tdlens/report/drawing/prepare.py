@@ -51,11 +51,10 @@ def prepare(figure: Figure, results: Results) -> PreparedFigure:
         raise Untestable("no finished run recorded what it shows")
     if len(whole) > 1:
         whole = [replace(p, title=f"({_letter(i)}) {p.title}") for i, p in enumerate(whole)]
-    remark = " ".join(
-        filter(None, [layout.remark, _undefined(drawn, whole), _unlearnt(study, results)])
-    )
-    panels = [panel.comparable() for panel in whole]
     path, games = Path(study, figure.name), _games(whole)
+    remarks = [layout.remark, _undefined(drawn, whole), _unlearnt(study, games, results)]
+    remark = " ".join(filter(None, remarks))
+    panels = [panel.comparable() for panel in whole]
     pooled, pooled_games = [_reduced(p) for p in panels], [_games([p]) for p in panels]
     rows = [_rows(p, POOLED if g[1:] else g[0]) for p, g in zip(pooled, pooled_games, strict=True)]
     if len(set(pooled_games)) > 1:
@@ -140,9 +139,10 @@ def _undefined(asked: list[Panel], drawn: list[Panel]) -> str:
     return f"{reason}: {', '.join(losses)}." if losses else ""
 
 
-def _unlearnt(study: str, results: Results) -> str:
+def _unlearnt(study: str, games: tuple[str, ...], results: Results) -> str:
     """Figures draw such runs, though no claim is tested on them."""
-    tests = [learning_test(run, results) for arm in results.arms(study) for run in arm.runs]
+    runs = [run for arm in results.arms(study) for run in arm.runs if run.game in games]
+    tests = [learning_test(run, results) for run in runs]
     failed = sum(not test.passed for test in tests if test)
     return f"{failed} of the {len(tests)} runs of {study} have not learnt." if failed else ""
 
