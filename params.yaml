@@ -192,14 +192,14 @@ sizes:
       held_out: 400 # steps of further episodes, which tell whether a run has learnt; 0 is none
     runs:
       network: small # paper, nature or small; grid for small grids; mlp for vectors
-      updates: 200 # of an offline run
+      updates: 160 # of an offline run
       dataset_steps: 0 # train on only the first so many steps of D*; 0 is all
       target_period: 40 # updates between refreshes of θ⁻
-      gain_period: 50 # updates between gain probes, on average; 0 is off
-      gain_samples: 16
+      gain_period: 40 # updates between gain probes, on average; 0 is off
+      gain_samples: 12
       single_after: 40
       lasting_lag: 10
-      phases: 5 # parts of training in which Δ and the loss are summed
+      phases: 4 # parts of training in which Δ and the loss are summed
       gradient_centres: 8 # transitions whose neighbours' gradient cosines are measured
       feature_probes: 3 # rank measurements after the one at the start; 0 is off
       feature_states: 512
@@ -211,8 +211,8 @@ sizes:
       churn_period: 50 # updates between measurements of policy churn, on average; 0 is off
       capacity_probes: 1 # measurements of capacity after the one at the start; 0 is off
       capacity_steps: 20
-      snapshot_update: 100 # when figure 9's spectra are taken
-      steps: 900 # of an online run, warm-up included
+      snapshot_update: 80 # when figure 9's spectra are taken
+      steps: 860 # of an online run, warm-up included
       warmup: 700 # random steps before the first update
       buffer: 1000 # states
       epsilon_steps: 100 # steps over which ε falls from 1, after the warm-up
@@ -220,11 +220,11 @@ sizes:
       evaluation_episodes: 2 # episodes each time
     studies:
       supervised:
-        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 50}
+        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 80}
         - {objective: [reg, td_star], optimizer: [adam, rmsprop]}
       evaluation:
-        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 50}
-        - {objective: q_learning, optimizer: sgd, lr: 0.05, distance_period: 50}
+        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 80}
+        - {objective: q_learning, optimizer: sgd, lr: 0.05, distance_period: 80}
       td_lambda:
         - {objective: td_lambda, lambda: [0, 0.5, 0.9], gradient_pairs: 300}
       memorisation:
@@ -237,15 +237,15 @@ sizes:
         - {source: online, withhold: 0}
         - {source: online, withhold: 0.5, withhold_by: [ram, random], gain_period: 0, delta: false}
       rank: # without L2, which lowers srank by itself
-        - {weight_decay: 0, delta: false, target_period: 10, updates: 50, gain_period: 0}
+        - {weight_decay: 0, delta: false, target_period: 10, updates: 40, gain_period: 0}
         - {weight_decay: 0, delta: false, objective: q_learning}
         - {weight_decay: 0, delta: false, objective: [mc, sarsa], gain_period: 0}
         - {weight_decay: 0, delta: false, reset_period: 40, gain_period: 0} # fresh weights each iteration
         - {weight_decay: 0, delta: false, penalty: 0.001}
         - {weight_decay: 0, delta: false, layer_norm: true}
-        - {weight_decay: 0, delta: false, reset_period: 120}
+        - {weight_decay: 0, delta: false, reset_period: 100}
         - {source: online, weight_decay: 0, delta: false, gain_period: 0, updates_per_step: [0.25, 1, 2],
-           steps: 820}
+           steps: 800}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
            delta: false, feature_probes: 20, target_period: 10, updates: 1000}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,

@@ -30,6 +30,8 @@ _PRELOADED = (
     *("multiprocessing.popen_forkserver", "multiprocessing.sharedctypes", "pkgutil"),
     *("tdlens.commands", "tdlens.fanout.worker"),
 )
+_IMPORTED_LATE = "torch._dynamo"
+"""`torch.optim` and `torch.func` import it on their first use, which costs each job seconds."""
 _LONGEST_TMPDIR = 103 - len("/pymp-12345678/listener-12345678")
 """Bytes. A socket's path holds 103 on macOS, and 107 on Linux."""
 _SHORT_TMPDIRS = ("/tmp", "/var/tmp", "/dev/shm")
@@ -72,9 +74,10 @@ def run_locally(
 ) -> Outcomes:
     """`show` is told the work done by tasks that are under way."""
     os.environ.update(WORKER_ENVIRONMENT)
-    # Workers fork from a server that has imported torch, so each starts in milliseconds.
-    context = forkserver(*_PRELOADED, *sorted({task.job.kind.entry for task in tasks}))
     workers, memory = execution.workers or machine.cores(), machine.free_memory()
+    # Workers fork from a server that has imported torch, so each starts in milliseconds.
+    late = [_IMPORTED_LATE] * (len(tasks) > 2 * workers)
+    context = forkserver(*_PRELOADED, *late, *sorted({task.job.kind.entry for task in tasks}))
     gpus = _gpus(context) if execution.device == "cuda" else []
     waiting = deque(tasks)
     running: list[_Worker] = []

@@ -3,10 +3,11 @@
 import copy
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from tdlens.learning.fast.optimizers import Adam
 from tdlens.learning.models import Network, precise
+from tdlens.learning.optimizers import trainable
 from tdlens.learning.protocols import Batch, Model
 from tdlens.probes.base import Periodic, apart
 from tdlens.probes.settings import Probing
@@ -62,8 +63,10 @@ class Capacity(Periodic):
         return (outputs - outputs.mean(dim=0)) / outputs.std(dim=0, correction=0)
 
     def _fit(self, network: Network, targets: Tensor) -> None:
-        optimizer = Adam(network.parameters(), _RATE, betas=(0.9, 0.999), eps=1e-8)
+        optimizer = torch.optim.Adam(trainable(network.parameters()), _RATE, fused=True)
         shape = (self.settings.capacity_steps, _BATCH)
         for some in stream(self.seed, "capacity minibatches").integers(len(targets), size=shape):
+            optimizer.zero_grad()
             outputs = network(self.states.frames.inputs(self.states.index[some]))
-            optimizer.step((outputs - targets[some]).square().mean())
+            (outputs - targets[some]).square().mean().backward()
+            optimizer.step()
