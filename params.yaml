@@ -65,7 +65,7 @@ expert:
       warmup: 1600
       replay: 100000
       steps: 100000
-    parallel: # ours: several emulators, and fewer, larger updates; for a CPU
+    parallel: # ours: several emulators, and fewer, larger updates; fast, but weaker
       network: small
       n_step: 20
       lr: 1.0e-3

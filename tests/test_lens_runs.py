@@ -157,6 +157,20 @@ def test_scalars_are_the_traces_latest_values(tmp_path):
     assert loop.lens.scalars() == pytest.approx({f"tdlens/{k}": v for k, v in wanted.items()}, 1e-5)
 
 
+def test_scalars_follow_the_measurement_that_saving_adds(tmp_path):
+    loop = Loop(tmp_path, mlp(), updates=None, capacity_probes=1, capacity_steps=2)
+    traces, scalars = loop.run(6, size=16).traces(), loop.lens.scalars()
+    loss = traces["interference"].filter(of="loss")
+    assert loss["update"].to_list() == traces["capacity"]["update"].to_list() == [0, 6]
+    assert scalars["tdlens/interference"] == pytest.approx(loss["product"][-1], 1e-5)
+    assert scalars["tdlens/capacity_error"] == pytest.approx(traces["capacity"]["error"][-1], 1e-5)
+
+
+def test_a_mistyped_argument_is_named(tmp_path):
+    with pytest.raises(tdlens.UserError, match=r"`gama`\. Did you mean `gamma`"):
+        Loop(tmp_path, mlp(), gama=0.9)
+
+
 def test_sampled_neighbours_have_the_full_gain_as_their_mean(tmp_path):
     """Each seed draws one of three samples, so the three outcomes average to the full measure."""
 

@@ -1,6 +1,7 @@
 """`Lens`: the probes, around the updates of any torch model."""
 
 import atexit
+import inspect
 import time
 import weakref
 from bisect import bisect_right
@@ -23,7 +24,15 @@ from tdlens.lens.folder import Folder
 from tdlens.lens.interrupts import uninterrupted
 from tdlens.lens.panel import Own, Panel, own_probes
 from tdlens.lens.scoring import Loss, OfStates, Targets
-from tdlens.lens.settings import FIRST_STRETCH, SHORT, next_end, probing_for, recorded, run_of
+from tdlens.lens.settings import (
+    FIRST_STRETCH,
+    SHORT,
+    next_end,
+    probing_for,
+    recorded,
+    require_known,
+    run_of,
+)
 from tdlens.lens.subject import Description, Subject
 from tdlens.probes.delta import Delta
 from tdlens.probes.gain import Gain
@@ -89,6 +98,7 @@ class Lens:
         probe: Own = (),
         **probes: float | bool,
     ) -> None:
+        require_known(probes, inspect.signature(Lens).parameters)
         self._folder = Folder(folder, resume)
         named = {"updates": updates, "gamma": gamma, "seed": seed, "label": label, "game": game}
         run = run_of(named | {"critic": critic, "n_step": n_step, "quantiles": quantiles})

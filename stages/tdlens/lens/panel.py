@@ -36,6 +36,7 @@ _MEASURES: dict[type[Probe], tuple[str, ...]] = {
     WaitingCapacity: ("capacity",),
 }
 """A probe stops, and its traces go, once any of these is left out."""
+_ONCE_MORE = (Interference, WaitingCapacity)
 _TRACES = {
     "Δ": ("delta", "delta_by_age", "delta_sums"),
     "lasting gain": ("lasting",),
@@ -66,6 +67,8 @@ class Panel:
                 choose(subject, settings, total, own, (WaitingRank, WaitingCapacity))
             )
         self.has_own = any(type(probe) not in _MEASURES for probe in self._all)
+        self._asked: dict[Probe, tuple[int, dict[str, float]]] = {}
+        """What was measured on asking, and how many rows the probe had then."""
         self._left_out = self._part = -1
         self._plan()
 
@@ -108,8 +111,25 @@ class Panel:
         return self._draws[place] < self.settings.delta_share
 
     def scalars(self) -> dict[str, float]:
-        latest = (probe.latest() for probe in self.probes)
+        latest = map(self._latest, self.probes)
         return {f"tdlens/{name}": value for some in latest for name, value in some.items()}
+
+    def _latest(self, probe: Any) -> dict[str, float]:
+        if type(probe) in _ONCE_MORE and probe in self._asked:
+            rows, values = self._asked[probe]
+            if rows == len(probe.rows):
+                return values
+        return probe.latest()
+
+    def _with_one_more(self, probe: Any, update: int) -> dict[str, pl.DataFrame]:
+        rows = list(probe.rows)
+        try:
+            if update not in probe.times:
+                probe.record(update)
+            self._asked[probe] = len(rows), probe.latest()
+            return probe.traces()
+        finally:
+            probe.rows = rows
 
     def traces(self, measure: bool, now: int | None = None) -> dict[str, pl.DataFrame]:
         """With `measure`, also what is measured only on asking; at update `now`, rank once more."""
@@ -117,8 +137,8 @@ class Panel:
         def of(probe: Probe) -> dict[str, pl.DataFrame]:
             if isinstance(probe, WaitingRank) and measure:
                 return probe.so_far(now)
-            if type(probe) in (Interference, WaitingCapacity) and measure and now is not None:
-                return _with_one_more(probe, now)
+            if type(probe) in _ONCE_MORE and measure and now is not None:
+                return self._with_one_more(probe, now)
             return {} if type(probe) is GradientCosine and not measure else probe.traces()
 
         with self._subject.unseen(now or 0):
@@ -154,13 +174,3 @@ class Panel:
                     holder.fixed = True
                 else:
                     holder.index, holder.all_there_are = index.numpy(), True
-
-
-def _with_one_more(probe: Any, update: int) -> dict[str, pl.DataFrame]:
-    rows = list(probe.rows)
-    try:
-        if update not in probe.times:
-            probe.record(update)
-        return probe.traces()
-    finally:
-        probe.rows = rows

@@ -1,14 +1,15 @@
 """A Lens's plain settings, and its defaults, which keep its cost to a share of training's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
+from tdlens.errors import UserError
 from tdlens.keys.version1 import keyed
 from tdlens.probes.settings import Probing
-from tdlens.settings import Count, Probability, Settings, Whole, explained
+from tdlens.settings import Count, Probability, Settings, Whole, explained, suggest
 
 SHORT = 1000
 """A run of fewer updates is measured in full: a sample of it would be too small."""
@@ -35,6 +36,13 @@ class LensProbing(Probing):
 def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
     """NumPy's numbers as Python's."""
     return {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}
+
+
+def require_known(keys: Iterable[str], arguments: Iterable[str]) -> None:
+    """A mistyped argument arrives among the probes' keys."""
+    for key in keys:
+        if key not in (known := LensProbing.names()):
+            raise UserError(f"Lens: unknown key `{key}`. {suggest(key, [*arguments, *known])}")
 
 
 def run_of(values: Mapping[str, Any]) -> Run:

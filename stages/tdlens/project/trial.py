@@ -79,7 +79,7 @@ def try_out(params: dict[str, Any]) -> list[str]:
                 warnings.append(
                     f"Runs with `{values['optimizer']}` have no `single` gain and no reach, which "
                     "need a step that is a known multiple of each weight's gradient. Compare them "
-                    "by `step` gain, or give the optimiser a `step_size` method."
+                    "by `near_gain_excess`, or give the optimiser a `step_size` method."
                 )
             network, data = training.learner.network, training.learner.objective.data
             if values["feature_probes"] and isinstance(network, OwnNetwork):

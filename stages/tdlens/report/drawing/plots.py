@@ -46,7 +46,7 @@ _RANK_MEASURES = {
     "centred_srank": (
         "features",
         "Centred srank",
-        "srank of the features less their mean",
+        "srank of centred features",
         "linear",
     ),
     "ratio": ("features", "Singular-value ratio", "σ₁ ÷ σ a fifth of the way down", "log"),

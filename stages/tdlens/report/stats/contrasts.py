@@ -21,7 +21,7 @@ _EXPECTED: dict[str, tuple[Callable[[float], Region], str]] = {
     "higher": (above, "a higher {} than"),
     "lower": (lambda margin: below(-margin or 0), "a lower {} than"),
     "same": (within, "the same {} as"),
-    "different": (beyond, "another {} than"),
+    "different": (beyond, "a different {} from"),
 }
 
 
@@ -50,7 +50,7 @@ def contrast(
     a, b = (results.studies[study][place] for study, place in pair)
     return Claim(
         id,
-        f"{a.title} has another {name} than {b.title}",
+        f"{a.title} has a different {name} from {b.title}",
         f"{measure.words}, {a.title} minus {b.title}",
         beyond(),
         f"{first[0]}_{measure.figure}",

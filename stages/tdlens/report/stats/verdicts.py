@@ -148,7 +148,7 @@ def judge_effect(claim: Claim, effect: Effect) -> Verdict:
             aim = "settle its sign" if region == beyond() else f"show it {leaning}"
             notes.insert(0, f"About {needed} seeds would {aim}, if the effect holds.")
         else:
-            notes.insert(0, f"Even {_MANY_SEEDS} seeds would not settle it, so near the edge.")
+            notes.insert(0, f"It lies too near the edge for even {_MANY_SEEDS} seeds to settle.")
     arms = tuple(sorted(arm.condition.name for arm in effect.arms))
     numbers = (mean, low, high, len(values), len(games))
     return Verdict(claim, verdict, *numbers, tuple(notes), True, p, seeds_needed=needed, arms=arms)
