@@ -1,5 +1,7 @@
 """The controls, on cases whose answer is known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -257,3 +259,19 @@ def test_a_verdict_that_so_many_rows_could_give_by_chance_is_withdrawn():
     rng = np.random.default_rng(0)
     reports = [controlled(rows(*rng.random(40))) for _ in range(1000)]
     assert np.mean([any(v.verdict == "supported" for v in one) for one in reports]) < 0.065
+
+
+@pytest.mark.parametrize(
+    ("scores", "variance", "passed"), [([650, 650], 100**2, True), ([300, 1000], 245_000, False)]
+)
+def test_one_lucky_episode_does_not_make_an_agent(scores, variance, passed):
+    class Agent:
+        def has(self, name):
+            return name == "evaluations"
+
+        def trace(self, name):
+            return pl.DataFrame({"update": 9, "score": scores})
+
+    results = SimpleNamespace(random_scores=lambda run: np.array([100, 200, 300]))
+    bound = 200 + 3 * (variance / 2 + 100**2 / 3) ** 0.5
+    assert learning_test(Agent(), results) == ("score", 650, pytest.approx(bound), passed)

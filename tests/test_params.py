@@ -30,8 +30,8 @@ def test_a_file_as_people_save_it_gives_the_same_runs(tmp_path):
     typed = TEXT
     for old, new, other in [
         ("\n  lr: 1.0e-4", "\n  lr: 1e-4", "\n  lr: 2e-4"),
-        ("updates: 600 ", "updates: 6e2 ", "updates: 7e2 "),
-        ("steps: 2700", "steps: 2_700", "steps: 2_800"),
+        ("updates: 160 ", "updates: 16e1 ", "updates: 17e1 "),
+        ("buffer: 1000 ", "buffer: 1_000 ", "buffer: 1_100 "),
         ("lambda: [0,", "lambda: [0.0,", "lambda: [0.1,"),
     ]:
         assert _grid(_load(tmp_path, TEXT.replace(old, other, 1))) != clean, f"{old} is not read"

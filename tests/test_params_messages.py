@@ -68,7 +68,11 @@ def refusal(load):
         ("updates: 1e6, gain_period: 1, lasting_lag: 1e6, batch_size: 4096", "_size`", 10**9),
         ("objective: random_labels, classes: 1e4, window: 900, batch_size: 4096", "ses`", 10**10),
         ("source: online, steps: 1e12", "`steps`", 10**10),
-        ("source: online, steps: 1e9, updates_per_step: 99, gain_period: 0", "_step`", 10**10),
+        (
+            "source: online, steps: 1e9, updates_per_step: 99, gain_period: 0, churn_period: 0",
+            "_step`",
+            10**10,
+        ),
         ("source: online, evaluations: 1e12", "`evaluations`", 10**9),
         ("source: online, evaluations: 500, evaluation_episodes: 1e6", "_episodes`", 10**8),
         ("source: gridworld, network: mlp, maze_steps: 1e12", "`maze_steps`", 10**9),
@@ -209,7 +213,7 @@ DOUBTS = {
         edited("learning:\n", "learning:\n  network: paper\n"),
         ["`learning.network` has no effect", "`sizes.quick.runs.network` overrides it with small"],
     ),
-    "edited": (edited("states: 2048", "states: 512"), ["`probes.feature_states` has no effect"]),
+    "edited": (edited("states: 2048", "states: 256"), ["`probes.feature_states` has no effect"]),
     "rollouts": (edited("rollouts:\n", "rollouts:\n  steps: 9\n"), ["sizes.quick.rollouts.steps"]),
     "expert": (edited("episodes: 30", "episodes: 5"), ["sizes.quick.expert.evaluation_episodes"]),
     "by a recipe": (edited("expert:\n", "expert:\n  n_step: 5\n"), ["parallel.n_step"]),
@@ -230,7 +234,7 @@ def test_a_valid_file_that_may_mean_something_else_gets_one_warning(text, words,
 
 def test_a_doubtful_list_keeps_its_meaning(load):
     runs = expand(load(block("updates: [1,500, 2,500]")), "quick", "supervised")
-    assert {run.settings["updates"] for run in runs} == {1, 2, 500, 600}
+    assert {run.settings["updates"] for run in runs} == {1, 2, 500, 160}
 
 
 @pytest.mark.parametrize(

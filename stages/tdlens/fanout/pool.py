@@ -30,8 +30,7 @@ _PRELOADED = (
     *("multiprocessing.popen_forkserver", "multiprocessing.sharedctypes", "pkgutil"),
     *("tdlens.commands", "tdlens.fanout.worker"),
 )
-_IMPORTED_LATE = "torch._dynamo"
-"""`torch.optim` and `torch.func` import it on their first use, which costs each job seconds."""
+_IMPORTED_LATE = "tdlens.learning.fast.compiler"
 _LONGEST_TMPDIR = 103 - len("/pymp-12345678/listener-12345678")
 """Bytes. A socket's path holds 103 on macOS, and 107 on Linux."""
 _SHORT_TMPDIRS = ("/tmp", "/var/tmp", "/dev/shm")

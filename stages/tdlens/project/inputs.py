@@ -19,8 +19,9 @@ def size_inputs(params: Mapping[str, Any], size: str) -> dict[Path, dict[str, An
     def keys(*names: str) -> dict[str, Any]:
         return {name: sized[name] for name in ("games", "seeds", *names)}
 
-    # Seeds matter only where each has its own expert.
-    experts = {"games": sized["games"], "expert": sized["expert"], "jobs": experts_of(params, size)}
+    # Unless each seed has its own expert, a new seed is nothing to that stage.
+    shared = all(name == game for name, (game, _) in experts_of(params, size).items())
+    experts = keys("expert") | ({"seeds": [0]} if shared else {})
     parts = {"experts": experts, "rollouts": keys("expert", "rollouts"), "report": sized}
     for study, blocks in sized["studies"].items():
         parts[f"runs/{study}"] = keys("rollouts", "runs") | {"studies": {study: blocks}}

@@ -15,7 +15,7 @@ CHANCE_ERRORS = 4
 MOST_ERROR = 0.8
 """As a share of the error of the best prediction from the action alone."""
 SCORE_ERRORS = 3
-"""Standard errors of random play by which an agent must lead it."""
+"""Standard errors of the difference by which an agent must lead random play."""
 LEAST_SHARE = 0.8
 """Of an arm's runs on a game. All of them then count: to drop a seed would be to choose it."""
 
@@ -43,7 +43,9 @@ def _test(run: Stored, results: Results) -> Test | None:
         return Test("classification error", error, bound, error < bound)
     if run.has("evaluations") and len(chance := results.random_scores(run)):
         last = run.trace("evaluations").filter(m.LAST_UPDATE)["score"].to_numpy()
-        noise = chance.std(ddof=len(chance) > 1) * math.sqrt(1 / len(last) + 1 / len(chance))
+        own, random = (scores.var(ddof=len(scores) > 1) for scores in (last, chance))
+        # A few episodes may agree by luck, so they count as no steadier than random play's.
+        noise = math.sqrt(max(own, random) / len(last) + random / len(chance))
         score, bound = float(last.mean()), float(chance.mean() + SCORE_ERRORS * noise)
         return Test("score", score, bound, score > bound)
     if not run.has("held_out"):
