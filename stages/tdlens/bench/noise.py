@@ -62,8 +62,7 @@ class _Timed(Probes):
     def variance(self, estimator: str) -> float:
         """Of one probe's near gain. Differences of successive probes leave out training's trend."""
         gain: Any = self[0]
-        away = np.abs(gain.offsets)
-        near = np.append((away > 0) & (away <= 10), False)
+        near = np.append(gain.near, False)
         cells = np.s_[:, int(estimator == "single"), SCORINGS.index("td")]
         gains, weights = gain.gains[cells], gain.counts[cells]
         sums, counts = gains[:, near].sum(axis=1), weights[:, near].sum(axis=1)

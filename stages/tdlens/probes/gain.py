@@ -200,14 +200,18 @@ class Gain(Probe):
         where = (at, ESTIMATORS.index(estimator))
         self.gains[where], self.counts[where] = self._summed(gains), self._summed(1)
 
+    @property
+    def near(self) -> np.ndarray:
+        """Which of the offsets near gain covers."""
+        return (self.offsets != 0) & (np.abs(self.offsets) <= 10)
+
     def latest(self) -> dict[str, float]:
         """The last probe's `step` gain: on its minibatch, and under `td` within 10 steps of it."""
         (probed,) = np.nonzero(self.counts[:, 0, 0, self.settings.window])
         if not len(probed):
             return {}
         gains, counts = self.gains[probed[-1], 0, :, :-1], self.counts[probed[-1], 0, :, :-1]
-        away = np.abs(self.offsets)
-        cells = {"gain": (0, away == 0), "gain_near": (1, (away > 0) & (away <= 10))}
+        cells = {"gain": (0, self.offsets == 0), "gain_near": (1, self.near)}
         return {
             name: float(gains[cell].sum() / counts[cell].sum())
             for name, cell in cells.items()
