@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from tdlens.errors import UserError
-from tdlens.lens import checks, optimizers, slots
+from tdlens.lens import checks, optimizers, resuming, slots
 from tdlens.lens.block import Block, ProbedBlock
 from tdlens.lens.critics import Critic
 from tdlens.lens.episodes import Array, on_host
@@ -35,9 +35,7 @@ from tdlens.lens.settings import (
 )
 from tdlens.lens.subject import Description, Subject
 from tdlens.probes.delta import Delta
-from tdlens.probes.gain import Gain
 from tdlens.probes.interference import Interference
-from tdlens.store.records import Record
 
 _SAVING_SHARE = 0.01
 """Of the loop's time, for saving as it goes."""
@@ -120,7 +118,9 @@ class Lens:
         self._steps_before = self._steps_seen = 0
         """The optimiser's count of steps: before the run, and with those made in its blocks."""
         if earlier:
-            self._reopen(earlier)
+            resuming.require_same_settings(self._folder.path, earlier.settings, self._settings)
+            subject.updates = subject.began = earlier.results["updates"]
+            self._folder.read_until(subject.updates)
         self._block: Block | None = None
         self._unlearnt: slots.Contents | None = None
         self._contents, self._versions = b"", self._weights_versions()
@@ -324,23 +324,13 @@ class Lens:
         """torch counts the changes to each tensor, so this shows a checkpoint being loaded."""
         return [slot.holder()[slot.name]._version for slot in self._subject.network.trained]
 
-    def _reopen(self, earlier: Record) -> None:
-        settings = earlier.settings
-        for key in sorted(settings.keys() | self._settings.keys()):
-            if (old := settings.get(key)) != (new := self._settings.get(key)):
-                raise UserError(
-                    f"The run in {self._folder.path} has `{key}` {old!r}, and this one {new!r}, so "
-                    "it cannot be continued. Choose another folder."
-                )
-        self._subject.updates = self._subject.began = earlier.results["updates"]
-        self._folder.read_until(self.updates)
-
     def _start(self) -> None:
         """At the first update, since a checkpoint may be loaded after the Lens is made."""
         subject, earlier = self._subject, self._folder.record
         self._steps_before = self._steps_seen = subject.steps_made() or 0
         self._first_weights = subject.digest()
-        done = self._checkpoints_update(earlier.results) if earlier else 0
+        checkpoint = resuming.Checkpoint(self._first_weights, self._steps_before)
+        done = checkpoint.place(earlier.results, self._folder.path, subject.notes) if earlier else 0
         subject.updates = subject.began = self._saved = done
         self._started = True
         if earlier:
@@ -354,25 +344,6 @@ class Lens:
             if delta := self._panel.find(Delta):
                 delta.phase = bisect_right(delta.ends, done)
 
-    def _checkpoints_update(self, results: dict[str, Any]) -> int:
-        """The weights may be the run's last or its first. Else the optimiser's count may tell."""
-        steps, before, last = self._steps_before, results.get("steps_before"), results["updates"]
-        if self._first_weights in (results["last_weights"], results["first_weights"]):
-            return last if self._first_weights == results["last_weights"] else 0
-        if not steps or before is None:
-            self._subject.notes.caution(
-                "restart",
-                "nothing tells which update this checkpoint is from, so the run is taken to go on "
-                f"from its last saved one, {last:,}.",
-            )
-            return last
-        if steps <= before:
-            raise UserError(
-                f"The optimiser has made no more steps than when the run in {self._folder.path} "
-                "began, so this is not its continuation. Choose another folder."
-            )
-        return steps - before
-
     def _traces(self, measure: bool, last: bool) -> dict[str, pl.DataFrame]:
         """A run of unknown length may have ended, so `last` measures its present network too."""
         subject, panel = self._subject, self._panel
@@ -380,28 +351,8 @@ class Lens:
         last &= measure and self._limit is None and self._versions == self._weights_versions()
         traces = self._folder.with_earlier(panel.traces(measure, subject.updates if last else None))
         if measure and self._limit in (None, subject.updates):
-            self._explain_gaps(traces)
+            panel.explain_gaps(traces)
         return panel.without_left_out(traces)
-
-    def _explain_gaps(self, traces: dict[str, pl.DataFrame]) -> None:
-        notes, settings = self._subject.notes, self._panel.settings
-        if not self._panel.find(Gain):
-            return
-        if "gain" not in traces:
-            notes.caution(
-                "no gain",
-                f"there is no gain yet: it is probed once in {settings.gain_period:,} updates. "
-                "For a short run, give `updates` or `gain_period`.",
-            )
-        elif settings.single and "single" not in {
-            *notes.left_out,
-            *traces["gain"]["estimator"].unique(),
-        }:
-            notes.caution(
-                "no single",
-                f"there is no `single` gain yet: it waits for {settings.single_after:,} steps of "
-                "the optimiser (`single_after`), while its second moment is raw.",
-            )
 
     def _write(self, measure: bool, last: bool = True) -> None:
         if self._folder.record and not self._started:

@@ -145,6 +145,26 @@ class Panel:
             tables = joined((probe, of(probe)) for probe in self.probes)
         return {name: table for name, table in tables.items() if len(table)}
 
+    def explain_gaps(self, traces: dict[str, pl.DataFrame]) -> None:
+        notes, settings = self._subject.notes, self.settings
+        if not self.find(Gain):
+            return
+        if "gain" not in traces:
+            notes.caution(
+                "no gain",
+                f"there is no gain yet: it is probed once in {settings.gain_period:,} updates. "
+                "For a short run, give `updates` or `gain_period`.",
+            )
+        elif settings.single and "single" not in {
+            *notes.left_out,
+            *traces["gain"]["estimator"].unique(),
+        }:
+            notes.caution(
+                "no single",
+                f"there is no `single` gain yet: it waits for {settings.single_after:,} steps of "
+                "the optimiser (`single_after`), while its second moment is raw.",
+            )
+
     def without_left_out(self, traces: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
         """Also less those from before a restart."""
         gone = {name for one in self._subject.notes.left_out for name in _TRACES.get(one, ())}
