@@ -113,7 +113,7 @@ def _control_arms(results: Results) -> tuple[list[Arm], list[Style]]:
         Style("mc: no bootstrapping", PALETTE[1]): partial(_offline, objective="mc"),
         Style("sarsa: a fixed policy", PALETTE[4]): partial(_offline, objective="sarsa"),
         Style("q_learning, fresh weights at each iteration", PALETTE[6]): _fresh_weights,
-        Style("q_learning with the penalty", PALETTE[5]): _penalised,
+        Style("q_learning with the penalty", PALETTE[2]): _penalised,
     }
     found = {}
     for style, find in wanted.items():
