@@ -36,7 +36,7 @@ def test_a_captured_run_follows_the_cpu(cuda, network, objective):
     runs = [trained(dataset(network=network, device=d), 17, **settings) for d in ("cpu", cuda)]
     assert_close(*(weights(run.learner.network) for run in runs), rtol=0, atol=1e-5)
     host, device = (traces(run)["gain"]["gain"].to_numpy() for run in runs)
-    assert device == pytest.approx(host, abs=0.02 * np.abs(host).max())
+    assert device == pytest.approx(host, abs=0.02 * float(np.abs(host).max()))
 
 
 @on_gpu
