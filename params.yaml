@@ -131,6 +131,7 @@ probes:
   window: 30 # gain is measured at offsets −window…window
   gain_samples: 0 # transitions of a minibatch whose neighbours are scored; 0 is all
   gain_stride: 1 # each of them scores every so-manyth offset, from a random start
+  far_stride: 0 # the same beyond 10 steps; 0 is `gain_stride`
   single: true # also measure gain by the `single` estimator
   single_after: 100 # updates to wait, while the optimiser's second moment is raw
   baseline_samples: 4 # random transitions of other episodes, for each minibatch sample
@@ -152,6 +153,7 @@ probes:
 
 online:
   epsilon_final: 0.05 # also the ε of evaluation episodes
+  evaluate_untrained: false # also score the network before its first update; it must then beat that
   updates_per_step: 1
   withhold: 0 # the share of transitions that are never trained on
   withhold_by: ram # ram or state: a hash of it, so always or never (without RAM, ram means state); random

@@ -275,3 +275,18 @@ def test_one_lucky_episode_does_not_make_an_agent(scores, variance, passed):
     results = SimpleNamespace(random_scores=lambda run: np.array([100, 200, 300]))
     bound = 200 + 3 * (variance / 2 + 100**2 / 3) ** 0.5
     assert learning_test(Agent(), results) == ("score", 650, pytest.approx(bound), passed)
+
+
+@pytest.mark.parametrize(
+    ("untrained", "bound"), [(100, 200 + 3 * 100 * (5 / 6) ** 0.5), (700, 700)]
+)
+def test_an_agent_must_beat_its_untrained_network_too(untrained, bound):
+    class Agent:
+        def has(self, name):
+            return name == "evaluations"
+
+        def trace(self, name):
+            return pl.DataFrame({"update": [0, 0, 9, 9], "score": [untrained] * 2 + [650] * 2})
+
+    results = SimpleNamespace(random_scores=lambda run: np.array([100, 200, 300]))
+    assert learning_test(Agent(), results) == ("score", 650, pytest.approx(bound), bound < 650)

@@ -38,6 +38,12 @@ def test_probes_leave_online_training_bit_identical():
     assert traces(probed.training)["gain"]["update"].n_unique() == 5
 
 
+def test_scoring_the_untrained_network_changes_no_weight():
+    (bare, _), (scored, _) = (_played(**NO_PROBES, evaluate_untrained=on) for on in (False, True))
+    assert torch.equal(*(weights(run.training.learner.network) for run in (bare, scored)))
+    assert [(row["step"], row["update"]) for row in scored.evaluations] == [(200, 0), (230, 30)]
+
+
 def test_only_finished_episodes_have_a_monte_carlo_score():
     control, _ = _played(**NO_PROBES)
     replay = control.replay

@@ -21,11 +21,17 @@ def _watched(loop, probes):
 
 
 @pytest.mark.parametrize(
-    "sampling", [{"gain_samples": 2}, {"gain_stride": 3}, {"gain_samples": 2, "gain_stride": 3}]
+    ("window", "sampling"),
+    [
+        (4, {"gain_samples": 2}),
+        (4, {"gain_stride": 3}),
+        (4, {"gain_samples": 2, "gain_stride": 3}),
+        (14, {"gain_stride": 2, "far_stride": 7}),
+    ],
 )
-def test_sampled_gain_has_the_full_gains_expectation(sampling):
+def test_sampled_gain_has_the_full_gains_expectation(window, sampling):
     loop, draws = fitting(vectors((30, 25)), 5, lr=1e-2, **NO_PROBES), 600
-    settings = {"gain_period": 1, "window": 4, "single_after": 0}
+    settings = {"gain_period": 1, "window": window, "single_after": 0}
     full, *sampled = probes = [
         Gain(loop.training.learner, Probing(**settings, **more), 1)
         for more in ({}, *[sampling] * draws)
@@ -47,7 +53,14 @@ def test_sampled_gain_has_the_full_gains_expectation(sampling):
     assert np.median(np.abs(wanted) * counts.mean(axis=0) / (errors + 1e-12)) > 6
     assert counts.sum() < 0.5 * draws * full.counts[0, ..., :-1].sum()
     # The real step's gain on its own minibatch is never sampled.
-    assert_allclose(sums[:, 0, :, 4], np.tile(full.gains[0, 0, :, 4], (draws, 1)), atol=1e-5)
+    own = np.tile(full.gains[0, 0, :, window], (draws, 1))
+    assert_allclose(sums[:, 0, :, window], own, atol=1e-5)
+
+
+def test_near_and_far_offsets_are_each_scored_at_their_own_stride():
+    learner = fitting(vectors(), 1, **NO_PROBES).training.learner
+    chosen = Gain(learner, Probing(gain_stride=2, far_stride=10), 1)._chosen_offsets(20, 1)
+    assert chosen.sum(axis=0).tolist() == [2] * 20 + [10] * 10 + [20] + [10] * 10 + [2] * 20
 
 
 @pytest.mark.parametrize("look_back", [True, False])

@@ -24,7 +24,7 @@ RAINBOW |= {"target_period": 8000, "replay": 20_000, "steps": 10**6}
 RAINBOW_STEPS = 200
 
 UNPROBED = {"gain_period": 0, "delta": False, "feature_probes": 0}
-SAMPLED = {"gain_stride": 10}
+SAMPLED = {"gain_stride": 5, "far_stride": 20, "baseline_samples": 1}
 _REFRESH = 500
 """Updates in a turn of `probed`: one gain probe, as in the paper, and one target refresh."""
 _STATES = 25_000

@@ -1,4 +1,4 @@
-"""A whole rollout job, from the emulator to the HDF5 file, by an untrained `small` expert."""
+"""A whole rollout job, from the emulator to the HDF5 file, by an untrained expert."""
 
 import tempfile
 import time
@@ -18,9 +18,9 @@ from tdlens.store.workspace import Workspace
 _STEPS = 10_000
 
 
-def recording(emulators: int) -> Contestant:
+def recording(network_name: str, emulators: int) -> Contestant:
     """Counts only the steps that are kept."""
-    settings = Rainbow.pick(RAINBOW | {"network": "small"})
+    settings = Rainbow.pick(RAINBOW | {"network": network_name})
     network = RainbowNetwork(settings, ACTIONS, (84, 84))
     network.initialise(torch.Generator().manual_seed(0), settings.noise)
     values = {"game": GAME, "seed": 0, "steps": _STEPS, "emulators": emulators}

@@ -32,12 +32,17 @@ def _lens(network: str) -> Case:
     return Case("updates/s", lambda _: race().probed, lambda _: race().bare, "the bare loop")
 
 
+def _rollouts(network: str) -> Case:
+    record = partial(rollouts.recording, network)
+    return Case("steps/s", lambda _: record(8), lambda _: record(1), "one emulator")
+
+
 def _noise(estimator: str) -> Case:
     watch = partial(noise.watch, estimator)
     return Case("precision/s", lambda _: watch().sampled, lambda _: watch().full, "full probes")
 
 
-_LONG = ("lens_nature", "noise_step", "noise_excess", "noise_single")
+_LONG = ("rollouts_nature", "lens_nature", "noise_step", "noise_excess", "noise_single")
 """A round takes minutes, so these run only when named."""
 _DQN = peers.stable_baselines, "Stable-Baselines3", "stable_baselines3"
 _GPU = peers.eager, "a plain eager loop", "torch", "cuda"
@@ -52,9 +57,8 @@ CASES = {
     "noise_step": _noise("step"),
     "noise_excess": _noise("excess"),
     "noise_single": _noise("single"),
-    "rollouts": Case(
-        "steps/s", lambda _: rollouts.recording(8), lambda _: rollouts.recording(1), "one emulator"
-    ),
+    "rollouts": _rollouts("small"),
+    "rollouts_nature": _rollouts("nature"),
     "rainbow": Case("steps/s", ours.rainbow, peers.tianshou, "Tianshou", "tianshou"),
     "peak": Case("FLOP/s", ours.useful_flops, ours.peak_flops, "a large matrix product"),
     "workers": Case("runs/h", lambda _: workers.pool(2), lambda _: workers.pool(1), "one worker"),
@@ -84,7 +88,7 @@ class Outcome:
         case, ratios = CASES[self.name], [a / b for a, b in self.rates]
         first, second = (statistics.median(side) for side in zip(*self.rates, strict=True))
         return (
-            f"{self.name:<12} {self.ratio:5.2f}× [{min(ratios):.2f}, {max(ratios):.2f}]   "
+            f"{self.name:<15} {self.ratio:5.2f}× [{min(ratios):.2f}, {max(ratios):.2f}]   "
             f"{first:.4g} {case.unit}, against {second:.4g} for {case.against}"
         )
 

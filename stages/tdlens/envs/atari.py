@@ -5,11 +5,13 @@ from typing import Any
 import cv2
 import gymnasium
 import numpy as np
-from ale_py import ALEInterface, LoggerMode, roms
+from ale_py import Action, ALEInterface, LoggerMode, roms
 
 from tdlens.envs.settings import SIDE, Emulator, rom_ids
 
 Info = dict[str, Any]
+_KNOWN: dict[str, tuple[list[Action], tuple[int, int]]] = {}
+"""Each game's actions and screen size, once its ROM has been loaded."""
 
 
 class Atari(gymnasium.Env[np.ndarray, int]):
@@ -30,9 +32,12 @@ class Atari(gymnasium.Env[np.ndarray, int]):
         # ALE ignores these when they are set after the ROM is loaded.
         self.ale.setFloat("repeat_action_probability", self.settings.sticky)
         self.ale.setInt("max_num_frames_per_episode", self.settings.max_frames)
-        self.ale.loadROM(self._rom)
-        self._moves = self.ale.getMinimalActionSet()
-        self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
+        # Loading takes 0.1 s, and every reset does it anyway.
+        if game not in _KNOWN:
+            self.ale.loadROM(self._rom)
+            _KNOWN[game] = self.ale.getMinimalActionSet(), self.ale.getScreenDims()
+        self._moves, screen = _KNOWN[game]
+        self._screens = np.zeros((2, *screen), np.uint8)
         self.actions = len(self._moves)
         self.shape: tuple[int, ...] = (SIDE, SIDE)
         self.action_space = gymnasium.spaces.Discrete(self.actions)  # type: ignore[assignment]

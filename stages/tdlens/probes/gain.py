@@ -7,6 +7,7 @@ is cheap, and always covers the whole minibatch.
 """
 
 import copy
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from torch import Tensor
 from tdlens.learning.optimizers import trainable
 from tdlens.learning.protocols import Batch, Model, Update
 from tdlens.probes.base import SCORINGS, Probe, Scores, grid, jittered
-from tdlens.probes.settings import Probing
+from tdlens.probes.settings import NEAR, Probing
 from tdlens.seeding import stream
 
 ESTIMATORS = ("step", "single")
@@ -93,13 +94,15 @@ class Gain(Probe):
         self._old.load_state_dict(self.learner.network.state_dict())
 
     def _chosen_offsets(self, samples: int, update: int) -> np.ndarray:
-        """[samples, offsets]: 0, and every `gain_stride`-th distance on both sides.
+        """[samples, offsets]: 0, and every so-manyth distance on both sides.
 
         The samples take the starts in turn, in a random order, so a probe covers offsets evenly.
         """
-        stride, rng = self.settings.gain_stride, stream(self.seed, "gain offsets", update)
-        starts = rng.integers(stride) + rng.permutation(samples)
-        return ((np.abs(self.offsets) + starts[:, None]) % stride == 0) | (self.offsets == 0)
+        near, rng = self.settings.gain_stride, stream(self.seed, "gain offsets", update)
+        far, distances = self.settings.far_stride or near, np.abs(self.offsets)
+        starts = rng.integers(math.lcm(near, far)) + rng.permutation(samples)
+        strides = np.where(distances <= NEAR, near, far)
+        return ((distances + starts[:, None]) % strides == 0) | (distances == 0)
 
     def _look(self, rows: np.ndarray, exists: np.ndarray, centre: int) -> Neighbours:
         """A sample, in column `centre`, counts only if its own target is known."""
@@ -168,7 +171,7 @@ class Gain(Probe):
         return torch.cat(outputs)
 
     def _tried(self, rows: np.ndarray) -> Tensor:
-        if self.settings.gain_stride == 1:
+        if max(self.settings.gain_stride, self.settings.far_stride) == 1:
             return self._trial(self.data.inputs(rows))
         distinct, place = np.unique(rows, return_inverse=True)
         return self._trial(self.data.inputs(distinct))[torch.from_numpy(place)]
@@ -203,7 +206,7 @@ class Gain(Probe):
     @property
     def near(self) -> np.ndarray:
         """Which of the offsets near gain covers."""
-        return (self.offsets != 0) & (np.abs(self.offsets) <= 10)
+        return (self.offsets != 0) & (np.abs(self.offsets) <= NEAR)
 
     def latest(self) -> dict[str, float]:
         """The last probe's `step` gain: on its minibatch, and under `td` within 10 steps of it."""

@@ -9,6 +9,8 @@ from tdlens.settings import Count, NonNegative, Settings, Whole
 
 BURN_IN = 0.2
 """The share of training that claims and pooled curves leave out: all networks start out alike."""
+NEAR = 10
+"""The most steps by which a near transition lies from the updated one. The rest are far."""
 
 
 def _paths(value: str) -> str:
@@ -21,6 +23,7 @@ class Probing(Settings):
     gain_period: Whole = 500
     gain_samples: Whole = 0
     gain_stride: Annotated[Count, Field(le=1000)] = 1
+    far_stride: Annotated[Whole, Field(le=1000)] = 0
     window: Annotated[Count, Field(le=1000)] = 30
     single: bool = True
     single_after: Whole = 100

@@ -27,6 +27,7 @@ from tdlens.runs.settings import Offline, Online
 
 _CHOSEN_BY_STUDIES = {"objective", "optimizer", "lambda", "classes", "withhold", "withhold_by"}
 _NOT_IN_THE_PAPER = {"evaluations", "evaluation_episodes", "divergence_loss", "mc_tail", "held_out"}
+_NOT_IN_THE_PAPER |= {"evaluate_untrained"}
 _PAPER_EXPERT = {"network": "nature", "steps": 50_000_000, "n_step": 3, "lr": 6.25e-5}
 _PAPER_EXPERT |= {"update_period": 4, "target_period": 8000, "warmup": 20_000, "replay": 1_000_000}
 

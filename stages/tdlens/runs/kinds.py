@@ -182,8 +182,9 @@ class OnlineRun(TrainingRun):
 
     @property
     def steps_played(self) -> int:
-        episodes = self.online.evaluations * self.online.evaluation_episodes
-        return self.online.steps + episodes * EPISODE_STEPS
+        online = self.online
+        episodes = (online.evaluations + online.evaluate_untrained) * online.evaluation_episodes
+        return online.steps + episodes * EPISODE_STEPS
 
     def states(self, dataset: Dataset) -> int:
         return min(self.online.buffer, self.online.steps)

@@ -46,6 +46,8 @@ class Control:
         self.explorer, self.sampler = (stream(self.seed, p) for p in ("exploration", "minibatches"))
         learning_steps = evenly(settings.steps - settings.warmup, settings.evaluations)
         self.evaluation_steps = {settings.warmup + step for step in learning_steps}
+        if settings.evaluate_untrained:
+            self.evaluation_steps.add(settings.warmup)
         self.steps = 0
         self.episodes: list[dict[str, Any]] = []
         self.evaluations: list[dict[str, Any]] = []

@@ -30,6 +30,7 @@ class Online(Settings):
     withhold_by: Literal["ram", "state", "random"] = "ram"
     evaluations: Count = 20
     evaluation_episodes: Count = 10
+    evaluate_untrained: bool = False
 
     def updates_by(self, step: int) -> int:
         """How many updates have been made once `step` steps are."""

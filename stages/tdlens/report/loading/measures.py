@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
+from tdlens.probes.settings import NEAR
 from tdlens.report.loading.gains import Span, mean_gains, settled
 from tdlens.report.loading.results import Scalar, Stored, Untestable, updates_of
 
@@ -14,10 +15,10 @@ _K = pl.col("offset")
 BANDS = {
     "self": [0],
     "close": [-2, -1, 1, 2],
-    "near": [*range(-10, 0), *range(1, 11)],
-    "future": [*range(1, 11)],
-    "past": [*range(-10, 0)],
-    "far": [*range(-30, -10), *range(11, 31)],
+    "near": [*range(-NEAR, 0), *range(1, NEAR + 1)],
+    "future": [*range(1, NEAR + 1)],
+    "past": [*range(-NEAR, 0)],
+    "far": [*range(-30, -NEAR), *range(NEAR + 1, 31)],
 }
 _NEAR = _K.is_in(BANDS["near"])
 LAST_UPDATE = pl.col("update") == pl.col("update").max()

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import polars as pl
 
 from tdlens.report.loading import measures as m
@@ -15,7 +16,8 @@ CHANCE_ERRORS = 4
 MOST_ERROR = 0.8
 """As a share of the error of the best prediction from the action alone."""
 SCORE_ERRORS = 3
-"""Standard errors of the difference by which an agent must lead random play."""
+"""Standard errors of the difference by which an agent must lead random play and, if
+it was scored, its own untrained network."""
 LEAST_SHARE = 0.8
 """Of an arm's runs on a game. All of them then count: to drop a seed would be to choose it."""
 
@@ -42,12 +44,13 @@ def _test(run: Stored, results: Results) -> Test | None:
         error, bound = m.final(run, "classification", "error"), 0.5 - 0.5 / run.setting("classes")
         return Test("classification error", error, bound, error < bound)
     if run.has("evaluations") and len(chance := results.random_scores(run)):
-        last = run.trace("evaluations").filter(m.LAST_UPDATE)["score"].to_numpy()
-        own, random = (scores.var(ddof=len(scores) > 1) for scores in (last, chance))
-        # A few episodes may agree by luck, so they count as no steadier than random play's.
-        noise = math.sqrt(max(own, random) / len(last) + random / len(chance))
-        score, bound = float(last.mean()), float(chance.mean() + SCORE_ERRORS * noise)
-        return Test("score", score, bound, score > bound)
+        played = run.trace("evaluations")
+        last, untrained = (
+            played.filter(rows)["score"].to_numpy()
+            for rows in (m.LAST_UPDATE, pl.col("update") == 0)
+        )
+        bound = max(_score_to_beat(last, rival) for rival in (chance, untrained) if len(rival))
+        return Test("score", float(last.mean()), bound, bool(last.mean() > bound))
     if not run.has("held_out"):
         return None
     row = run.trace("held_out").row(-1, named=True)
@@ -58,6 +61,13 @@ def _test(run: Stored, results: Results) -> Test | None:
         return Test("foresight", row["foresight"], bound, row["foresight"] > bound)
     share = m.ratio(row["error"], row["action_error"])
     return Test("held-out error", share, MOST_ERROR, share < MOST_ERROR)
+
+
+def _score_to_beat(scores: np.ndarray, rival: np.ndarray) -> float:
+    own, other = (one.var(ddof=len(one) > 1) for one in (scores, rival))
+    # A few episodes may agree by luck, so they count as no steadier than the rival's.
+    noise = math.sqrt(max(own, other) / len(scores) + other / len(rival))
+    return float(rival.mean() + SCORE_ERRORS * noise)
 
 
 def least_foresight(steps: float) -> float:
