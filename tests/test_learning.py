@@ -186,6 +186,7 @@ def test_the_fast_dense_layer_and_its_gradients_equal_the_plain_ones(rows, leak,
     if not products._AVAILABLE:
         pytest.skip("this PyTorch has no oneDNN, so there is no fast dense layer")
     monkeypatch.setattr(products, "_INTEL", False)
+    monkeypatch.setattr(products, "_NARROW", False)
     monkeypatch.setattr(products, "_LEAST", 0)
     torch.manual_seed(0)
     leaves = [torch.randn(shape, requires_grad=True) for shape in ((rows, 576), (256, 576), (256,))]

@@ -2,7 +2,7 @@
 
 PyTorch sends matrix products to MKL, which leaves AMD's widest vector units idle. oneDNN, which
 already runs its convolutions, is twice as fast there, and it fuses the activation. On
-Intel's processors MKL makes the faster update.
+Intel's processors, and on AMD's without AVX-512, MKL makes the faster update.
 """
 
 from typing import Any
@@ -14,6 +14,7 @@ from torch import Tensor
 
 _AVAILABLE = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _INTEL = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+_NARROW = torch.backends.cpu.get_cpu_capability() == "AVX2"
 _LEAST = 2_000_000
 """Multiplications below which oneDNN's overhead outweighs its speed."""
 
@@ -42,7 +43,8 @@ def plain_dense(x: Tensor, weight: Tensor, bias: Tensor | None, leak: float) -> 
 
 def _pays(x: Tensor, weight: Tensor) -> bool:
     large = len(x) > 1 and len(x) * weight.numel() >= _LEAST
-    return large and _AVAILABLE and not _INTEL and x.is_cpu and x.dtype == torch.float32
+    faster = _AVAILABLE and not (_INTEL or _NARROW)
+    return large and faster and x.is_cpu and x.dtype == torch.float32
 
 
 class _Dense(torch.autograd.Function):
