@@ -65,17 +65,17 @@ expert:
       warmup: 1600
       replay: 100000
       steps: 100000
-    parallel: # ours: several emulators, and fewer, larger updates; fast, but weaker
+    parallel: # ours, tuned on MsPacman: several emulators, and targets that are refreshed often
       network: small
-      n_step: 20
-      lr: 1.0e-3
-      emulators: 16
-      batch_size: 64
-      update_period: 16
-      target_period: 2000
+      n_step: 10
+      lr: 7.0e-4
+      emulators: 8
+      value_limit: 25
+      update_period: 8
+      target_period: 400
       warmup: 1600
       replay: 100000
-      steps: 56000
+      steps: 32000
     canonical: # Hessel et al. (2018)
       network: nature
       n_step: 3

@@ -18,7 +18,7 @@ _RECIPE = ("network", "n_step", "lr", "update_period", "target_period", "warmup"
 _RECIPES = {
     "data_efficient": ("small", 20, 1e-4, 1, 2000, 1600, 100_000, 100_000),
     "canonical": ("nature", 3, 6.25e-5, 4, 8000, 20_000, 1_000_000, 50_000_000),
-    "parallel": ("small", 20, 1e-3, 16, 2000, 1600, 100_000, 56_000),
+    "parallel": ("small", 10, 7e-4, 8, 400, 1600, 100_000, 32_000),
     "minatar": ("grid", 3, 1e-3, 4, 500, 1000, 100_000, 40_000),
 }
 
@@ -36,7 +36,7 @@ SHIPPED: dict[str, dict[str, Any]] = {
     **{f"expert.recipes.{n}": dict(zip(_RECIPE, v, strict=True)) for n, v in _RECIPES.items()},
 }
 """The sections of a new project. Sizes override these values by design, so they get no warning."""
-SHIPPED["expert.recipes.parallel"] |= {"emulators": 16, "batch_size": 64}
+SHIPPED["expert.recipes.parallel"] |= {"emulators": 8, "value_limit": 25}
 
 
 def overridden(params: Mapping[str, Any]) -> Iterator[str]:
