@@ -247,7 +247,8 @@ def online_score(results: Results) -> Effect:
     "Bootstrapping ends at a lower srank than regression, and lower still with longer iterations.",
 )
 def gridworld(results: Results) -> Layout:
-    arms = results.arms("rank", "gridworld")
+    if not (arms := results.arms("rank", "gridworld")):
+        raise Untestable("`rank` has no runs on the gridworld")
     styles = styles_of(arms, "updates")
     names = ("srank", "centred_srank", "error", "return")
     panels = [plots.rank_panel(arms, styles, name, "iterations") for name in names]
