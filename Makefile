@@ -7,7 +7,7 @@ RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 USABLE := $(shell test -x .venv/bin/pip && .venv/bin/python $(RECENT) 2>/dev/null && echo yes)
 CHECKED := .dvc/tmp/checked-params.yaml
 
-.PHONY: repro test test-slow rehearse lint bench gpu-check env venv
+.PHONY: repro published test test-slow rehearse lint bench gpu-check env venv
 
 repro: env  ## Run the pipeline; it ends by printing the report's path.
 	@test -e .git || git init --quiet
@@ -16,6 +16,9 @@ repro: env  ## Run the pipeline; it ends by printing the report's path.
 	@cmp -s params.yaml $(CHECKED) || { .venv/bin/python -m tdlens.params && \
 		mkdir -p $(dir $(CHECKED)) && cp params.yaml $(CHECKED); }
 	.venv/bin/dvc repro
+
+published: env  ## Redraw the published reports from the traces in git. It trains nothing.
+	.venv/bin/tdlens redraw
 
 test: env
 	.venv/bin/pytest -n 2 --dist loadgroup -m "not slow"

@@ -15,7 +15,7 @@ torch.set_num_threads(1)
 def pytest_collection_modifyitems(items):
     """A test that drives a project through its commands takes 10 to 100 seconds."""
     for item in items:
-        if {"tiny", "project", "inside", "meddled"} & inspect.signature(
+        if {"tiny", "project", "inside", "meddled", "several"} & inspect.signature(
             item.function
         ).parameters.keys():
             item.add_marker(pytest.mark.slow)
@@ -59,6 +59,31 @@ def finished(tmp_path_factory, worker_id):
             params["learning"]["mc_tail"] = 0.9
 
     return _once(tmp_path_factory, worker_id, "finished", shrink)
+
+
+@pytest.fixture(scope="session")
+def several(tmp_path_factory, worker_id):
+    """Two games and three seeds, finished. One arm diverges, and no test asks what has learnt."""
+
+    def widen(project):
+        project.descend()
+        with project.params() as params:
+            sized = params["sizes"]["tiny"]
+            sized.update(games=["MinAtarBreakout", "MinAtarSpaceInvaders"], seeds=[0, 1, 2])
+            sized["rollouts"].update(steps=400, held_out=0)
+            sized["runs"].update(network="grid", updates=100, gain_period=3, snapshot_update=20)
+            sized["runs"].update(gain_samples=2, interference_probes=0, capacity_probes=0)
+            first = {"games": ["MinAtarBreakout"], "max_seeds": 1}
+            sized["studies"] = {
+                "supervised": [{"objective": "reg"}],
+                "evaluation": [{"optimizer": "adam"}, {"optimizer": "sgd", "lr": 100} | first],
+                "control": [{"source": "online"} | first],
+                "rank": [{"source": "theory", "theory_iterations": 10, "linear_steps": 20}],
+                "twins": [{"shuffle_states": True, "objective": ["q_learning", "reg"]}],
+            }
+            params["studies"] = list(sized["studies"])
+
+    return _once(tmp_path_factory, worker_id, "several", widen)
 
 
 @pytest.fixture

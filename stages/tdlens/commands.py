@@ -179,11 +179,39 @@ def figure(
     ] = None,
 ) -> None:
     """Redraw a figure for a paper: a vector file, without title or footer."""
-    from tdlens.report.plot import redraw
+    from tdlens.report import plot
 
     out = out or Path(f"{Path(name).stem}.pdf")
-    footer = redraw(name, out, width, panels, runs or ())
+    footer = plot.redraw(name, out, width, panels, runs or ())
     print(f"{out}\nFor its caption: {footer}")
+
+
+Published = Annotated[Path, typer.Option(help="Where published results are kept.")]
+
+
+@app.command()
+def publish(
+    size: str,
+    most: Annotated[int | None, typer.Option(min=0, help="Stop after so many replicates.")] = None,
+    folder: Published = Path("published"),
+) -> None:
+    """Run a size one game and seed at a time, and commit each one's traces to git."""
+    from tdlens.published import publishing
+
+    for line in publishing.publish(size, folder, most):
+        print(line, flush=True)
+
+
+@app.command()
+def redraw(
+    sizes: Annotated[list[str] | None, typer.Argument(help="Only these sizes.")] = None,
+    folder: Published = Path("published"),
+) -> None:
+    """Draw each published size's report again, from its traces. Nothing is trained."""
+    from tdlens.published import publishing
+
+    for line in publishing.redraw(sizes or [], folder):
+        print(line, flush=True)
 
 
 @app.command()

@@ -21,7 +21,7 @@ from tdlens.report.drawing.figure import Figure
 from tdlens.report.drawing.prepare import PreparedFigure, prepare
 from tdlens.report.drawing.render import render
 from tdlens.report.loading.results import Results, Untestable
-from tdlens.report.page import Judged, page
+from tdlens.report.page.build import Judged, page
 from tdlens.report.stats.contrasts import differences, hypothesis_claims
 from tdlens.report.stats.judging import judge_all
 from tdlens.report.stats.learnt import learnt_csv
@@ -33,8 +33,13 @@ _MOST_WAITING = 24
 """Pictures whose numbers are held until a worker has rendered them."""
 
 
-def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
-    """Replace `reports/<size>` and the summary for DVC; returns the page's path."""
+def write_report(
+    load_params: Callable[[], dict[str, Any]], size: str, elsewhere: Path | None = None
+) -> Path:
+    """Replace `reports/<size>` and the summary for DVC, or else only the folder `elsewhere`.
+
+    Returns the page's path.
+    """
     params, code = load_params(), _code()
     results = Results.load(params, size)
     draft = WORK / "report"
@@ -43,11 +48,11 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
     drawn, skipped = draw(catalogue(results), results, draft / "report", workers)
     own, own_by_game = judge_all(hypothesis_claims(params, results), results)
     papers, papers_by_game = judge_all(papers_claims(results), results)
-    verdicts, by_game = own + papers, tables.claims_by_game_csv(own_by_game + papers_by_game)
+    verdicts, by_game = own + papers, own_by_game + papers_by_game
     differing = {study: differences(study, results) for study in own_studies(results)}
     files = {
         "claims.csv": tables.claims_csv(verdicts),
-        "claims_by_game.csv": by_game,
+        "claims_by_game.csv": tables.claims_by_game_csv(by_game),
         "expert_scores.csv": tables.expert_scores(results),
         "learnt.csv": learnt_csv(results),
         "diverged.csv": tables.diverged_csv(results),
@@ -63,18 +68,21 @@ def write_report(load_params: Callable[[], dict[str, Any]], size: str) -> Path:
         if "clip.gif" in expert.record.files:
             clip = expert.record.verified("clip.gif", expert.store.path(expert.name, "clip.gif"))
             shutil.copyfile(clip, clips / f"{expert.game}.gif")
-    html = page(params, results, Judged(own, papers, differing, bool(len(by_game))), drawn, skipped)
+    alone = {verdict.claim.id: games for verdict, games in zip(verdicts, by_game, strict=True)}
+    html = page(params, results, Judged(own, papers, differing, alone), drawn, skipped)
     (draft / "report" / "index.html").write_text(html, encoding="utf-8")
-    write_summary(draft / "summary", results, verdicts, own_studies(results))
+    homes = {"report": elsewhere or Path("reports", size)}
+    if not elsewhere:
+        write_summary(draft / "summary", results, verdicts, own_studies(results))
+        homes = {"summary": Path("data", size, "summary")} | homes
     unread = {"execution": None}
     if load_params() | unread != params | unread or _code() != code:
         raise UserError("Parameters or code were edited during this stage. Run `dvc repro` again.")
-    report = Path("reports", size)
-    for name, home in (("summary", Path("data", size, "summary")), ("report", report)):
+    for name, home in homes.items():
         shutil.rmtree(home, ignore_errors=True)
         home.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(draft / name, home)
-    return report / "index.html"
+    return homes["report"] / "index.html"
 
 
 def _code() -> str:

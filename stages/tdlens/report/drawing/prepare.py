@@ -34,7 +34,10 @@ class PreparedFigure:
 
     def without_numbers(self) -> "PreparedFigure":
         """What the page needs, once the CSV is written and the pictures are being rendered."""
-        pictures = [replace(picture, panels=[]) for picture in self.pictures]
+        pictures = [
+            replace(picture, panels=[], columns=min(picture.columns, len(picture.panels)))
+            for picture in self.pictures
+        ]
         return replace(self, pictures=pictures, table=pl.DataFrame())
 
 

@@ -117,12 +117,13 @@ def _means(trace: pl.DataFrame, spans: Iterable[Span]) -> dict[Span, Means]:
     trace = trace if trace["update"].is_sorted() else trace.sort("update", maintain_order=True)
     kinds = [_enum(trace[name]) for name in _CODED]
     low, high = trace.select(low=pl.min("offset"), high=pl.max("offset")).fill_null(0).row(0)
-    cells = Cells(
-        (*kinds[0].categories, "excess"), tuple(kinds[1].categories), range(low, high + 1)
-    )
+    stored = tuple(kinds[0].categories)
+    pooled = stored[-1] == "excess"  # As a published trace is.
+    estimators = stored if pooled else (*stored, "excess")
+    cells = Cells(estimators, tuple(kinds[1].categories), range(low, high + 1))
     sums = {span: _Sums(cells) for span in spans}
     for rows in _whole_probes(trace.cast(dict(zip(_CODED, kinds, strict=True)))):
-        updates, terms, samples = _probes(rows, cells)
+        updates, terms, samples = _probes(rows, cells, derive_excess=not pooled)
         for (after, until), running in sums.items():
             if (inside := (after < updates) & (updates <= until)).all():
                 running.add(terms, samples)
@@ -146,7 +147,9 @@ def _enum(column: pl.Series) -> pl.Enum:
 
 
 @np.errstate(invalid="ignore")
-def _probes(rows: pl.DataFrame, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _probes(
+    rows: pl.DataFrame, cells: Cells, derive_excess: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each probe's update, and [probes, cells] of its summed gains and its samples."""
     estimator, scoring = (rows[name].to_physical().to_numpy() for name in _CODED)
     offset = rows["offset"].fill_null(cells.offsets.stop).to_numpy() - cells.offsets.start
@@ -158,7 +161,7 @@ def _probes(rows: pl.DataFrame, cells: Cells) -> tuple[np.ndarray, np.ndarray, n
     terms, samples = np.zeros(shape), np.zeros(shape, count.dtype)
     terms.ravel()[place] = np.multiply(gain, count, dtype=np.float64)
     samples.ravel()[place] = count
-    if "step" in cells.estimators:
+    if derive_excess and "step" in cells.estimators:
         sums, counts = (array.reshape(-1, *cells.shape) for array in (terms, samples))
         step = cells.estimators.index("step")
         baseline = sums[:, step, :, -1:] / np.maximum(counts[:, step, :, -1:], 1)

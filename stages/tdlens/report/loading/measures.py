@@ -107,12 +107,17 @@ def reach(run: Stored, unrelated: bool = False) -> float:
     return mean_of(curve.filter(_K.is_null() if unrelated else _NEAR).drop_nulls("value"), "value")
 
 
-def lasting_gain(run: Stored) -> float:
-    """Leaves out a minibatch whose targets or weights were replaced before it was scored again."""
-    probes, settings = after_burn_in(run, "lasting").filter(scored_by="td"), run.record.settings
+def undisturbed(run: Stored) -> pl.DataFrame:
+    """`lasting`, less each minibatch whose targets or weights were replaced meanwhile."""
+    probes, settings = run.trace("lasting"), run.record.settings
     first = pl.col("update") - 1
     for period in filter(None, map(settings.get, ("target_period", "reset_period"))):
         probes = probes.filter(first // period == (first + settings["lasting_lag"]) // period)
+    return probes
+
+
+def lasting_gain(run: Stored) -> float:
+    probes = undisturbed(run).filter(pl.col("update") > settled(run)[0], scored_by="td")
     return mean_of(pooled(probes, ["scored_by"], "gain"), "gain")
 
 

@@ -1,4 +1,4 @@
-"""The report's page: one file beside its pictures, which needs no network."""
+"""What the page's templates are told."""
 
 import io
 import itertools
@@ -14,17 +14,30 @@ from tdlens.expert.settings import resolve_expert
 from tdlens.learning.settings import Learning
 from tdlens.params.cautions import unlike_the_expert
 from tdlens.report import tables
+from tdlens.report.declare import ESTIMATORS
 from tdlens.report.drawing.figure import Figure
 from tdlens.report.drawing.prepare import PreparedFigure
 from tdlens.report.drawing.style import format_number
 from tdlens.report.loading.named import MEASURES, USUAL
 from tdlens.report.loading.results import Arm, Results
+from tdlens.report.page.answers import answers, twin_reading
+from tdlens.report.page.glossary import TERMS, terms_in
 from tdlens.report.stats.contrasts import Difference
+from tdlens.report.stats.judging import ByGame
 from tdlens.report.stats.learnt import learning_test
 from tdlens.report.stats.verdicts import OUTCOMES, Verdict
 from tdlens.rollouts.settings import Recording
 from tdlens.runs.settings import Offline, Online
 
+_SOURCES = {
+    "G": "The gain paper: Assessing Generalization in TD methods for Deep Reinforcement Learning",
+    "I": "Its successor: Bengio et al., Interference and Generalization in Temporal Difference "
+    "Learning",
+    "R": "The rank poster: Kumar et al., Implicit Under-Parameterization Inhibits Data-Efficient "
+    "Deep Reinforcement Learning",
+    "X": "This project's own hypotheses",
+}
+"""By the letter with which their claims' ids start."""
 _CHOSEN_BY_STUDIES = {"objective", "optimizer", "lambda", "classes", "withhold", "withhold_by"}
 _NOT_IN_THE_PAPER = {"evaluations", "evaluation_episodes", "divergence_loss", "mc_tail", "held_out"}
 _NOT_IN_THE_PAPER |= {"evaluate_untrained"}
@@ -44,12 +57,17 @@ class Judged(NamedTuple):
     hypotheses: list[Verdict]
     papers: list[Verdict]
     differences: dict[str, list[Difference]]
-    by_game: bool
+    by_game: dict[str, ByGame]
+    """By each claim's id."""
 
 
 def _families(verdicts: Sequence[Verdict]) -> list[list[Verdict]]:
     """Each claim as its source measures it, followed by the other ways."""
     return [list(rows) for _, rows in itertools.groupby(verdicts, lambda v: v.claim.family)]
+
+
+def _source(rows: Sequence[Verdict]) -> str:
+    return _SOURCES.get(rows[0].claim.id[0], "Your own claims")
 
 
 def _by_measure(found: Sequence[Difference]) -> dict[str, dict[Arm, Verdict]]:
@@ -60,6 +78,12 @@ def _by_measure(found: Sequence[Difference]) -> dict[str, dict[Arm, Verdict]]:
     }
 
 
+def _main(name: str, drawn: set[str]) -> str:
+    """The figure that this one repeats under another estimator; or else itself."""
+    stems = (name.removesuffix(way.figure) for way in ESTIMATORS)
+    return next((stem for stem in stems if stem != name and stem in drawn), name)
+
+
 def page(
     params: Mapping[str, Any],
     results: Results,
@@ -68,15 +92,15 @@ def page(
     skipped: Sequence[tuple[Figure, str]],
 ) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tdlens", "report"),
+        loader=jinja2.PackageLoader(__package__),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["figure"] = format_number
-    environment.filters["direction"] = tables.direction
-    papers = _families(judged.papers)
+    environment.filters |= {"figure": format_number, "direction": tables.direction}
+    environment.filters |= {"terms_in": terms_in, "twin_reading": twin_reading}
+    papers, drawn = _families(judged.papers), {prepared.figure.name for prepared in figures}
     real = [run for study in results.studies for arm in results.arms(study) for run in arm.runs]
     tested = {run.record.key: t.passed for run in real if (t := learning_test(run, results))}
     return environment.get_template("page.html").render(
@@ -86,6 +110,12 @@ def page(
         verdicts=judged.hypotheses + judged.papers,
         hypotheses=_families(judged.hypotheses),
         papers=papers,
+        answers=answers(papers),
+        sources={
+            source: [rows for rows in papers if _source(rows) == source]
+            for source in map(_source, papers)
+        },
+        terms=TERMS,
         differences={
             study: (found[0].first, [*dict.fromkeys(one.arm for one in found)], _by_measure(found))
             for study, found in judged.differences.items()
@@ -97,8 +127,14 @@ def page(
         tally=Counter(rows[0].outcome for rows in papers),
         learnt=(sum(tested.values()), len(tested)),
         share_of_updates=results.base["updates"] / Offline().updates,
-        figures=figures,
-        drawn={prepared.figure.name for prepared in figures},
+        figures=[one for one in figures if _main(one.figure.name, drawn) == one.figure.name],
+        estimators={
+            name: [
+                one for one in figures if one.figure.name != name == _main(one.figure.name, drawn)
+            ]
+            for name in drawn
+        },
+        drawn=drawn,
         skipped=skipped,
         clips={e.game for e in results.experts.values() if "clip.gif" in e.record.files},
         scores=tables.expert_scores(results).to_dicts(),

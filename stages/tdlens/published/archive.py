@@ -1,0 +1,60 @@
+"""The folder `published/`. Each size in it reads as a project does: a `params.yaml`, and `data/`.
+
+Its files are plain ones in git, so that they come with a clone, and `dvc get` and `dvc import`
+fetch them from anywhere. Neither could read a DVC remote that lay inside the repository.
+"""
+
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from tdlens.errors import UserError
+from tdlens.params import PATH, load_params
+
+
+def sizes_in(folder: Path) -> list[str]:
+    return sorted(path.parent.name for path in folder.glob(f"*/{PATH}"))
+
+
+def fix_params(params: dict[str, Any], size: str, home: Path) -> dict[str, Any]:
+    """Write a size's parameters, before any of its results are known. They then never change."""
+    sized = {key: value for key, value in params["sizes"][size].items() if value is not None}
+    studies = [study for study in params["studies"] if study in sized["studies"]]
+    if not studies:
+        raise UserError(f"Size `{size}` has none of the `studies` that are switched on.")
+    sized["studies"] = {study: sized["studies"][study] for study in studies}
+    fixed = params | {"size": size, "studies": studies, "sizes": {size: sized}, "execution": {}}
+    yaml, path = YAML(typ="safe", pure=True), home / PATH
+    if path.exists():
+        if yaml.load(path) != fixed:
+            raise UserError(
+                f"{path} was begun with other parameters than {PATH} has now. Restore those, "
+                "or publish these under another size's name."
+            )
+        return load_params(path)
+    home.mkdir(parents=True, exist_ok=True)
+    # A record holds its files' checksums, which a changed line ending would fail.
+    (home / ".gitattributes").write_text("/data/** -text\n")
+    yaml.dump(fixed, path)
+    try:
+        return load_params(path)
+    except UserError:  # As when a hypothesis names an arm of another size.
+        path.unlink()
+        raise
+
+
+def commit(home: Path, message: str) -> None:
+    """This folder alone, if it has changed."""
+
+    def git(*arguments: str) -> str:
+        command = ["git", *arguments, "--", "."]
+        done = subprocess.run(command, cwd=home, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise UserError(f"git could not commit {home}. Its files are kept.\n{done.stderr}")
+        return done.stdout
+
+    git("add", "--all")
+    if git("status", "--porcelain"):
+        git("commit", "--quiet", "--message", message)

@@ -1,0 +1,60 @@
+"""A run's longest traces, pooled over parts of training so that they fit in git.
+
+A part never crosses a point at which the report cuts training, so every figure and claim keeps its
+value, up to float32's rounding. A pooled row bears the update of the last probe that it holds.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import polars as pl
+
+from tdlens.probes.settings import BURN_IN
+from tdlens.report.loading import measures as m
+from tdlens.report.loading.gains import Span, halves, mean_gains
+from tdlens.report.loading.results import Stored
+
+_UPDATE = pl.col("update")
+
+
+def parts(run: Stored, marks: Sequence[int]) -> list[Span]:
+    """Cut at the run's tenths, its burn-in and its middle, and at each mark and its burn-in."""
+    cuts = {edge for span in (*m.phases(run), *halves(run)) for edge in span}
+    cuts |= {edge for mark in marks for edge in (BURN_IN * mark, mark)}
+    return list(itertools.pairwise(sorted({*map(math.floor, cuts)})))
+
+
+def pooled_traces(run: Stored, marks: Sequence[int]) -> dict[str, pl.DataFrame]:
+    """Those that have a row for each gain probe."""
+    if not run.has("gain"):
+        return {}
+    spans = parts(run, marks)
+    traces = {"gain": _gain(run, spans)}
+    if run.has("factors"):
+        traces["factors"] = _pool(run.trace("factors"), spans, ["factor", "offset"], "value")
+    if run.has("lasting"):
+        traces["lasting"] = _pool(m.undisturbed(run), spans, ["scored_by"], "gain")
+    return traces
+
+
+def _gain(run: Stored, spans: list[Span]) -> pl.DataFrame:
+    """Excess gain takes each update's own baseline off, so it must be stored beside the others."""
+    trace, means = run.trace("gain"), mean_gains(run, spans)
+    tables = [
+        mean.table().with_columns(update=trace.filter(until >= _UPDATE)["update"].max())
+        for (_, until), mean in zip(spans, means, strict=True)
+        if mean.samples.any()
+    ]
+    types = trace.schema | {"estimator": pl.Enum(means[0].cells.estimators)}
+    return pl.concat(tables).select(pl.col(name).cast(kind) for name, kind in types.items())
+
+
+def _pool(trace: pl.DataFrame, spans: list[Span], keys: list[str], value: str) -> pl.DataFrame:
+    tables = [
+        m.pooled(rows, keys, value).with_columns(update=rows["update"].max())
+        for after, until in spans
+        if len(rows := trace.filter(after < _UPDATE, until >= _UPDATE))
+    ]
+    exact = (pl.col(name).cast(kind) for name, kind in trace.schema.items())
+    return pl.concat(tables).select(exact) if tables else trace
