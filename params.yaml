@@ -1,7 +1,7 @@
 # Every setting of the pipeline. `tdlens check` validates the whole file, and so does each stage.
 # A run takes the sections below, then its size's `runs`, then its block in a study.
 
-size: quick # tiny, quick, minatar, pilot, laptop, workstation or paper; see `sizes`
+size: quick # or tiny, minatar, overnight, workstation, paper and more; see `sizes`
 
 # Any subset works. A figure that spans studies draws those that are listed.
 studies: [supervised, evaluation, td_lambda, memorisation, control, withholding, rank, twins]
@@ -184,7 +184,7 @@ theory:
 # A size with `extends: <size>` starts from that one. Without offline runs, a size needs no `expert`
 # and no `rollouts`.
 sizes:
-  quick: # a first run: about 7 minutes on 2 cores
+  quick: # a first run: about 6 minutes on 2 cores
     games: [MsPacman]
     seeds: [0, 1, 2]
     # Fewer emulators than the recipe's, so that each finishes some episodes.
@@ -251,7 +251,7 @@ sizes:
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
            delta: false, feature_probes: 20, target_period: 10, updates: 1000}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
-           delta: false, feature_probes: 20, target_period: 100, updates: 10000, objective: [q_learning, reg]}
+           delta: false, feature_probes: 20, target_period: 50, updates: 5000, objective: [q_learning, reg]}
         - {source: theory}
       twins: # each state is given another state's frames; an effect that stays is not about states
         - {shuffle_states: true, objective: [q_learning, reg]}
@@ -320,7 +320,7 @@ sizes:
       twins:
         - {shuffle_states: true, objective: [q_learning, reg]}
 
-  minatar: # every study on MinAtar, where agents learn in a minute; needs `pip install minatar`
+  minatar_short: # every study on MinAtar, where agents learn in a minute; needs `pip install minatar`
     games: [MinAtarBreakout, MinAtarSpaceInvaders]
     seeds: [0, 1, 2, 3, 4]
     expert: {recipe: minatar, steps: 12000}
@@ -378,6 +378,106 @@ sizes:
       twins:
         - {shuffle_states: true, objective: [q_learning, reg]}
 
+  minatar: # published: what Atari cannot show at the cost of `overnight`
+    extends: minatar_short
+    seeds: [10, 11, 12, 13, 14]
+    rollouts: {steps: 14000, held_out: 4000}
+    runs:
+      updates: 12000
+      target_period: 240
+      gain_period: 20
+      gain_samples: 4
+      far_stride: 4
+      baseline_samples: 8
+      delta_states: 0.25
+      held_out_probes: 5
+      interference_probes: 0
+      churn_period: 0
+      capacity_probes: 0
+      snapshot_update: 2400
+      steps: 14000
+      warmup: 2000
+      buffer: 14000
+      epsilon_steps: 3000
+      evaluations: 1
+      evaluation_episodes: 100
+      evaluate_untrained: true
+    studies: # the offline arms are those that control, random labels and the remedies are held against
+      supervised:
+        - {objective: reg, optimizer: [adam, rmsprop]}
+      evaluation:
+        - {objective: q_learning, optimizer: [adam, rmsprop], churn_period: 240}
+      td_lambda:
+        - {objective: td_lambda, lambda: [0, 0.8], gradient_pairs: 2000}
+      memorisation:
+        - {objective: random_labels, classes: [2, 10], dataset_steps: [2000, 14000], gain_period: 0,
+           feature_probes: 0}
+      control:
+        - {source: online, optimizer: [adam, rmsprop], gain_period: 10, churn_period: 240}
+        - {source: online, optimizer: sgd, lr: 0.1, gain_period: 10, churn_period: 240}
+        - {source: online, optimizer: momentum, lr: 0.01, gain_period: 10, churn_period: 240}
+      withholding:
+        - {source: online, withhold: 0, gain_period: 0, delta: false}
+        - {source: online, withhold: 0.5, withhold_by: [state, random], gain_period: 0, delta: false}
+      rank:
+        - {weight_decay: 0, delta: false, target_period: 60, updates: 3000, gain_period: 0}
+        - {weight_decay: 0, delta: false, penalty: [0, 0.001], gain_period: 60, capacity_probes: 2}
+        - {weight_decay: 0, delta: false, layer_norm: true, gain_period: 60, capacity_probes: 2}
+        - {weight_decay: 0, delta: false, objective: [mc, sarsa], gain_period: 0}
+        - {weight_decay: 0, delta: false, reset_period: 240, gain_period: 0}
+        - {weight_decay: 0, delta: false, reset_period: 4800, gain_period: 60, capacity_probes: 2}
+        - {source: online, weight_decay: 0, delta: false, gain_period: 0, updates_per_step: [0.25, 1, 2]}
+        - {source: gridworld, network: mlp, weight_decay: 0, gamma: 0.95, gain_period: 0,
+           delta: false, feature_probes: 20, target_period: 10, updates: 1000}
+        - {source: gridworld, network: mlp, weight_decay: 0, gamma: 0.95, gain_period: 0,
+           delta: false, feature_probes: 20, target_period: 200, updates: 20000, objective: [q_learning, reg]}
+        - {source: theory}
+      twins:
+        - {shuffle_states: true, objective: [q_learning, reg]}
+        - {shuffle_states: true, weight_decay: 0, delta: false, penalty: [0, 0.001], gain_period: 0}
+
+  overnight: # published; needs `studies: [supervised, evaluation, td_lambda, rank, twins]`
+    games: [MsPacman, Asterix, Seaquest]
+    seeds: [10, 11, 12, 13, 14]
+    # A quarter of the recipe's updates over half of its steps needs a higher rate.
+    expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4, evaluation_episodes: 10}
+    rollouts: {steps: 56000, held_out: 10000}
+    runs:
+      network: small
+      updates: 24000
+      dataset_steps: 0
+      target_period: 480
+      gain_period: 20
+      gain_samples: 4
+      far_stride: 4
+      baseline_samples: 8
+      delta_states: 0.25
+      phases: 10
+      distance_samples: 256
+      gradient_centres: 64
+      feature_probes: 10
+      held_out_probes: 5
+      interference_probes: 10
+      churn_period: 480
+      capacity_probes: 1
+      snapshot_update: 4800
+    studies:
+      supervised:
+        - {objective: mc, optimizer: adam, distance_period: 120}
+        - {objective: [reg, td_star], optimizer: adam}
+        - {objective: reg, optimizer: rmsprop}
+      evaluation:
+        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 120}
+      td_lambda:
+        - {objective: td_lambda, lambda: [0, 0.5, 0.8], gradient_pairs: 5000, games: [MsPacman]}
+      rank:
+        - {weight_decay: 0, delta: false, gain_period: 0, objective: [q_learning, mc, sarsa], games: [MsPacman]}
+        - {weight_decay: 0, delta: false, gain_period: 0, target_period: 960, updates: 48000, games: [MsPacman]}
+      twins:
+        - {shuffle_states: true, objective: [q_learning, reg]}
+        - {shuffle_states: true, weight_decay: 0, delta: false, gain_period: 0, objective: [q_learning, mc],
+           games: [MsPacman]}
+
   pilot: # where the tests of learning and the rates were set; no published run uses its seeds
     games: [MsPacman]
     seeds: [100, 101]
@@ -417,7 +517,7 @@ sizes:
         - {optimizer: rmsprop, gain_period: 0, delta: false, max_seeds: 1,
            feature_probes: 0, interference_probes: 0, churn_period: 0, capacity_probes: 0}
 
-  laptop: # the published result: within 2 hours on 2 cores
+  laptop: # within 2 hours on 2 cores; too short for TD to learn on Atari
     games: [MsPacman, Asterix, Seaquest]
     seeds: [0, 1, 2, 3, 4]
     # A quarter of the recipe's updates over half of its steps needs a higher rate.
