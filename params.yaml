@@ -471,12 +471,12 @@ sizes:
       td_lambda:
         - {objective: td_lambda, lambda: [0, 0.5, 0.8], gradient_pairs: 5000, games: [MsPacman]}
       rank:
-        - {weight_decay: 0, delta: false, gain_period: 0, objective: [q_learning, mc, sarsa], games: [MsPacman]}
-        - {weight_decay: 0, delta: false, gain_period: 0, target_period: 960, updates: 48000, games: [MsPacman]}
+        - {weight_decay: 0, delta: false, gain_period: 0, objective: [q_learning, mc, sarsa], games: [Seaquest]}
+        - {weight_decay: 0, delta: false, gain_period: 0, target_period: 960, updates: 48000, games: [Seaquest]}
       twins:
         - {shuffle_states: true, objective: [q_learning, reg]}
         - {shuffle_states: true, weight_decay: 0, delta: false, gain_period: 0, objective: [q_learning, mc],
-           games: [MsPacman]}
+           games: [Seaquest]}
 
   pilot: # where the tests of learning and the rates were set; no published run uses its seeds
     games: [MsPacman]
