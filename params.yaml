@@ -184,7 +184,7 @@ theory:
 # A size with `extends: <size>` starts from that one. Without offline runs, a size needs no `expert`
 # and no `rollouts`.
 sizes:
-  quick: # a first run: about 6 minutes on 2 cores
+  quick: # a first run: about 7 minutes on 2 cores
     games: [MsPacman]
     seeds: [0, 1, 2]
     # Fewer emulators than the recipe's, so that each finishes some episodes.

@@ -2,7 +2,7 @@
 
     python tests/rehearsal/experts.py [seed ...]
 
-The recipes are `parallel`, and `data_efficient` as the size `laptop` runs it. Two experts train at
+The recipes are `parallel`, and `data_efficient` as the size `overnight` runs it. Two experts train at
 once, and each is scored on the same 30 episodes. Five seeds take about 20 minutes on two cores.
 """
 
@@ -56,6 +56,6 @@ def compare(recipes, seeds):
 
 
 if __name__ == "__main__":
-    laptop = load_params(Path(__file__).parents[2] / "params.yaml")["sizes"]["laptop"]["expert"]
-    both = {"laptop": laptop, "parallel": {"recipe": "parallel"}}
+    sizes = load_params(Path(__file__).parents[2] / "params.yaml")["sizes"]
+    both = {"overnight": sizes["overnight"]["expert"], "parallel": {"recipe": "parallel"}}
     compare(both, [int(seed) for seed in sys.argv[1:]] or range(5))
