@@ -57,6 +57,33 @@ def test_sampled_gain_has_the_full_gains_expectation(window, sampling):
     assert_allclose(sums[:, 0, :, window], own, atol=1e-5)
 
 
+def test_sampling_keeps_the_expectation_of_the_baseline_and_the_factors():
+    loop, draws = fitting(vectors((30, 25)), 5, lr=1e-2, **NO_PROBES), 600
+    settings = {"gain_period": 1, "window": 4, "single_after": 0}
+    sampling = {"gain_samples": 2, "gain_stride": 3, "baseline_samples": 8}
+    # The baseline is always drawn, so the full probes take many more draws than the others.
+    probes = [
+        Gain(loop.training.learner, Probing(**settings, **more), 1)
+        for more in (*[{"baseline_samples": 1000}] * 20, *[sampling] * draws)
+    ]
+    for seed, probe in enumerate(probes):
+        probe.seed, probe.times = seed, {5: 0}
+    _watched(loop, probes)
+
+    for cells in (
+        lambda p: (p.gains[0, ..., -1], p.counts[0, ..., -1]),
+        lambda p: (p.factors[0], p.counts[0, :, 0, :-1]),
+        lambda p: (p.same_output[0], p.counts[0, 1, 0]),
+    ):
+        sums, counts = map(np.stack, zip(*map(cells, probes), strict=True))
+        wanted = sums[:20].sum(axis=0) / counts[:20].sum(axis=0)
+        sums, counts = sums[20:], counts[20:]
+        residuals = sums - wanted * counts
+        errors = residuals.std(axis=0) / np.sqrt(draws)
+        assert (np.abs(residuals.mean(axis=0)) <= 4 * errors + 1e-6).all()
+        assert np.median(np.abs(wanted) * counts.mean(axis=0) / (errors + 1e-12)) > 6
+
+
 def test_near_and_far_offsets_are_each_scored_at_their_own_stride():
     learner = fitting(vectors(), 1, **NO_PROBES).training.learner
     chosen = Gain(learner, Probing(gain_stride=2, far_stride=10), 1)._chosen_offsets(20, 1)

@@ -2,8 +2,8 @@
 
     python tests/rehearsal/experts.py [seed ...]
 
-The recipes are `parallel`, and `data_efficient` as the size `overnight` runs it. Two experts train at
-once, and each is scored on the same 30 episodes. Five seeds take about 20 minutes on two cores.
+The recipes are `parallel`, and `data_efficient` as the size `overnight` runs it. Two experts train
+at once, and each is scored on the same 30 episodes. Five seeds take about 20 minutes on two cores.
 """
 
 import multiprocessing
