@@ -20,6 +20,14 @@ def _watched(loop, probes):
         loop.advance()
 
 
+def _assert_unbiased(sums, counts, wanted):
+    residuals = sums - wanted * counts
+    errors = residuals.std(axis=0) / np.sqrt(len(sums))
+    assert (np.abs(residuals.mean(axis=0)) <= 4 * errors + 1e-6).all()
+    # The check could tell: most gains are far more than that from 0.
+    assert np.median(np.abs(wanted) * counts.mean(axis=0) / (errors + 1e-12)) > 6
+
+
 @pytest.mark.parametrize(
     ("window", "sampling"),
     [
@@ -46,11 +54,7 @@ def test_sampled_gain_has_the_full_gains_expectation(window, sampling):
         for name in ("gains", "counts")
     )
     wanted = full.gains[0, ..., :-1] / full.counts[0, ..., :-1]
-    residuals = sums - wanted * counts
-    errors = residuals.std(axis=0) / np.sqrt(draws)
-    assert (np.abs(residuals.mean(axis=0)) <= 4 * errors + 1e-6).all()
-    # The check could tell: most gains are far more than that from 0.
-    assert np.median(np.abs(wanted) * counts.mean(axis=0) / (errors + 1e-12)) > 6
+    _assert_unbiased(sums, counts, wanted)
     assert counts.sum() < 0.5 * draws * full.counts[0, ..., :-1].sum()
     # The real step's gain on its own minibatch is never sampled.
     own = np.tile(full.gains[0, 0, :, window], (draws, 1))
@@ -77,11 +81,7 @@ def test_sampling_keeps_the_expectation_of_the_baseline_and_the_factors():
     ):
         sums, counts = map(np.stack, zip(*map(cells, probes), strict=True))
         wanted = sums[:20].sum(axis=0) / counts[:20].sum(axis=0)
-        sums, counts = sums[20:], counts[20:]
-        residuals = sums - wanted * counts
-        errors = residuals.std(axis=0) / np.sqrt(draws)
-        assert (np.abs(residuals.mean(axis=0)) <= 4 * errors + 1e-6).all()
-        assert np.median(np.abs(wanted) * counts.mean(axis=0) / (errors + 1e-12)) > 6
+        _assert_unbiased(sums[20:], counts[20:], wanted)
 
 
 def test_near_and_far_offsets_are_each_scored_at_their_own_stride():
