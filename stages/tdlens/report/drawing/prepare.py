@@ -62,7 +62,7 @@ def prepare(figure: Figure, results: Results) -> PreparedFigure:
     rows = [_rows(p, POOLED if g[1:] else g[0]) for p, g in zip(pooled, pooled_games, strict=True)]
     if len(set(pooled_games)) > 1:
         pooled = [
-            replace(p, title=f"{p.title} ({_listed(g)})")
+            replace(p, title=f"{p.title.rstrip()} ({_listed(g)})")
             for p, g in zip(pooled, pooled_games, strict=True)
         ]
     footer = _footer(panels, results, remark)

@@ -95,7 +95,7 @@ def _compose(picture: Picture, printed_width: float = 0) -> Figure:
     for place, panel in enumerate(picture.panels):
         if panel:
             axes = figure.add_subplot(rows, columns, place + 1)
-            title = textwrap.fill(_literal(panel.title), min(46, int(12 * width / columns)))
+            title = textwrap.fill(_literal(panel.title), min(40, int(12 * width / columns)))
             axes.set(title=title, xlabel=panel.x, ylabel=panel.y)
             if panel.kind == "heat":
                 maps.append((_heat(axes, panel, norm), axes, panel.value))
@@ -117,6 +117,10 @@ def _compose(picture: Picture, printed_width: float = 0) -> Figure:
 def _literal(text: str) -> str:
     """Users' labels are not formulas, and a leading underscore must not hide one."""
     return (" " * text.startswith("_") + text).replace("$", r"\$")
+
+
+def _number(tick: float) -> str:
+    return f"{round(tick, 15) + 0:g}".replace("-", "−")
 
 
 def _handle(style: Style, kind: str) -> Line2D:
@@ -178,10 +182,12 @@ def _plot(axes: Axes, panel: Panel) -> None:
     if panel.kind == "dots":
         axes.set_xlim(_limits(panel, log=False))
         axes.axvline(0, color="#888888", linewidth=0.6, zorder=0)
+        if axes.get_xscale() == "linear":  # A power of ten would run into the axis's name.
+            axes.xaxis.set_major_formatter(lambda tick, _: _number(tick))
     else:
         axes.set_ylim(_limits(panel, log=axes.get_yscale() == "log"))
     if axes.get_xscale() == "linear" and panel.kind != "gain":
-        axes.xaxis.set_major_locator(MaxNLocator(5))
+        axes.xaxis.set_major_locator(MaxNLocator(4 if panel.kind == "dots" else 5))
     low, high = axes.get_ylim()
     if low < 0 < high and panel.kind != "dots":
         axes.axhline(0, color="#888888", linewidth=0.6, zorder=0)
@@ -216,12 +222,12 @@ def _gain(axes: Axes, series: list[Series]) -> None:
             peak = table.filter(x.abs() <= 1)
             axes.plot(peak["x"], peak["y"], color=style.colour, linewidth=0.5, alpha=0.6)
             _point(axes, style, centre)
-        aside = edge * (1.3 + 0.3 * ((place + 0.5) / len(series) - 0.5))
+        aside = edge * (1.4 + 0.3 * ((place + 0.5) / len(series) - 0.5))
         _point(axes, style, table.filter(x.is_infinite()).with_columns(x=pl.lit(aside)))
     ticks = [t for t in MaxNLocator(6, integer=True).tick_values(-edge, edge) if abs(t) <= edge]
-    labels = [f"{tick:g}".replace("-", "−") for tick in ticks]
+    labels = [_number(tick) for tick in ticks]
     if any(one.table["x"].is_infinite().any() for one in series):
-        ticks, labels = [*ticks, 1.3 * edge], [*labels, "other\nepisodes"]
+        ticks, labels = [*ticks, 1.4 * edge], [*labels, "other\nepisodes"]
     axes.set_xticks(ticks, labels)
 
 
@@ -257,7 +263,7 @@ def _heat(axes: Axes, panel: Panel, norm: Normalize) -> Any:
         axes.set_yscale("symlog", linthresh=LINEAR_WITHIN, linscale=0.9)
         axes.set_ylim(-10, 10)
         axes.set_yticks(ticks := [-10, -1, -0.1, -0.01, 0, 0.01, 0.1, 1, 10])
-        axes.set_yticklabels([f"{tick:g}".replace("-", "−") for tick in ticks])
+        axes.set_yticklabels([_number(tick) for tick in ticks])
         values[values == 0] = np.nan
     axes.xaxis.set_major_locator(MaxNLocator(4))
     colours = "magma_r" if panel.y_scale == "symlog" else "RdBu_r"

@@ -106,7 +106,7 @@ def lasting(results: Results) -> Layout:
     views = (
         ("Gain across the update", unit, lambda run: m.gain(run, "step", "self")),
         (f"Gain {lag} updates later", unit, m.lasting_gain),
-        ("Size of the step", "L2 norm of the change in weights", step_norm),
+        ("Size of the step", "L2 norm of the update", step_norm),
     )
     return Layout(
         [dots(title, x, numbers(arms, measure, styles), title) for title, x, measure in views]

@@ -125,7 +125,7 @@ def _control_arms(results: Results) -> tuple[list[Arm], list[Style]]:
 @figure(
     "rank_controls",
     _RANK,
-    "Is it bootstrapping? Three controls and the penalty",
+    "Does bootstrapping lower the rank? The controls",
     "The same run with Monte-Carlo targets, with a fixed policy, with weights drawn afresh at "
     "each iteration, and with the penalty on σ²max − σ²min.",
     "Only Monte-Carlo targets and the penalty keep srank up.",
@@ -185,6 +185,8 @@ def remedies(results: Results) -> Layout:
     arms = [_offline(results, "q_learning")]
     arms += [arm for key in REMEDIES for arm in _with_remedy(results, key)]
     arms = [arm for arm in arms if arm["reset_period"] != arm["target_period"]]
+    if len(arms) < 2:
+        raise Untestable("`rank` has no runs with a remedy")
     colours = (PALETTE[0], PALETTE[5], PALETTE[2], PALETTE[3], PALETTE[6], PALETTE[1])
     styles = [
         Style(describe(arm, REMEDIES) or "no remedy", colours[place % len(colours)])
