@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 
 import tdlens
 from project import ROOT, Project, read_params
+from tdlens.params import load_params
 from tdlens.published.replicates import replicates
 
 FINDINGS = (ROOT / "docs/findings.md").read_text()
@@ -116,7 +117,7 @@ def test_what_git_holds_is_small(folder, megabytes):
 
 @pytest.mark.parametrize("size", SIZES)
 def test_the_published_runs_are_those_of_the_size(size):
-    params, home = read_params() | {"size": size}, ROOT / "published" / size
+    params, home = load_params(ROOT / "params.yaml", size=size), ROOT / "published" / size
     params["studies"] = read_params(home / "params.yaml")["studies"]
     assert all(replicate.is_in(home) for replicate in replicates(params))
     gain = tdlens.load_traces("evaluation", "gain", project=home)
