@@ -93,7 +93,7 @@ def test_the_counts_of_verdicts(page, claims, deciders):
     if page != "README.md":
         counts += [sum(map(all, settled)), each.total()]
         counts += [each[verdict] for verdict in ("supported", "contradicted", "inconclusive", None)]
-    assert_quotes(re.search("Of the sources' .*", (ROOT / page).read_text())[0], counts)
+    assert_quotes(re.search("Of the gain paper.s and .*", (ROOT / page).read_text())[0], counts)
 
 
 def test_the_findings_quote_the_two_factors():
@@ -118,7 +118,7 @@ def test_what_git_holds_is_small(folder, megabytes):
 @pytest.mark.parametrize("size", SIZES)
 def test_the_published_runs_are_those_of_the_size(size):
     params, home = load_params(ROOT / "params.yaml", size=size), ROOT / "published" / size
-    params["studies"] = read_params(home / "params.yaml")["studies"]
+    params |= {"size": size, "studies": read_params(home / "params.yaml")["studies"]}
     assert all(replicate.is_in(home) for replicate in replicates(params))
     gain = tdlens.load_traces("evaluation", "gain", project=home)
     assert gain["seed"].n_unique() == 5 and gain["gain"].is_finite().all()
