@@ -93,7 +93,7 @@ def test_the_counts_of_verdicts(page, claims, deciders):
     if page != "README.md":
         counts += [sum(map(all, settled)), each.total()]
         counts += [each[verdict] for verdict in ("supported", "contradicted", "inconclusive", None)]
-    assert_quotes(re.search("Of the gain paper.s and .*", (ROOT / page).read_text())[0], counts)
+    assert_quotes(re.search("Of the gain paper's and .*", (ROOT / page).read_text())[0], counts)
 
 
 def test_the_findings_quote_the_two_factors():

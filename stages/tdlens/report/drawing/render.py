@@ -31,6 +31,8 @@ THIN = (pl.col("seeds") < 3) | (pl.col("runs") < pl.col("runs").max())
 """The points of a curve that are drawn hollow."""
 _HEAT_PIXELS = (480, 320)
 _MOST_MARKS = 12
+_ASIDE = 1.4
+"""Where other episodes are drawn, as a multiple of the largest offset."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,7 @@ def _literal(text: str) -> str:
 
 
 def _number(tick: float) -> str:
+    """A tick that rounding left just off zero, or at minus zero, reads 0."""
     return f"{round(tick, 15) + 0:g}".replace("-", "−")
 
 
@@ -222,12 +225,12 @@ def _gain(axes: Axes, series: list[Series]) -> None:
             peak = table.filter(x.abs() <= 1)
             axes.plot(peak["x"], peak["y"], color=style.colour, linewidth=0.5, alpha=0.6)
             _point(axes, style, centre)
-        aside = edge * (1.4 + 0.3 * ((place + 0.5) / len(series) - 0.5))
+        aside = edge * (_ASIDE + 0.3 * ((place + 0.5) / len(series) - 0.5))
         _point(axes, style, table.filter(x.is_infinite()).with_columns(x=pl.lit(aside)))
     ticks = [t for t in MaxNLocator(6, integer=True).tick_values(-edge, edge) if abs(t) <= edge]
     labels = [_number(tick) for tick in ticks]
     if any(one.table["x"].is_infinite().any() for one in series):
-        ticks, labels = [*ticks, 1.4 * edge], [*labels, "other\nepisodes"]
+        ticks, labels = [*ticks, _ASIDE * edge], [*labels, "other\nepisodes"]
     axes.set_xticks(ticks, labels)
 
 
