@@ -107,6 +107,16 @@ def reach(run: Stored, unrelated: bool = False) -> float:
     return mean_of(curve.filter(_K.is_null() if unrelated else _NEAR).drop_nulls("value"), "value")
 
 
+def centred_reach(run: Stored) -> float:
+    """Near reach, once the shift that all states share is taken off: (near − far) / (1 − far).
+
+    Here far is the reach to other episodes. It is 0 for a table with any shared bias, and 1 if
+    neighbours move as far as the updated state does.
+    """
+    unrelated = reach(run, unrelated=True)
+    return ratio(reach(run) - unrelated, 1 - unrelated)
+
+
 def undisturbed(run: Stored) -> pl.DataFrame:
     """`lasting`, less each minibatch whose targets or weights were replaced meanwhile."""
     probes, settings = run.trace("lasting"), run.record.settings

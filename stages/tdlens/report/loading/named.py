@@ -44,6 +44,7 @@ MEASURES = {
     "unrelated_reach": Measure(
         "same-output reach to other episodes", partial(m.reach, unrelated=True), "reach"
     ),
+    "centred_reach": Measure("centred reach", m.centred_reach, "reach"),
     "delta": Measure("mean |Δ| over the spread of predictions", m.delta_spread, "delta"),
     "srank": _final("features", "srank", "srank", "rank", 1),
     "centred_srank": _final("features", "centred_srank", "centred srank", "rank", 1),
@@ -65,8 +66,9 @@ MEASURES = {
     "score": _final("evaluations", "score", "score", "scores"),
 }
 USUAL = (
-    *("gain", "near_gain", "near_gain_single", "near_gain_excess", "reach", "delta", "srank"),
-    *("centred_srank", "dormant", "interference_cosine", "churn", "capacity_error", "score"),
+    *("gain", "near_gain", "near_gain_single", "near_gain_excess", "reach", "centred_reach"),
+    *("delta", "srank", "centred_srank", "dormant", "interference_cosine", "churn"),
+    *("capacity_error", "score"),
 )
 """Those that are shown when none is asked for."""
 

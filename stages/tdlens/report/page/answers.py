@@ -7,7 +7,7 @@ from tdlens.report.stats.verdicts import Verdict
 
 QUESTIONS = {
     "G4": "Does a TD update help nearby states less than a supervised update does?",
-    "X1": "Does it still move their values nearly as far as a supervised update does?",
+    "X1": "Beyond a shift of all states, does TD move nearby ones nearly as far as regression?",
     "G11a": "Do targets that look further ahead make an update help nearby states more?",
     "G5": "Does an update help its own samples more under RMSProp than under Adam?",
     "G7": "Do predictions drift more under TD than in a network that memorises random labels?",

@@ -11,7 +11,7 @@ from tdlens.report.drawing.figure import Layout, Panel, Series, curves, dots, nu
 from tdlens.report.drawing.style import Style, styles_of, with_twins
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
-from tdlens.report.loading.results import Results, Stored
+from tdlens.report.loading.results import Results, Scalar, Stored
 from tdlens.report.stats.effects import Effect, means, outside, rmsprop_against_adam
 from tdlens.report.stats.verdicts import above, within
 
@@ -53,38 +53,42 @@ def factors(results: Results) -> Layout:
     "How far an update reaches",
     "How far a step on one transition moves the same output in other states, as a share of how far "
     "it moves its own. A table has 0 everywhere else, and a constant has 1. The marks on the "
-    "right are states of other episodes, and lighter lines are shuffled twins.",
+    "right are states of other episodes, and lighter lines are shuffled twins. Most of reach is a "
+    "shift of all states at once, which centred reach takes off.",
     "The gain paper concludes that TD acts much as a table does, but does not measure this.",
 )
 def same_output(results: Results) -> Layout:
     real = results.arms("supervised", objective="reg") + pooled_evaluation(results)
     arms, styles = with_twins(results, real, styles_of(real, by_objective=True))
     near, far = (numbers(arms, partial(m.reach, unrelated=far), styles) for far in (False, True))
+    centred = numbers(arms, m.centred_reach, styles)
     return Layout(
         [
             plots.reach_panel(arms, styles),
             dots("Within ten steps", "same-output reach", near, "Near reach"),
             dots("In other episodes", "same-output reach", far, "Reach to unrelated states"),
-        ]
+            dots("Centred", "(near − other) ÷ (1 − other)", centred, "Centred reach"),
+        ],
+        columns=2,
     )
 
 
-def _reaches(results: Results, unrelated: bool) -> list[Effect]:
+def _reaches(results: Results, measure: Scalar) -> list[Effect]:
     td = results.pool("evaluation", ONE_STEP, ADAPTIVE)
     regression = results.pool("supervised", ["reg"], ADAPTIVE)
-    return means(partial(m.reach, unrelated=unrelated), "optimizer", td, regression)
+    return means(measure, "optimizer", td, regression)
 
 
-@claim("X1", above(0.8), same_output, f"near same-output reach of TD over {_REG}")
+@claim("X1", above(0.8), same_output, f"centred reach of TD over {_REG}")
 def td_reach(results: Results) -> Effect:
-    """A TD update reaches near states at least 0.8 as well as a regression update."""
-    return outside(truediv(*_reaches(results, unrelated=False)), "MsPacman")
+    """Beyond the shift of all states, TD moves near states at least 0.8 as far as regression."""
+    return outside(truediv(*_reaches(results, m.centred_reach)), "MsPacman")
 
 
 @claim("X4", above(), same_output, f"same-output reach to other episodes of TD minus {_REG}")
 def td_spread(results: Results) -> Effect:
     """A TD update is less local than a regression update: it moves unrelated states further."""
-    return outside(sub(*_reaches(results, unrelated=True)), "MsPacman")
+    return outside(sub(*_reaches(results, partial(m.reach, unrelated=True))), "MsPacman")
 
 
 @figure(
