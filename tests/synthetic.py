@@ -100,7 +100,9 @@ class Run:
         )
 
     def factors(self):
-        near, far = (0.5, 0.3) if self.supervised else np.array([0.4, 0.3]) + 0.1 * self.truth
+        # Centred, (0.46, 0.3) is 0.8 of (0.5, 0.3).
+        td = 0.46 + 0.2 * self.truth, 0.3 + 0.1 * self.truth
+        near, far = (0.5, 0.3) if self.supervised else td
         values = np.append(np.where(K == 0, 1, near + self.noise(61)), far + self.noise())
         rows = pl.DataFrame({"update": 900, "offset": [*K.tolist(), None], "value": values})
         return pl.concat(
@@ -186,8 +188,9 @@ def results(truth, seeds, trial=0, studies=None, random_score=100.0, params=None
     for study in studies or params["studies"]:
         grouped = {}
         for run in expand(params, "laptop", study):
-            grouped.setdefault(run.condition, []).append(Run(run, truth, rng))
-        arms[study] = [Arm(condition, tuple(runs)) for condition, runs in grouped.items()]
+            _, runs = grouped.setdefault(run.condition.arm, (run.condition, []))
+            runs.append(Run(run, truth, rng))
+        arms[study] = [Arm(condition, tuple(runs)) for condition, runs in grouped.values()]
     scores = pl.DataFrame({"player": "random", "score": random_score})
     record = SimpleNamespace(settings={})
     experts = {

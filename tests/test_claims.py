@@ -140,7 +140,8 @@ def test_scores_are_not_compared_before_agents_beat_random_play():
 
 def test_our_hypotheses_leave_out_the_game_that_suggested_them():
     results = synthetic.results(1, 3, studies=["supervised", "evaluation", "twins"])
-    assert [_verdict(BY_ID[id], results).games for id in ("X1", "X3", "X4", "G4")] == [1, 1, 1, 2]
+    assert {_verdict(BY_ID[id], results).games for id in ("X1", "X3", "X4")} == {("Asterix",)}
+    assert _verdict(BY_ID["G4"], results).games == ("Asterix", "MsPacman")
 
 
 def test_a_diverged_run_is_counted_in_the_note():

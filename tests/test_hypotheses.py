@@ -63,7 +63,7 @@ def _about(first, second, expect, **more):
 def test_a_hypothesis_gets_the_verdict_that_was_planted(hypothesis, outcome, effect):
     (verdict,) = _judged(_params({"h": hypothesis}))
     assert (verdict.outcome, verdict.effect) == (outcome, pytest.approx(effect, abs=2))
-    assert (verdict.seeds, verdict.games) == (4, 2)
+    assert (verdict.seeds, len(verdict.games)) == (4, 2)
 
 
 def test_a_hypothesis_meets_the_same_controls():

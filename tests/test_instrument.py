@@ -194,7 +194,7 @@ def test_a_game_on_which_runs_have_not_learnt_is_left_out_and_no_seed_is():
         run.learnt = run.game == "MsPacman" and not (run.seed == 0 and run.rmsprop)
 
     verdict, by_game = judge(BY_ID["G5"], _with(stall, "evaluation"))
-    assert (verdict.outcome, verdict.games, verdict.seeds) == ("supported", 1, 5)
+    assert (verdict.outcome, len(verdict.games), verdict.seeds) == ("supported", 1, 5)
     assert "Leaves out Asterix" in verdict.note
     assert "2 of its 20 runs have not learnt" in verdict.note
     assert by_game["Asterix"].outcome == "not tested"
@@ -229,7 +229,7 @@ def test_x3_is_not_tested_on_a_game_that_has_no_narrow_peak_to_explain():
     for _, run in results.every_run():
         run.truth = 1 if run.game != "Seaquest" else 0 if run.twin else -1
     verdict, _ = judge(BY_ID["X3"], results)
-    assert (verdict.outcome, verdict.games) == ("supported", 1)
+    assert (verdict.outcome, len(verdict.games)) == ("supported", 1)
     assert "Leaves out Seaquest" in verdict.note
 
 

@@ -10,6 +10,7 @@ from tdlens.params import load_params
 from tdlens.params.overrides import SHIPPED, overridden
 from tdlens.params.warnings import warnings_for
 from tdlens.runs import stage
+from tdlens.runs.kinds import Dataset
 from tdlens.runs.studies import expand
 
 WHOLE = (ROOT / "params.yaml").read_text()
@@ -112,7 +113,7 @@ def test_what_can_run_is_accepted(text, load):
     ],
 )
 def test_within_the_limits_the_machine_decides(keys, backend, words, load):
-    jobs = stage.plan(load(block(keys)), "quick", "supervised", 4000).jobs
+    jobs = stage.plan(load(block(keys)), "quick", "supervised", lambda _: Dataset(4000)).jobs
     with pytest.raises(UserError, match=words):
         require_room(jobs, Execution(backend=backend))
 

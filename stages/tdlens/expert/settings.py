@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
+from tdlens.envs.per_game import on_game
 from tdlens.envs.settings import own_game
 from tdlens.settings import Count, NonNegative, Positive, Probability, Settings, Whole, suggest
 
@@ -63,9 +64,13 @@ def resolve_expert(shared: Mapping[str, Any], sized: Mapping[str, Any] | None) -
     return Rainbow.model_validate(common | recipes[name] | own)
 
 
+def rainbow_of(params: Mapping[str, Any], size: str, game: str) -> Rainbow:
+    return resolve_expert(params["expert"], on_game(params["sizes"][size], game)["expert"])
+
+
 def expert_name(params: Mapping[str, Any], size: str, game: str, seed: int) -> str:
     """Of the job whose expert plays for this seed. A user's own expert is the same for all."""
-    each = resolve_expert(params["expert"], params["sizes"][size]["expert"]).per_seed
+    each = rainbow_of(params, size, game).per_seed
     return f"{game}-seed{seed}" if each and not own_game(params, game).expert else game
 
 

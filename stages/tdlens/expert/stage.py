@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from tdlens.envs.settings import SIDE, Emulator, environment_settings, own_game
 from tdlens.envs.traits import game_traits
 from tdlens.errors import UserError
-from tdlens.expert.settings import DIVERGED, Rainbow, baselines_of, experts_of, resolve_expert
+from tdlens.expert.settings import DIVERGED, Rainbow, baselines_of, experts_of, rainbow_of
 from tdlens.fanout.job import Job, Plan
 from tdlens.jobs import Cost, Kind
 from tdlens.keys.version1 import keyed
@@ -23,10 +23,9 @@ _SCORING = ("seed", "evaluation_episodes", "evaluation_epsilon")
 
 
 def plan(params: dict[str, Any], size: str) -> Plan:
-    sized = params["sizes"][size]
-    rainbow = resolve_expert(params["expert"], sized["expert"])
     jobs = []
     for name, (game, seed) in experts_of(params, size).items():
+        rainbow = rainbow_of(params, size, game)
         own, steps = own_game(params, game), rainbow.steps
         settings = rainbow.plain() | {"seed": rainbow.seed + seed, "per_seed": False}
         if own.expert:
@@ -36,6 +35,7 @@ def plan(params: dict[str, Any], size: str) -> Plan:
         cost = Cost(memory, disk=_BYTES[rainbow.network])
         jobs.append(Job(name, KIND, settings, cost=cost, traits=game_traits(settings)))
     for name, game in baselines_of(params, size).items():
+        rainbow = rainbow_of(params, size, game)
         settings = {key: getattr(rainbow, key) for key in _SCORING} | {"random_only": True}
         jobs.append(Job(name, KIND, keyed(settings | environment_settings(params, game), Emulator)))
     return Plan("experts", layout.experts(size), jobs)

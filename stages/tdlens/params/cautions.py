@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tdlens.envs.settings import own_game
-from tdlens.expert.settings import resolve_expert
+from tdlens.expert.settings import rainbow_of
 from tdlens.learning.settings import SUPERVISED
 from tdlens.runs.kinds import OfflineRun
 from tdlens.runs.studies import expand
@@ -12,12 +12,13 @@ from tdlens.runs.studies import expand
 
 def unlike_the_expert(params: Mapping[str, Any], size: str) -> str:
     """A warning if some runs mix Rainbow's values with rewards or a γ that it did not learn."""
-    gamma = resolve_expert(params["expert"], params["sizes"][size]["expert"]).gamma
+    gammas = {game: rainbow_of(params, size, game).gamma for game in params["sizes"][size]["games"]}
     for study in params["studies"]:
         for run in expand(params, size, study):
             typed = run.condition.typed
             if not isinstance(typed, OfflineRun) or typed.learning.objective not in SUPERVISED:
                 continue
+            gamma = gammas[run.game]
             own, alike = own_game(params, run.game), typed.learning.gamma == gamma
             if not (own.expert or own.imported or (alike and typed.learning.clip_rewards)):
                 return (

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationError
 
+from tdlens.envs.per_game import KINDS, on_game
 from tdlens.envs.settings import MAZE, MINATAR_GAMES, Emulator, OwnGame, own_game, rom_ids
 from tdlens.expert.settings import Rainbow, resolve_expert
 from tdlens.fanout.settings import Execution
@@ -13,9 +14,9 @@ from tdlens.params.hypotheses import Hypothesis, check_hypotheses
 from tdlens.params.names import Name, spelling
 from tdlens.params.reading import at
 from tdlens.params.sizes import inherited, settle_expert
-from tdlens.rollouts.settings import Recording
+from tdlens.rollouts.settings import Recording, recording_of
 from tdlens.runs import studies
-from tdlens.runs.kinds import SOURCES, AnyRun, OnlineRun
+from tdlens.runs.kinds import OnlineRun
 from tdlens.settings import Settings, Whole, suggest
 from tdlens.store import layout
 
@@ -33,12 +34,19 @@ def _distinct(items: list[Any]) -> list[Any]:
 Section = dict[str, Any]
 
 
+class _PerGame(Settings):
+    expert: Section = Field(default_factory=dict)
+    rollouts: Section = Field(default_factory=dict)
+    runs: Section = Field(default_factory=dict)
+
+
 class _Size(Settings):
     games: Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
     seeds: Annotated[list[Whole], Field(min_length=1, max_length=1000), AfterValidator(_distinct)]
     expert: Section | None = None
     rollouts: Section = Field(default_factory=dict)
     runs: Section
+    per_game: dict[str, _PerGame] = Field(default_factory=dict)
     studies: dict[Name, Annotated[list[Section], Field(min_length=1)]]
 
 
@@ -88,7 +96,7 @@ def check_params(params: Any) -> None:
         params["sizes"][name] = sized = {"expert": None, "rollouts": {}} | params["sizes"][name]
         _check_size(params, name, size)
         with at(f"sizes.{name}"):
-            sized["expert"] = settle_expert(params, sized, bool(written[name].get("expert")))
+            sized["expert"] = settle_expert(params, sized, written[name])
     for study in file.studies:
         with at("studies"):
             if study not in (known := file.sizes[file.size].studies):
@@ -130,9 +138,23 @@ def _check_recipes(expert: Section) -> None:
             Rainbow.model_validate(common | recipe)
 
 
-def _check_game(params: Section, game: str) -> None:
-    if game not in (*rom_ids(), *MINATAR_GAMES, *params["own_games"]):
-        raise ValueError(f"unknown game `{game}`. {spelling(game, params['own_games'])}")
+def _check_game(params: Section, game: str, *others: str) -> None:
+    """`others` are the further words that may stand in its place."""
+    if game not in (*rom_ids(), *MINATAR_GAMES, *(own := [*params["own_games"], *others])):
+        raise ValueError(f"unknown game `{game}`. {spelling(game, own)}")
+
+
+def _check_sections(params: Section, where: str, sized: Section) -> None:
+    """A size's, or one game's."""
+    with at(f"{where}.expert"):
+        resolve_expert(params["expert"], sized["expert"])
+    with at(f"{where}.rollouts"):
+        recording = Recording.model_validate(params["rollouts"] | sized["rollouts"])
+        for key in ("steps", "held_out"):
+            if getattr(recording, key) > MAX_STEPS:
+                raise ValueError(f"`{key}` must be at most {MAX_STEPS:,}.")
+    with at(f"{where}.runs"):
+        _check_keys(sized["runs"], studies.GROUPS)
 
 
 def _check_size(params: Section, name: str, size: _Size) -> None:
@@ -142,30 +164,23 @@ def _check_size(params: Section, name: str, size: _Size) -> None:
     for place, game in enumerate(size.games):
         with at(f"sizes.{name}.games[{place}]"):
             _check_game(params, game)
-    with at(f"sizes.{name}.expert"):
-        resolve_expert(params["expert"], size.expert)
-    with at(f"sizes.{name}.rollouts"):
-        recording = Recording.model_validate(params["rollouts"] | size.rollouts)
-        for key in ("steps", "held_out"):
-            if getattr(recording, key) > MAX_STEPS:
-                raise ValueError(f"`{key}` must be at most {MAX_STEPS:,}.")
-    with at(f"sizes.{name}.runs"):
-        _check_keys(size.runs, studies.GROUPS)
-    base, count = studies.defaults(params, name), 0
+    _check_sections(params, f"sizes.{name}", params["sizes"][name])
+    for game in size.per_game:
+        with at(where := f"sizes.{name}.per_game.{game}"):
+            _check_game(params, game, *KINDS, MAZE)
+        _check_sections(params, where, on_game(params["sizes"][name], game))
+    count = 0
     for study, blocks in size.studies.items():
         for place, block in enumerate(blocks):
             with at(f"sizes.{name}.studies.{study}[{place}]"):
                 count += _check_block(block, size)
                 if count > MAX_RUNS:
                     raise ValueError(f"a size may have at most {MAX_RUNS:,} runs. Shorten a list.")
-                listed = studies.Scope.pick(block).games or size.games
-                for game in listed:
-                    _check_game(params, game)
-                games = [game for game in listed if game in size.games]
+                for game in studies.Scope.pick(block).games or ():
+                    _check_game(params, game, *KINDS)
                 read: set[str] = set()
-                for condition in studies.conditions(block, base):
-                    on = study in params["studies"]
-                    _check_run(params, condition.typed, games, recording.steps, on)
+                for condition in studies.conditions(params, name, block):
+                    _check_run(params, name, condition, study in params["studies"])
                     read.update(condition.values)
                 for key in sorted(set(studies.axes(block)) - read):
                     raise ValueError(f"`{key}` affects none of this block's runs. Remove it.")
@@ -179,14 +194,14 @@ def _check_block(block: Section, size: _Size) -> int:
             raise ValueError(f"`{key}` is an empty list. Give it a value.")
         for value in values:
             _check_keys({key: value}, (*studies.GROUPS, studies.Scope))
-    games = len(scope.games or size.games) if SOURCES[scope.source].plays_games else 1
+    games = len(scope.among(size.games)) or 1
     return math.prod(map(len, axes.values())) * games * len(size.seeds[: scope.max_seeds])
 
 
-def _check_run(params: Section, run: AnyRun, games: list[str], steps: int, on: bool) -> None:
-    run.check()
-    for game in games if run.plays_games else ():
-        imported = own_game(params, game).imported
+def _check_run(params: Section, size: str, condition: studies.Condition, on: bool) -> None:
+    (run := condition.typed).check()
+    for game in condition.games if run.plays_games else ():
+        imported, steps = own_game(params, game).imported, recording_of(params, size, game).steps
         run.check_game(game, game in rom_ids(), imported, steps)
         if isinstance(run, OnlineRun) and imported and on:
             raise ValueError(f"{game} is imported, so it cannot be played. List other `games`.")

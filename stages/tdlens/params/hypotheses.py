@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from typing_extensions import Self
 
 from tdlens.params.reading import at
-from tdlens.runs.studies import Condition, conditions, defaults
+from tdlens.runs.studies import Condition, conditions
 from tdlens.settings import NonNegative, Settings, suggest
 
 
@@ -45,7 +45,7 @@ Place = tuple[str, Condition]
 def find_arm(name: str, among: Iterable[Place]) -> Place | None:
     """The arm that a label or a run's name means, with or without `study/` before it."""
     found = [(study, one) for study, one in among if name in _names(study, one)]
-    if any(one.values != found[0][1].values for _, one in found):
+    if any(one.arm != found[0][1].arm for _, one in found):
         spelt = " or ".join(dict.fromkeys(f"`{study}/{one.name}`" for study, one in found))
         raise ValueError(f"`{name}` names several arms. Write {spelt}.")
     return found[0] if found else None
@@ -60,12 +60,12 @@ def places(
     params: Mapping[str, Any], size: str, studies: Iterable[str] | None = None
 ) -> list[Place]:
     """The arms of a size's studies, or of those named."""
-    blocks, base = params["sizes"][size]["studies"], defaults(params, size)
+    blocks = params["sizes"][size]["studies"]
     return [
         (study, condition)
         for study in (blocks if studies is None else studies)
         for block in blocks[study]
-        for condition in conditions(block, base)
+        for condition in conditions(params, size, block)
     ]
 
 
@@ -83,5 +83,5 @@ def check_hypotheses(params: Mapping[str, Any]) -> None:
                 every = (place for size in params["sizes"] for place in places(params, size))
                 if not any(arm in _names(*place) for place in every):
                     raise ValueError(no_such_arm(arm, on))
-            if found[0] and found[1] and found[0][1].values == found[1][1].values:
+            if found[0] and found[1] and found[0][1].arm == found[1][1].arm:
                 raise ValueError("its two arms are the same runs.")

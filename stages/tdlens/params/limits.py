@@ -6,11 +6,12 @@ A limit is on what a job would do, not on a key: a value that no job reads may b
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from tdlens.envs.per_game import place_of
 from tdlens.envs.settings import Emulator, own_game, rom_ids
-from tdlens.expert.settings import resolve_expert
+from tdlens.expert.settings import rainbow_of
 from tdlens.fanout.machine import amount
 from tdlens.params.reading import at
-from tdlens.rollouts.settings import Recording
+from tdlens.rollouts.settings import recording_of
 from tdlens.runs import studies
 from tdlens.runs.demands import Demand
 from tdlens.runs.kinds import Dataset
@@ -32,16 +33,16 @@ def demands(
     params: Mapping[str, Any], size: str, names: Iterable[str]
 ) -> Iterator[tuple[str, Demand]]:
     """Those of a size's experts and of these studies, each with its place in the file."""
-    sized, base = params["sizes"][size], studies.defaults(params, size)
+    sized = params["sizes"][size]
     if not rom_ids().keys().isdisjoint(sized["games"]):
         # The emulator keeps it in 32 bits.
         yield "atari", Demand("`max_frames`", Emulator.pick(params["atari"]).max_frames, 2**31 - 1)
-    for demand in _of_experts(params, sized):
-        yield f"sizes.{size}.expert", demand
-    steps = Recording.model_validate(params["rollouts"] | sized["rollouts"]).steps
+    for game in sized["games"]:
+        for demand in _of_expert(params, size, game):
+            yield f"sizes.{size}.{place_of(sized, game, 'expert')}", demand
     for where, block in blocks(params, size, names):
-        if has_runs(block, sized["games"]):
-            for condition in studies.conditions(block, base):
+        for condition in studies.conditions(params, size, block):
+            for steps in {recording_of(params, size, game).steps for game in condition.games}:
                 for demand in condition.typed.demands(Dataset(steps)):
                     yield where, demand
 
@@ -55,15 +56,11 @@ def blocks(
             yield f"sizes.{size}.studies.{study}[{place}]", block
 
 
-def has_runs(block: Mapping[str, Any], games: list[str]) -> bool:
-    return bool(studies.Scope.pick(block).among(games))
-
-
-def _of_experts(params: Mapping[str, Any], sized: Mapping[str, Any]) -> Iterator[Demand]:
-    rainbow = resolve_expert(params["expert"], sized["expert"])
-    played = [own for game in sized["games"] if not (own := own_game(params, game)).imported]
-    if played:
-        yield Demand("`evaluation_episodes`", rainbow.evaluation_episodes, 10**8, 700)
-    if sized["expert"] is not None and not all(own.expert for own in played):
+def _of_expert(params: Mapping[str, Any], size: str, game: str) -> Iterator[Demand]:
+    rainbow, own = rainbow_of(params, size, game), own_game(params, game)
+    if own.imported:
+        return
+    yield Demand("`evaluation_episodes`", rainbow.evaluation_episodes, 10**8, 700)
+    if params["sizes"][size]["expert"] is not None and not own.expert:
         yield Demand("`steps`", rainbow.steps, 10**10)
         yield Demand("`batch_size` × `n_step`", rainbow.batch_size * rainbow.n_step, 10**9, 50)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tdlens.envs.per_game import on_game, place_of
 from tdlens.expert.settings import Rainbow
-from tdlens.params.limits import blocks, has_runs
+from tdlens.params.limits import blocks
 from tdlens.rollouts.settings import Recording
 from tdlens.runs import studies
 from tdlens.settings import Settings
@@ -18,7 +19,6 @@ _RECIPE = ("network", "n_step", "lr", "update_period", "target_period", "warmup"
 _RECIPES = {
     "data_efficient": ("small", 20, 1e-4, 1, 2000, 1600, 100_000, 100_000),
     "canonical": ("nature", 3, 6.25e-5, 4, 8000, 20_000, 1_000_000, 50_000_000),
-    "parallel": ("small", 10, 7e-4, 8, 400, 1600, 100_000, 32_000),
     "minatar": ("grid", 3, 1e-3, 4, 500, 1000, 100_000, 40_000),
 }
 
@@ -36,54 +36,63 @@ SHIPPED: dict[str, dict[str, Any]] = {
     **{f"expert.recipes.{n}": dict(zip(_RECIPE, v, strict=True)) for n, v in _RECIPES.items()},
 }
 """The sections of a new project. Sizes override these values by design, so they get no warning."""
-SHIPPED["expert.recipes.parallel"] |= {"emulators": 8, "value_limit": 25}
 
 
 def overridden(params: Mapping[str, Any]) -> Iterator[str]:
+    """A value that any of the size's games takes has an effect."""
+    fates: dict[str, list[str]] = {}
+    for game in params["sizes"][params["size"]]["games"]:
+        for name, reason in _fates(params, game):
+            fates.setdefault(name, []).append(reason)
+    for name, reasons in fates.items():
+        if all(reasons):
+            yield f"`{name}` has no effect, since {reasons[0]}"
+
+
+def _fates(params: Mapping[str, Any], game: str) -> Iterator[tuple[str, str]]:
+    """Each edited value, with why it has no effect on this game; or with nothing, if it has."""
     size = params["size"]
-    sized, here = params["sizes"][size], f"sizes.{size}"
+    seen = on_game(sized := params["sizes"][size], game)
+
+    def sets(section: str) -> dict[str, tuple[str, Any]]:
+        return {
+            key: (f"sizes.{size}.{place_of(sized, game, section, key)}", value)
+            for key, value in seen[section].items()
+        }
+
     if sized["expert"] is not None:
-        name = sized["expert"]["recipe"]
-        recipe = (f"expert.recipes.{name}", params["expert"]["recipes"][name])
+        name = seen["expert"]["recipe"]
+        where, recipe = f"expert.recipes.{name}", params["expert"]["recipes"][name]
         common = {key: value for key, value in params["expert"].items() if key != "recipes"}
-        own = (f"{here}.expert", sized["expert"])
-        yield from _by_layers("expert", common, own, recipe)
-        yield from _by_layers(*recipe, own)
-    yield from _by_layers("rollouts", params["rollouts"], (f"{here}.rollouts", sized["rollouts"]))
+        by_recipe = {key: (where, value) for key, value in recipe.items()}
+        yield from _beneath("expert", common, by_recipe | sets("expert"))
+        yield from _beneath(where, recipe, sets("expert"))
+    yield from _beneath("rollouts", params["rollouts"], sets("rollouts"))
     for section in studies.SECTIONS:
-        yield from _by_layers(section, params[section], (f"{here}.runs", sized["runs"]))
-        for key, value in _edited(section, params[section]).items():
-            if key not in sized["runs"] and (where := _by_blocks(params, key, value)):
-                yield (
-                    f"`{section}.{key}` has no effect, since each block that reads it sets its "
-                    f"own. Change it there, as in `{where}`."
-                )
+        for name, reason in _beneath(section, params[section], sets("runs")):
+            key = name.partition(".")[2]
+            if key not in seen["runs"] and (where := _by_blocks(params, key, params[section][key])):
+                reason = f"each block that reads it sets its own. Change it there, as in `{where}`."
+            yield name, reason
 
 
-def _edited(section: str, values: Mapping[str, Any]) -> dict[str, Any]:
+def _beneath(
+    section: str, values: Mapping[str, Any], winners: Mapping[str, tuple[str, Any]]
+) -> Iterator[tuple[str, str]]:
+    """`winners` has the place and the value of each key that is set further on."""
     shipped = SHIPPED.get(section, {})
-    return {key: value for key, value in values.items() if shipped.get(key) != value}
-
-
-def _by_layers(
-    section: str, values: Mapping[str, Any], *layers: tuple[str, Mapping[str, Any]]
-) -> Iterator[str]:
-    """The first of `layers` that has a key decides its value."""
-    for key, value in _edited(section, values).items():
-        where, winner = next(((w, layer[key]) for w, layer in layers if key in layer), ("", value))
-        if winner != value:
-            yield (
-                f"`{section}.{key}` has no effect, since `{where}.{key}` overrides it with "
-                f"{winner}. Change it there."
-            )
+    for key, value in values.items():
+        if shipped.get(key) != value:
+            where, winner = winners.get(key, ("", value))
+            reason = f"`{where}.{key}` overrides it with {winner}. Change it there."
+            yield f"{section}.{key}", "" if winner == value else reason
 
 
 def _by_blocks(params: Mapping[str, Any], key: str, value: Any) -> str:
     """The first block that reads the key, if all that do give it other values."""
     size, readers = params["size"], []
-    base, games = studies.defaults(params, size), params["sizes"][size]["games"]
     for where, block in blocks(params, size, params["studies"]):
-        conditions = studies.conditions(block, base) if has_runs(block, games) else ()
+        conditions = [one for one in studies.conditions(params, size, block) if one.games]
         if read := [condition.values[key] for condition in conditions if key in condition.values]:
             if value in read:
                 return ""

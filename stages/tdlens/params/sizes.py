@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tdlens.envs.per_game import on_game
 from tdlens.envs.settings import own_game
 from tdlens.params.reading import at
 from tdlens.runs.studies import Scope
@@ -28,12 +29,13 @@ def inherited(sizes: Mapping[str, Any], name: str, heirs: tuple[str, ...] = ()) 
             raise ValueError("a line of sizes that extend each other may be at most 50 long.")
     if not isinstance(base := inherited(sizes, parent, line), dict):
         return base
-    return base | {
-        key: base[key] | value
-        if isinstance(value, dict) and isinstance(base.get(key), dict)
-        else value
-        for key, value in own.items()
-    }
+    return _merged(base, own)
+
+
+def _merged(base: Any, own: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(own, dict)):
+        return own
+    return base | {key: _merged(base.get(key), value) for key, value in own.items()}
 
 
 def played_offline(params: Mapping[str, Any], size: Section) -> list[str]:
@@ -44,20 +46,26 @@ def played_offline(params: Mapping[str, Any], size: Section) -> list[str]:
     return [game for game in games if not own_game(params, game).imported]
 
 
-def settle_expert(params: Mapping[str, Any], size: Section, names_one: bool) -> Section | None:
+def settle_expert(params: Mapping[str, Any], size: Section, written: Section) -> Section | None:
     """A checked size's `expert`, or None if it trains none and records no D*.
 
-    A size that `names_one` itself always has it, since the expert's scores are a result too.
+    A size that names one itself, as `written`, always has it: the expert's scores are a result too.
     """
-    if not (games := played_offline(params, size)):
-        return size["expert"] if names_one else None
-    if "steps" not in params["rollouts"] | size["rollouts"] and not names_one:
-        raise ValueError("its offline runs need D*. Add `rollouts: {steps: 10000}`, or the like.")
+    names_one = any(part.get("expert") for part in (written, *written.get("per_game", {}).values()))
+    if not (games := played_offline(params, size)) and not names_one:
+        return None
+    for game in games:
+        if "steps" not in params["rollouts"] | on_game(size, game)["rollouts"] and not names_one:
+            raise ValueError(
+                "its offline runs need D*. Add `rollouts: {steps: 10000}`, or the like."
+            )
     if size["expert"] is not None:
         return size["expert"]
-    if untaught := [game for game in games if not own_game(params, game).expert]:
-        raise ValueError(
-            f"its offline runs on {untaught[0]} need an expert. Add `expert: {{recipe: …}}`, or "
-            "give every block `source: online`."
-        )
+    for game in size["games"] if names_one else games:
+        own = own_game(params, game)
+        if on_game(size, game)["expert"] is None and not (own.expert or own.imported):
+            raise ValueError(
+                f"its offline runs on {game} need an expert. Add `expert: {{recipe: …}}`, or "
+                "give every block `source: online`."
+            )
     return {"recipe": next(iter(params["expert"]["recipes"]))}

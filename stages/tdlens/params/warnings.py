@@ -4,15 +4,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from tdlens.envs.per_game import covers
 from tdlens.fanout.machine import amount, free_memory
 from tdlens.fanout.settings import Execution
 from tdlens.params.cautions import unlike_the_expert
 from tdlens.params.commas import doubtful_commas
-from tdlens.params.limits import blocks, demands, has_runs
+from tdlens.params.limits import blocks, demands
 from tdlens.params.overrides import overridden
 from tdlens.params.reading import PATH, read_yaml
 from tdlens.runs.kinds import SOURCES, TrainingRun
-from tdlens.runs.studies import Scope, conditions, defaults
+from tdlens.runs.studies import Scope, conditions
 
 
 def warnings_for(params: Mapping[str, Any], path: Path = PATH) -> list[str]:
@@ -40,9 +41,9 @@ def _absent_games(params: Mapping[str, Any]) -> Iterator[str]:
             yield f"{where}: `games` has no effect with `source: {scope.source}`. Remove it."
         elif not scope.games:
             yield f"{where}: `games` is empty, so this block runs nothing. Remove either."
-        elif absent := [game for game in scope.games if game not in games]:
+        elif absent := [n for n in scope.games if not any(covers(n, game) for game in games)]:
             names = ", ".join(absent)
-            outcome = f"skips {names}" if has_runs(block, games) else "runs nothing"
+            outcome = f"skips {names}" if scope.among(games) else "runs nothing"
             yield (
                 f"{where}: this block {outcome}, since a block only picks among its size's games. "
                 f"Add {names} to `sizes.{size}.games`."
@@ -53,7 +54,7 @@ def _slow_targets(params: Mapping[str, Any]) -> Iterator[str]:
     """A `tau` that was probably meant for every update."""
     size = params["size"]
     for where, block in blocks(params, size, params["studies"]):
-        for condition in conditions(block, defaults(params, size)):
+        for condition in conditions(params, size, block):
             if not isinstance(run := condition.typed, TrainingRun):
                 continue
             tau, period = run.learning.tau, run.learning.target_period

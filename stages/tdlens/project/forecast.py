@@ -5,8 +5,10 @@ import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
+from tdlens.expert.settings import rainbow_of
 from tdlens.fanout import machine
 from tdlens.fanout.job import Job
 from tdlens.fanout.settings import Execution
@@ -33,8 +35,14 @@ def _time(params: dict[str, Any], jobs: list[Job]) -> list[float]:
 
     # A stage also starts its driver, and DVC hashes what it wrote.
     start = 1.5 * (time.perf_counter() - start)
-    timer = Timer(params, Execution.model_validate(params["execution"]).device, dataset(params))
-    return [start, *map(timer.seconds, jobs)]
+    size, device = params["size"], Execution.model_validate(params["execution"]).device
+    timer = cache(partial(Timer, params, device))
+
+    def seconds(job: Job) -> float:
+        game = job.settings["game"]
+        return timer(rainbow_of(params, size, game), dataset(params, game)).seconds(job)
+
+    return [start, *map(seconds, jobs)]
 
 
 def _measure(params: dict[str, Any], jobs: list[Job], workers: int) -> list[float]:

@@ -17,7 +17,13 @@ def size_inputs(params: Mapping[str, Any], size: str) -> dict[Path, dict[str, An
     sized = params["sizes"][size]
 
     def keys(*names: str) -> dict[str, Any]:
-        return {name: sized[name] for name in ("games", "seeds", *names)}
+        read = {name: sized[name] for name in ("games", "seeds", *names)}
+        if "per_game" in sized:
+            read["per_game"] = {
+                game: {name: entry[name] for name in names if name in entry}
+                for game, entry in sized["per_game"].items()
+            }
+        return read
 
     # Unless each seed has its own expert, a new seed is nothing to that stage.
     shared = all(name == game for name, (game, _) in experts_of(params, size).items())

@@ -1,6 +1,7 @@
 """What the present parameters would compute, and what they would reuse."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tdlens import plugins
@@ -10,7 +11,7 @@ from tdlens.fanout.job import Input, Job, Plan, pin, stored_digest
 from tdlens.fanout.reuse import Output
 from tdlens.jobs import EPISODE_STEPS
 from tdlens.rollouts import stage as rollouts
-from tdlens.rollouts.settings import Recording
+from tdlens.rollouts.settings import recording_of
 from tdlens.runs import stage as runs
 from tdlens.runs.kinds import SOURCES, Dataset
 from tdlens.runs.studies import expand
@@ -28,16 +29,15 @@ KINDS = {k.name: k for k in (experts.KIND, rollouts.KIND, *(run.kind for run in 
 """Every kind of job."""
 
 
-def dataset(params: dict[str, Any]) -> Dataset:
+def dataset(params: dict[str, Any], game: str) -> Dataset:
     """How large D* is likely to be."""
-    recording = params["rollouts"] | params["sizes"][params["size"]]["rollouts"]
-    return Dataset(Recording.model_validate(recording).steps + EPISODE_STEPS // 2)
+    return Dataset(recording_of(params, params["size"], game).steps + EPISODE_STEPS // 2)
 
 
 def plans(params: dict[str, Any]) -> list[Plan]:
     """Every fan-out stage of the present size, whatever exists so far."""
     size = params["size"]
-    studies = (runs.plan(params, size, s, dataset(params).steps) for s in params["studies"])
+    studies = (runs.plan(params, size, s, partial(dataset, params)) for s in params["studies"])
     return [experts.plan(params, size), rollouts.plan(params, size), *studies]
 
 

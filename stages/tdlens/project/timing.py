@@ -22,7 +22,7 @@ from tdlens.envs.settings import Game, environment_settings, rom_ids
 from tdlens.expert.emulators import agent_for
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.policy import OwnPolicy, Policy
-from tdlens.expert.settings import resolve_expert
+from tdlens.expert.settings import Rainbow
 from tdlens.fanout.job import Job
 from tdlens.fanout.worker import claim_device
 from tdlens.jobs import EPISODE_STEPS
@@ -65,9 +65,12 @@ def _each(work: Callable[[], object]) -> float:
 class Timer:
     """Each piece is timed once, for all the jobs that share it."""
 
-    def __init__(self, params: dict[str, Any], device: str, dataset: Dataset) -> None:
-        self.params, self.device, self.dataset = params, claim_device(device), dataset
-        self.rainbow = resolve_expert(params["expert"], params["sizes"][params["size"]]["expert"])
+    def __init__(
+        self, params: dict[str, Any], device: str, rainbow: Rainbow, dataset: Dataset
+    ) -> None:
+        """For the jobs of those games that have such an expert and D*."""
+        self.params, self.device = params, claim_device(device)
+        self.rainbow, self.dataset = rainbow, dataset
         self._known: dict[object, Any] = {}
         self._experts: dict[str, RainbowNetwork] = {}
         self.form = partial(form_of, forms=cache(partial(form_of_game, params)))

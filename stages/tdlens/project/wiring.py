@@ -25,11 +25,12 @@ def track(params: Mapping[str, Any]) -> None:
     if _PIPELINE.exists() and _GAMES in _PIPELINE.read_text("utf-8"):
         # Such a file watches the size's own keys, and not the copies that `inputs` writes.
         size = params["size"]
-        if read_yaml(PATH)[0]["sizes"][size] != params["sizes"][size]:
+        sized = params["sizes"][size]
+        if read_yaml(PATH)[0]["sizes"][size] != sized or "per_game" in sized:
             raise UserError(
-                f"Size `{size}` extends another or leaves a key out, which this {_PIPELINE} cannot "
-                "follow. Replace it with the one that `tdlens init` writes in a new folder. That "
-                "recomputes nothing."
+                f"Size `{size}` extends another, has `per_game` or leaves a key out, which this "
+                f"{_PIPELINE} cannot follow. Replace it with the one that `tdlens init` writes in "
+                "a new folder. That recomputes nothing."
             )
         if set(experts_of(params, size)) - set(params["sizes"][size]["games"]):
             needed.append(("experts", "params", _SEEDS, "the seeds, under `expert.per_seed`"))

@@ -57,7 +57,7 @@ class Replicate:
 
     def move_to(self, project: Path) -> None:
         """Its traces and records. The whole jobs stay in the work folder."""
-        base = defaults(self.params, _WORKING)
+        base = defaults(self.params, _WORKING, self.game)
         for (store, name), (home, _) in zip(self.jobs(_WORKING), self.jobs(self.size), strict=True):
             folder = project / home.path(name, RECORD).parent
             # The page shows one clip of each game.

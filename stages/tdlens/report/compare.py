@@ -121,7 +121,7 @@ def _comparison(first: str, second: str, v: Verdict) -> Comparison:
         measure=v.claim.id,
         **{key: None if math.isnan(value) else value for key, value in numbers.items()},
         seeds=v.seeds,
-        games=v.games,
+        games=len(v.games),
         verdict=direction(v),
         tested=v.tested,
         seeds_needed=v.seeds_needed,

@@ -11,7 +11,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tdlens.report.drawing.figure import Figure, Layout
-from tdlens.report.stats.effects import Effect
+from tdlens.report.loading.results import Results
+from tdlens.report.stats.effects import Effect, side_by_side
 from tdlens.report.stats.verdicts import Claim, Region
 
 SAME_CURVE = 0.05
@@ -96,14 +97,21 @@ def claim(
             words = ", ".join(way.words for way in chosen if way.words)
             drawn = figure.name + "".join(way.figure for way in chosen)
             bound = partial(effect, **{k: v for way in chosen for k, v in way.arguments.items()})
+            whole = partial(_over_parts, bound, figure.studies)
             _add(
                 CLAIMS,
                 name,
-                Claim(name, statement, measure, region, drawn, bound, grain, twin, words),
+                Claim(name, statement, measure, region, drawn, whole, grain, twin, words),
             )
         return CLAIMS[id]
 
     return declare
+
+
+def _over_parts(
+    effect: Callable[[Results], Effect], studies: Sequence[str], results: Results
+) -> Effect:
+    return side_by_side([one for _, one in results.in_each_part(effect, studies)])
 
 
 def gain_claim(

@@ -62,7 +62,8 @@ _CLAIM_COLUMNS = {
 def claims_csv(verdicts: Sequence[Verdict]) -> pl.DataFrame:
     rows = [
         (
-            *(claim.id, v.verdict, v.effect, v.low, v.high, v.seeds, v.games, claim.statement),
+            *(claim.id, v.verdict, v.effect, v.low, v.high, v.seeds, len(v.games)),
+            claim.statement,
             claim.measure + f" ({claim.way})" * bool(claim.way),
             *(str(claim.region), v.note or None, v.tested, v.p_value, v.q_value, v.seeds_needed),
             *(" ".join(v.arms) or None, claim.figure),

@@ -1,9 +1,11 @@
 """How D* is recorded."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from pydantic import Field
 
+from tdlens.envs.per_game import on_game
 from tdlens.settings import Count, Probability, Settings, Whole
 
 
@@ -12,3 +14,8 @@ class Recording(Settings):
     steps: Count = 500_000
     held_out: Whole = 0
     emulators: Annotated[Count, Field(le=256)] = 1
+
+
+def recording_of(params: Mapping[str, Any], size: str, game: str) -> Recording:
+    own = on_game(params["sizes"][size], game)["rollouts"]
+    return Recording.model_validate(params["rollouts"] | own)

@@ -1,6 +1,6 @@
 """The `rollouts` stage: D* and the held-out episodes, for each seed and each game not imported."""
 
-from itertools import product, starmap
+from collections.abc import Iterator
 from typing import Any
 
 from tdlens.envs.settings import SIDE, Emulator, environment_settings, own_game
@@ -9,7 +9,7 @@ from tdlens.expert.settings import expert_name
 from tdlens.fanout.job import Input, Job, Plan
 from tdlens.jobs import EPISODE_STEPS, Cost, Kind
 from tdlens.keys.version1 import keyed
-from tdlens.rollouts.settings import Recording
+from tdlens.rollouts.settings import Recording, recording_of
 from tdlens.store import layout
 
 KIND = Kind("rollout", "tdlens.rollouts.job")
@@ -17,16 +17,19 @@ _STEP_BYTES = 450
 """Compressed, on MsPacman."""
 
 
+def _parts(recording: Recording) -> Iterator[Recording]:
+    """D*, and the held-out episodes."""
+    yield recording.model_copy(update={"held_out": 0})
+    if recording.held_out:
+        yield recording.model_copy(update={"steps": recording.held_out})
+
+
 def plan(params: dict[str, Any], size: str) -> Plan:
     sized = params["sizes"][size]
     if sized["expert"] is None:
         return Plan("rollouts", layout.rollouts(size), [])
-    recording = Recording.model_validate(params["rollouts"] | sized["rollouts"])
     emulator = Emulator.model_validate(params["atari"])
     longest = emulator.max_frames // emulator.frame_skip
-    parts = [recording.model_copy(update={"held_out": 0})]
-    if recording.held_out:
-        parts.append(recording.model_copy(update={"steps": recording.held_out}))
 
     def job(game: str, seed: int, part: Recording) -> Job:
         own = own_game(params, game).expert
@@ -44,6 +47,11 @@ def plan(params: dict[str, Any], size: str) -> Plan:
             game_traits(settings),
         )
 
-    games = [game for game in sized["games"] if not own_game(params, game).imported]
-    jobs = list(starmap(job, product(games, map(int, sized["seeds"]), parts)))
+    jobs = [
+        job(game, int(seed), part)
+        for game in sized["games"]
+        if not own_game(params, game).imported
+        for seed in sized["seeds"]
+        for part in _parts(recording_of(params, size, game))
+    ]
     return Plan("rollouts", layout.rollouts(size), jobs)

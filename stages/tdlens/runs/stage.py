@@ -1,6 +1,7 @@
 """A `runs` stage: one job for each run of a study."""
 
 import ast
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -24,8 +25,10 @@ def _has_hooks(objective: str | None) -> bool:
     return any(isinstance(n, ast.FunctionDef) and n.name in ("attach", "refresh") for n in nodes)
 
 
-def plan(params: dict[str, Any], size: str, study: str, expected_steps: int = 0) -> Plan:
-    """With `expected_steps`, the rollouts need not exist yet."""
+def plan(
+    params: dict[str, Any], size: str, study: str, expected: Callable[[str], Dataset] | None = None
+) -> Plan:
+    """With the D* that is `expected` of each game, the rollouts need not exist yet."""
     hooks = cache(_has_hooks)
 
     @cache
@@ -36,8 +39,8 @@ def plan(params: dict[str, Any], size: str, study: str, expected_steps: int = 0)
             names = {"rollout": layout.rollout_name(game, seed)}
             names |= {"held_out": layout.rollout_name(game, seed, True)} if held_out else {}
             inputs = {k: Input(layout.rollouts(size), v, layout.ROLLOUT) for k, v in names.items()}
-            if expected_steps:
-                return inputs, Dataset(expected_steps)
+            if expected:
+                return inputs, expected(game)
         results = inputs["rollout"].record().results
         return inputs, Dataset(results["steps"], results["frame_bytes"])
 

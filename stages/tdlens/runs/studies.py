@@ -2,11 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from tdlens.envs.per_game import covers, on_game
 from tdlens.envs.settings import MAZE, Emulator, Maze, environment_settings
 from tdlens.keys.version1 import keyed
 from tdlens.learning.settings import Learning
@@ -41,19 +42,30 @@ class Scope(Settings):
         """The games that the block runs on, given its size's."""
         if not SOURCES[self.source].plays_games:
             return [MAZE]
-        return [game for game in games if self.games is None or game in self.games]
+        return [game for game in games if self.takes(game)]
+
+    def takes(self, game: str) -> bool:
+        return self.games is None or any(covers(name, game) for name in self.games)
 
 
 @dataclass(frozen=True, eq=False)
 class Condition:
-    """One combination of settings; a study runs it on several games and seeds."""
+    """One combination of a block's settings, on those of its games that have the same defaults.
+
+    A study's conditions with the same `arm` differ only by their games' defaults.
+    """
 
     source: str
     values: dict[str, Any]
     """Every setting that can affect such a run, and no other."""
     changed: dict[str, Any]
-    """Those that differ from the size's defaults, objective and optimiser aside."""
+    """Those that differ from its games' defaults, objective and optimiser aside."""
     label: str | None = None
+    games: tuple[str, ...] = ()
+
+    @property
+    def arm(self) -> tuple[str, str]:
+        return self.source, self.name
 
     @cached_property
     def typed(self) -> AnyRun:
@@ -88,10 +100,22 @@ class Run:
         return values | {"game": self.game, "seed": self.seed}
 
 
-def defaults(params: Mapping[str, Any], size: str) -> dict[str, Any]:
-    """The settings of a run whose block changes nothing."""
+def defaults(params: Mapping[str, Any], size: str, game: str = "") -> dict[str, Any]:
+    """The settings of a run whose block changes nothing; without a game, the size's own."""
     values = {key: value for section in SECTIONS for key, value in params[section].items()}
-    return _resolved(values | params["atari"] | params["sizes"][size]["runs"])
+    return _resolved(values | params["atari"] | on_game(params["sizes"][size], game)["runs"])
+
+
+Alike = list[tuple[dict[str, Any], tuple[str, ...]]]
+
+
+def alike(params: Mapping[str, Any], size: str, games: Iterable[str]) -> Alike:
+    """Each set of defaults that these games have, with the games that have it."""
+    grouped: dict[str, list[str]] = {}
+    for game in games:
+        runs = on_game(params["sizes"][size], game)["runs"]
+        grouped.setdefault(fingerprint(runs), []).append(game)
+    return [(defaults(params, size, some[0]), tuple(some)) for some in grouped.values()]
 
 
 def _resolved(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,44 +132,62 @@ def axes(block: Mapping[str, Any]) -> dict[str, list[Any]]:
     }
 
 
-def conditions(block: Mapping[str, Any], base: Mapping[str, Any]) -> Iterator[Condition]:
-    """Every combination of a block's lists."""
-    scope, lists = Scope.pick(block), axes(block)
+def _possible_games(scope: Scope, sized: Mapping[str, Any]) -> list[str]:
+    """Names that stand for any game that a block could run on, whichever its size lists."""
+    if not SOURCES[scope.source].plays_games:
+        return [MAZE]
+    special = [name for name in sized.get("per_game", ()) if name != MAZE and scope.takes(name)]
+    return [*(scope.games or [""]), *special]
+
+
+def conditions(
+    params: Mapping[str, Any], size: str, block: Mapping[str, Any]
+) -> Iterator[Condition]:
+    """Every combination of a block's lists. If the block has none of the games, neither do they."""
+    scope, lists, sized = Scope.pick(block), axes(block), params["sizes"][size]
     combinations = list(itertools.product(*lists.values()))
     labels = scope.label if isinstance(scope.label, list) else [scope.label] * len(combinations)
     if len(labels) != len(combinations):
         raise ValueError(f"`label` lists {len(labels)} names for {len(combinations)} arms.")
+    # An arm keeps its name when games are added or taken away.
+    bases = [base for base, _ in alike(params, size, _possible_games(scope, sized))]
+    groups = alike(params, size, scope.among(sized["games"])) or [(bases[0], ())]
     for combination, label in zip(combinations, labels, strict=True):
         own = dict(zip(lists, combination, strict=True))
-        resolved = _resolved({**base, **own})
-        values = {key: resolved[key] for key in SOURCES[scope.source].reads(resolved)}
-        named = ("objective", "optimizer")
-        changed = {k: v for k, v in values.items() if v != base[k] and k not in named}
-        if isinstance(scope.label, str):
-            varied = [f"{k} {v}" for k, v in own.items() if len(lists[k]) > 1 and k in values]
-            label = ", ".join([scope.label, *varied])
-        yield Condition(scope.source, values, changed, label)
+        named = own.keys() - {"objective", "optimizer"}
+        for base, games in groups:
+            resolved = _resolved(base | own)
+            values = {key: resolved[key] for key in SOURCES[scope.source].reads(resolved)}
+            changed = {
+                key: value
+                for key, value in values.items()
+                if key in named and any(value != other[key] for other in bases)
+            }
+            if isinstance(scope.label, str):
+                varied = [f"{k} {v}" for k, v in own.items() if len(lists[k]) > 1 and k in values]
+                label = ", ".join([scope.label, *varied])
+            yield Condition(scope.source, values, changed, label, games)
 
 
 def expand(params: Mapping[str, Any], size: str, study: str) -> list[Run]:
     """A study's runs, each once."""
-    sized, base = params["sizes"][size], defaults(params, size)
-    known: dict[tuple[str, str], Condition] = {}
+    sized = params["sizes"][size]
     runs: dict[str, Run] = {}
-    unseen = Unseen.pick(params["rollouts"] | sized["rollouts"]).plain()
     for block in sized["studies"][study]:
-        scope = Scope.pick(block)
-        games = scope.among(sized["games"])
-        for asked in conditions(block, base):
-            condition = known.setdefault((asked.source, asked.name), asked)
-            for game, seed in itertools.product(games, sized["seeds"][: scope.max_seeds]):
-                online = isinstance(condition.typed, OnlineRun)
-                opened = environment_settings(params, game) if online else {}
-                run = Run(
-                    condition, game, int(seed), unseen if condition.typed.holds_out else opened
-                )
+        seeds = sized["seeds"][: Scope.pick(block).max_seeds]
+        for condition in conditions(params, size, block):
+            for game, seed in itertools.product(condition.games, seeds):
+                run = Run(condition, game, int(seed), _environment(params, sized, condition, game))
                 if runs.setdefault(run.name, run).settings != run.settings:
                     raise ValueError(
                         f"two different runs would both be called `{run.name}`. Rename a game."
                     )
     return list(runs.values())
+
+
+def _environment(
+    params: Mapping[str, Any], sized: Mapping[str, Any], condition: Condition, game: str
+) -> dict[str, Any]:
+    if condition.typed.holds_out:
+        return Unseen.pick(params["rollouts"] | on_game(sized, game)["rollouts"]).plain()
+    return environment_settings(params, game) if isinstance(condition.typed, OnlineRun) else {}

@@ -8,7 +8,15 @@ from string import ascii_lowercase
 
 import polars as pl
 
-from tdlens.report.drawing.figure import SCORE, Figure, Panel, Series, cell_means, shared_games
+from tdlens.report.drawing.figure import (
+    SCORE,
+    Figure,
+    Layout,
+    Panel,
+    Series,
+    cell_means,
+    shared_games,
+)
 from tdlens.report.drawing.render import THIN, Picture, colour_limit
 from tdlens.report.drawing.style import format_number
 from tdlens.report.loading.results import Results, Untestable
@@ -47,7 +55,7 @@ def prepare(figure: Figure, results: Results) -> PreparedFigure:
     if figure.studies and not homes:
         raise Untestable(f"the study `{figure.studies[0]}` is switched off")
     study = homes[0] if homes else ""
-    layout = figure.layout(results)
+    layout = _layout(figure, results)
     shown = [panel for panel in layout.panels if panel.kind != "quoted"]
     drawn = [panel for panel in _split_by_game(shown) if _finite(panel).series]
     if not (whole := [_finite(panel) for panel in drawn]):
@@ -88,6 +96,24 @@ def prepare(figure: Figure, results: Results) -> PreparedFigure:
     return PreparedFigure(
         figure, study, pictures, pl.concat(rows, how="diagonal_relaxed"), findings
     )
+
+
+def _layout(figure: Figure, results: Results) -> Layout:
+    """Games with different networks or lengths are never pooled: each part gets its own panels."""
+    layouts = [layout for _, layout in results.in_each_part(figure.layout, figure.studies)]
+    drawn = [one for one in layouts if any(p.series for p in one.panels if p.kind != "quoted")]
+    if len(drawn) < 2:
+        return (drawn or layouts)[0]
+    panels = [_about_its_games(panel) for layout in drawn for panel in layout.panels]
+    remarks = dict.fromkeys(layout.remark for layout in drawn if layout.remark)
+    return Layout(panels, max(layout.columns for layout in drawn), " ".join(remarks))
+
+
+def _about_its_games(panel: Panel) -> Panel:
+    if not panel.summary or SCORE in (panel.x, panel.y):  # Scores are quoted for each game anyway.
+        return panel
+    words, rows = panel.summary
+    return replace(panel, summary=(f"{words} on {_listed(_games([panel]))}", rows))
 
 
 def _pages(

@@ -3,19 +3,20 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 from typing_extensions import Self
 
+from tdlens.envs.settings import MAZE
 from tdlens.errors import UserError
 from tdlens.expert.settings import baselines_of, experts_of
 from tdlens.probes.settings import Probing
 from tdlens.runs.kinds import SOURCES
-from tdlens.runs.studies import GROUPS, Condition, defaults, expand
+from tdlens.runs.studies import GROUPS, Condition, Run, alike, defaults, expand
 from tdlens.settings import suggest
 from tdlens.store import layout
 from tdlens.store.layout import RECORD, JobStore
@@ -85,18 +86,22 @@ def updates_of(run: Stored) -> int:
 
 Scalar = Callable[[Stored], float]
 """One number for each run."""
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True, eq=False)
 class Arm:
-    """One condition's runs, over games and seeds."""
+    """The runs of one choice of settings, over games and seeds."""
 
     condition: Condition
+    """On its first game."""
     runs: tuple[Stored, ...]
     """Those that did not diverge; only they enter figures and claims."""
     diverged: tuple[Stored, ...] = ()
     left_out: bool = False
     """In `Results.twinned`, for want of a twin."""
+    conditions: Mapping[str, Condition] = field(default_factory=dict)
+    """On each game. They differ where the size has settings `per_game`."""
 
     def __getitem__(self, key: str) -> Any:
         """A setting's value; None if it cannot affect these runs."""
@@ -132,8 +137,11 @@ class Arm:
         return {run.game for run in self.runs + self.diverged}
 
     def on(self, games: Collection[str]) -> Self:
+        conditions = {game: one for game, one in self.conditions.items() if game in games}
         return replace(
             self,
+            condition=next(iter(conditions.values()), self.condition),
+            conditions=conditions,
             runs=tuple(run for run in self.runs if run.game in games),
             diverged=tuple(run for run in self.diverged if run.game in games),
         )
@@ -167,6 +175,11 @@ class Results:
         """`baselines` score random play, in a size with no expert."""
         self.baselines = baselines
         self.size, self.base, self.studies, self.experts = size, base, studies, experts
+        self.parts = [self]
+        """These results for each group of games whose runs have the same default settings.
+
+        Only within a part does an arm have one value of each setting, and `base` hold for all runs.
+        """
 
     @classmethod
     def load(cls, params: Mapping[str, Any], size: str) -> Self:
@@ -175,7 +188,45 @@ class Results:
             name: Stored.open(layout.experts(size), name) for name in experts_of(params, size)
         }
         baselines = [Stored.open(layout.experts(size), name) for name in baselines_of(params, size)]
-        return cls(size, defaults(params, size), studies, experts, baselines)
+        whole = cls(size, defaults(params, size), studies, experts, baselines)
+        groups = alike(params, size, [*params["sizes"][size]["games"], MAZE])
+        whole.parts = [whole._on(games, base) for base, games in groups]
+        return whole
+
+    def _on(self, games: Collection[str], base: Mapping[str, Any]) -> Self:
+        studies = {
+            study: [arm.on(games) for arm in arms if not arm.games.isdisjoint(games)]
+            for study, arms in self.studies.items()
+        }
+        experts = {name: expert for name, expert in self.experts.items() if expert.game in games}
+        baselines = [baseline for baseline in self.baselines if baseline.game in games]
+        return type(self)(self.size, base, studies, experts, baselines)
+
+    @property
+    def games(self) -> list[str]:
+        """Those that have an expert or a run, in order."""
+        jobs = [*self.experts.values(), *(run for _, run in self.every_run())]
+        return list(dict.fromkeys(job.game for job in jobs))
+
+    def in_each_part(
+        self, ask: Callable[["Results"], Answer], studies: Collection[str] = ()
+    ) -> list[tuple["Results", Answer]]:
+        """The parts that have an answer, of those with runs in any of these studies.
+
+        If none has, it raises `Untestable` with their reasons.
+        """
+        asked = [part for part in self.parts if any(part.studies.get(name) for name in studies)]
+        answers, reasons = [], dict[str, list[str]]()
+        for part in asked or self.parts:
+            try:
+                answers.append((part, ask(part)))
+            except Untestable as reason:
+                reasons.setdefault(str(reason), []).extend(part.games)
+        if answers:
+            return answers
+        if len(reasons) == 1:
+            raise Untestable(*reasons)
+        raise Untestable("; ".join(f"on {', '.join(on)}, {why}" for why, on in reasons.items()))
 
     @cached_property
     def shared_experts(self) -> set[str]:
@@ -200,7 +251,8 @@ class Results:
     def twin(self, arm: Arm) -> Arm | None:
         """The same runs on shuffled states, from any study."""
         twins = (a for arms in self.studies.values() for a in arms if a.is_twin and not arm.is_twin)
-        return next((twin for twin in twins if twin.learning() == arm.learning()), None)
+        same = (t for t in twins if t.on(arm.games).learning() == arm.on(t.games).learning())
+        return next(same, None)
 
     def twinned(self, shuffled: bool) -> "Results":
         """Only the arms that have a twin, on its games; with `shuffled`, with its runs."""
@@ -211,19 +263,19 @@ class Results:
         def stand_in(arm: Arm, shuffled: bool) -> Arm:
             if not (twin := self.twin(arm)):
                 return Arm(arm.condition, (), left_out=True)
-            return replace(twin, condition=arm.condition) if shuffled else arm.on(twin.games)
+            real = arm.on(twin.games)
+            return replace(real, runs=twin.runs, diverged=twin.diverged) if shuffled else real
 
-        views = (
-            {
+        def view(shuffled: bool) -> Results:
+            studies = {
                 study: [stand_in(arm, shuffled) for arm in arms]
                 for study, arms in self.studies.items()
             }
-            for shuffled in (False, True)
-        )
-        return [
-            Results(self.size, self.base, studies, self.experts, self.baselines)
-            for studies in views
-        ]
+            made = Results(self.size, self.base, studies, self.experts, self.baselines)
+            made.parts = [made if part is self else part.twinned(shuffled) for part in self.parts]
+            return made
+
+        return [view(False), view(True)]
 
     def arms(self, study: str, source: str | None = None, **wanted: Any) -> list[Arm]:
         """A study's arms with these settings, twins aside; none if the study is switched off."""
@@ -300,7 +352,7 @@ class Results:
 
 def study_arms(params: Mapping[str, Any], size: str, study: str) -> list[Arm]:
     store = layout.runs(size, study)
-    grouped: dict[Condition, list[Stored]] = {}
+    grouped: dict[tuple[str, str], dict[Run, Stored]] = {}
     for run in expand(params, size, study):
         stored = Stored.open(store, run.name)
         if stored.record.settings != run.settings:
@@ -308,8 +360,15 @@ def study_arms(params: Mapping[str, Any], size: str, study: str) -> list[Arm]:
                 f"{store.path(run.name, RECORD)} was made with other settings than params.yaml "
                 "has now. Run `dvc repro`."
             )
-        grouped.setdefault(run.condition, []).append(stored)
-    return [arm_of(condition, runs) for condition, runs in grouped.items()]
+        grouped.setdefault(run.condition.arm, {})[run] = stored
+    return [_arm(runs) for runs in grouped.values()]
+
+
+def _arm(runs: Mapping[Run, Stored]) -> Arm:
+    """It bears the label of the first block that asks for it."""
+    first = next(iter(runs)).condition
+    conditions = {run.game: replace(run.condition, label=first.label) for run in runs}
+    return replace(arm_of(first, list(runs.values())), conditions=conditions)
 
 
 def arm_of(condition: Condition, runs: list[Stored]) -> Arm:

@@ -108,6 +108,18 @@ def combine(function: Callable[..., float], *effects: Effect) -> Effect:
     )
 
 
+def side_by_side(effects: Sequence[Effect]) -> Effect:
+    """One effect, of several that are on different games and so may have different settings."""
+    effects = [effect for effect in effects if effect.games] or effects
+    return Effect(
+        {key: value for effect in effects for key, value in effect.values.items()},
+        frozenset().union(*(effect.diverged for effect in effects)),
+        {},
+        frozenset().union(*(effect.needs for effect in effects)),
+        tuple(dict.fromkeys(note for effect in effects for note in effect.notes)),
+    )
+
+
 def mean(arms: Sequence[Arm], measure: Scalar) -> Effect:
     """A measure, averaged over arms."""
     effects = [Effect.of(arm, measure) for arm in [a for a in arms if not a.left_out] or arms]

@@ -105,7 +105,8 @@ class Verdict:
     low: float = math.nan
     high: float = math.nan
     seeds: int = 0
-    games: int = 0
+    games: tuple[str, ...] = ()
+    """Those that the effect rests on."""
     notes: tuple[str, ...] = ()
     tested: bool = False
     p_value: float = math.nan
@@ -150,7 +151,7 @@ def judge_effect(claim: Claim, effect: Effect) -> Verdict:
         else:
             notes.insert(0, f"It lies too near the edge for even {_MANY_SEEDS} seeds to settle.")
     arms = tuple(sorted(arm.condition.name for arm in effect.arms))
-    numbers = (mean, low, high, len(values), len(games))
+    numbers = (mean, low, high, len(values), tuple(sorted(games)))
     return Verdict(claim, verdict, *numbers, tuple(notes), True, p, seeds_needed=needed, arms=arms)
 
 
