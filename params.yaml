@@ -65,17 +65,6 @@ expert:
       warmup: 1600
       replay: 100000
       steps: 100000
-    parallel: # ours, tuned on MsPacman: several emulators, and targets that are refreshed often
-      network: small
-      n_step: 10
-      lr: 7.0e-4
-      emulators: 8
-      value_limit: 25
-      update_period: 8
-      target_period: 400
-      warmup: 1600
-      replay: 100000
-      steps: 32000
     canonical: # Hessel et al. (2018)
       network: nature
       n_step: 3
@@ -187,8 +176,7 @@ sizes:
   quick: # a first run: about 7 minutes on 2 cores
     games: [MsPacman]
     seeds: [0, 1, 2]
-    # Fewer emulators than the recipe's, so that each finishes some episodes.
-    expert: {recipe: parallel, steps: 4000, emulators: 2, evaluation_episodes: 3}
+    expert: {recipe: data_efficient, steps: 4000, update_period: 8, evaluation_episodes: 3}
     rollouts:
       steps: 2000 # at least; episodes are whole
       held_out: 400 # steps of further episodes, which tell whether a run has learnt; 0 is none

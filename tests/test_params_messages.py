@@ -217,8 +217,8 @@ DOUBTS = {
     "edited": (edited("states: 2048", "states: 256"), ["`probes.feature_states` has no effect"]),
     "rollouts": (edited("rollouts:\n", "rollouts:\n  steps: 9\n"), ["sizes.quick.rollouts.steps"]),
     "expert": (edited("episodes: 30", "episodes: 5"), ["sizes.quick.expert.evaluation_episodes"]),
-    "by a recipe": (edited("expert:\n", "expert:\n  n_step: 5\n"), ["parallel.n_step"]),
-    "recipe": (edited("steps: 32000", "steps: 200000"), ["parallel.steps` has no effect"]),
+    "by a recipe": (edited("expert:\n", "expert:\n  n_step: 5\n"), ["data_efficient.n_step"]),
+    "recipe": (edited("steps: 100000", "steps: 200000"), ["efficient.steps` has no effect"]),
     "by blocks": (edited("lambda: 0 ", "lambda: 0.7 "), ["`learning.lambda`", "td_lambda[0]"]),
     "memory": (
         block("source: gridworld, network: mlp, maze_steps: 1e9"),

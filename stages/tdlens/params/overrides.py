@@ -66,7 +66,8 @@ def _fates(params: Mapping[str, Any], game: str) -> Iterator[tuple[str, str]]:
         common = {key: value for key, value in params["expert"].items() if key != "recipes"}
         by_recipe = {key: (where, value) for key, value in recipe.items()}
         yield from _beneath("expert", common, by_recipe | sets("expert"))
-        yield from _beneath(where, recipe, sets("expert"))
+        if where in SHIPPED:  # Of any other recipe, nothing tells which values were edited.
+            yield from _beneath(where, recipe, sets("expert"))
     yield from _beneath("rollouts", params["rollouts"], sets("rollouts"))
     for section in studies.SECTIONS:
         for name, reason in _beneath(section, params[section], sets("runs")):
