@@ -1,14 +1,25 @@
 """A key changes when a result would, and only then."""
 
+import shutil
+
 import pytest
 
-from project import counts, read_params
+import tdlens
+from project import ROOT, counts, read_params
+from small import MAZE
 from tdlens.errors import UserError
+from tdlens.fanout.job import pin
 from tdlens.fanout.worker import claim_device
-from tdlens.keys import code, vouched
+from tdlens.keys import code, unrecorded, vouched
 from tdlens.keys.identity import Identities
-from tdlens.project import golden, vouch
+from tdlens.params import load_params
+from tdlens.probes.settings import Probing
+from tdlens.project import golden, survey, vouch
 from tdlens.project.survey import KINDS
+from tdlens.report.loading import results
+from tdlens.runs.kinds import SOURCES
+from tdlens.store.layout import RECORD
+from tdlens.store.records import Record, fingerprint
 
 MESSAGE = ("stages/tdlens/settings.py", "this key is missing", "this key is absent")
 SARSA = {"objective": "sarsa"}
@@ -17,6 +28,56 @@ SARSA = {"objective": "sarsa"}
 def test_the_present_code_is_vouched_for():
     identities = Identities()
     assert identities.vouched.modules == vouch.present_modules(identities), "Run `tdlens vouch`."
+    assert vouch.new_settings() == {}, "Run `tdlens vouch`."
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_job_is_told_what_its_key_leaves_out_of_each_group(source):
+    groups = [group.__name__ for group in SOURCES[source].groups().values()]
+    assert {name.replace("Game", "Emulator") for name in groups} == {*unrecorded.GROUPS[source]}
+
+
+def test_a_changed_default_never_renames_a_stored_run(small, monkeypatch):
+    def steps():
+        (arm,) = results.study_arms(load_params(), "mine", "one")
+        return arm.runs[0].setting("capacity_steps")
+
+    def error():
+        return tdlens.load_traces("one", "capacity")["error"].to_list()
+
+    small.study(MAZE | {"capacity_probes": 1})
+    with small.params() as params:
+        params["probes"].pop("capacity_steps", None)
+    small.run()
+    first = error()
+    with monkeypatch.context() as release:
+        release.setattr(Probing.model_fields["capacity_steps"], "default", 3)
+        release.setitem(results.DEFAULTS, "capacity_steps", 3)
+        Probing.model_rebuild(force=True)
+        try:
+            with pytest.raises(UserError, match="other settings"):
+                steps()
+            assert (small.run(), steps()) == ((1, 0), 3)
+            assert error() != first
+            with small.params() as params:
+                params["probes"]["capacity_steps"] = 200
+            assert (small.run(), steps()) == ((0, 1), 200)
+            for folder in ("data", ".work"):
+                shutil.rmtree(folder)
+            assert (small.run(), error()) == ((1, 0), first)
+        finally:
+            release.undo()
+            Probing.model_rebuild(force=True)
+
+
+@pytest.mark.parametrize("size", ["minatar", "overnight"])
+def test_the_published_sizes_keep_their_keys(size):
+    home = ROOT / "published" / size
+    experts, _, *studies = survey.plans(load_params(home / "params.yaml"))
+    for plan in (experts, *studies):
+        for task in pin(plan, lambda source: ""):
+            record = Record.read(home / plan.store.path(task.job.name, RECORD))
+            assert fingerprint([task.job.settings, task.code.digest, record.inputs]) == record.key
 
 
 @pytest.mark.parametrize("case", golden.CASES)
@@ -128,9 +189,9 @@ def test_a_release_that_rewords_and_adds_a_name_and_a_setting_computes_nothing(p
     settings = "stages/tdlens/learning/settings.py"
     project.replace(settings, '"random_labels")', '"random_labels", "retrace")')
     project.replace(settings, "    lr: Positive", "    horizon: Count = 1\n    lr: Positive")
+    assert "`horizon: 1`" in project.run("tdlens", "vouch")
     script = "import tdlens; t = tdlens.load_traces('memorisation', 'loss', settings=['horizon'])"
     assert project.run("python", "-c", f"{script}; print(set(t['horizon']))") == "{1}\n"
-    assert "Vouched" in project.run("tdlens", "vouch")
     assert project.repro("runs") == {"experts": (0, 1), "rollouts": (0, 1), "memorisation": (0, 2)}
     (block,) = read_params(project.root / "params.yaml")["sizes"]["tiny"]["studies"]["memorisation"]
     project.study(block | {"horizon": [1, 3]})

@@ -1,8 +1,9 @@
 """The code that a job imports, found by reading it, not by running it."""
 
 import ast
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
@@ -47,8 +48,12 @@ def _outline(node: Any) -> Any:
 
 @dataclass(frozen=True)
 class Module:
-    outline: Any
+    tree: ast.Module
     imports: list[str]
+
+    @cached_property
+    def outline(self) -> Any:
+        return _outline(self.tree)
 
     @cached_property
     def digest(self) -> str:
@@ -56,9 +61,10 @@ class Module:
         return fingerprint(self.outline)[:16]
 
 
-def _parse(module: str, path: Path) -> Module:
+@lru_cache(maxsize=512)
+def _parse(module: str, path: Path, text: bytes) -> Module:
     try:
-        tree = ast.parse(path.read_bytes(), str(path))
+        tree = ast.parse(text, str(path))
     except SyntaxError as error:
         raise UserError(f"{path}, line {error.lineno}: {error.msg}.") from None
     imports = [parent := module.rpartition(".")[0]]
@@ -67,9 +73,11 @@ def _parse(module: str, path: Path) -> Module:
             imports += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             package = module if path.stem == "__init__" else parent
-            origin = resolve_name("." * node.level + (node.module or ""), package)
-            imports += [origin, *(f"{origin}.{alias.name}" for alias in node.names)]
-    return Module(_outline(tree), imports)
+            # A script may try a relative import first, which fails outside a package.
+            with suppress(ImportError):
+                origin = resolve_name("." * node.level + (node.module or ""), package)
+                imports += [origin, *(f"{origin}.{alias.name}" for alias in node.names)]
+    return Module(tree, imports)
 
 
 Stamps = dict[Path, tuple[int, int] | None]
@@ -92,10 +100,16 @@ class Source:
 
     def module(self, name: str) -> Module | None:
         if name not in self._modules:
-            if path := source_file(name):
-                self.stamps[path] = _stamp(path)
-            self._modules[name] = _parse(name, path) if path else None
+            path = source_file(name)
+            self._modules[name] = self.parse(name, path) if path else None
         return self._modules[name]
+
+    def parse(self, name: str, path: Path) -> Module:
+        return _parse(name, path, self.watched(path).read_bytes())
+
+    def watched(self, path: Path) -> Path:
+        self.stamps.setdefault(path, _stamp(path))
+        return path
 
     def imported(self, *entries: str) -> dict[str, Module]:
         """These modules and all that they import at any depth, libraries aside."""
@@ -111,8 +125,11 @@ class Source:
     def plugin_data(self) -> dict[str, str]:
         """Each file that plug-ins may read, with its checksum."""
         paths = [p for p in _PLUGIN_DATA.rglob("[!.]*") if p.is_file() and p.suffix != ".dvc"]
-        self.stamps |= {path: _stamp(path) for path in paths}
-        return {path.as_posix(): checksum(path) for path in paths}
+        return {path.as_posix(): checksum(self.watched(path)) for path in paths}
+
+    def plugged(self, *entries: str) -> dict[str, Module]:
+        """Of these modules and what they import, those that lie in the plug-ins' folder."""
+        return {name: one for name, one in self.imported(*entries).items() if not is_ours(name)}
 
 
 def digest(modules: dict[str, Module]) -> str:

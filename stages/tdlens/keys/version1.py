@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tdlens.keys.unrecorded import unrecorded
 from tdlens.settings import Settings
 from tdlens.store.records import fingerprint
 
@@ -30,21 +31,18 @@ def first_digest(kind: str, imports: Iterable[str], plugged: Mapping[str, Any]) 
     return fingerprint(ours | dict(plugged))
 
 
-@cache
-def _new_defaults(groups: tuple[type[Settings], ...]) -> dict[str, Any]:
+def newer_settings(group: str, settings: type[Settings]) -> dict[str, Any]:
+    """Those that version 1 lacks, with their present defaults."""
+    first = ["game", "environment", "max_steps", *_release()["settings"].get(group, ())]
+    fields = zip(settings.names(), settings.model_fields.values(), strict=True)
     return {
         name: field.get_default(call_default_factory=True)
-        for group in groups
-        for name, field in zip(group.names(), group.model_fields.values(), strict=True)
-        if name not in _release()["settings"].get(group.__name__, ())
+        for name, field in fields
+        if name not in first and not field.is_required()
     }
 
 
 def keyed(values: Mapping[str, Any], *groups: type[Settings]) -> dict[str, Any]:
-    """The settings that enter a job's key and its record.
-
-    A setting that version 1 lacks is left out while it has its default. So its default must keep
-    the behaviour from before it existed.
-    """
-    new = _new_defaults(groups)
-    return {key: value for key, value in values.items() if key not in new or value != new[key]}
+    """The settings that enter a job's key and its record: all that `unrecorded` does not imply."""
+    implied = unrecorded(*(group.__name__ for group in groups))
+    return {k: value for k, value in values.items() if k not in implied or value != implied[k]}

@@ -24,6 +24,7 @@ from tdlens.envs.atari import Atari
 from tdlens.envs.settings import Emulator
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.settings import Rainbow
+from tdlens.keys.unrecorded import resolved
 from tdlens.project.survey import KINDS
 from tdlens.rollouts.job import record_episode
 from tdlens.store.layout import RECORD, ROLLOUT, WEIGHTS
@@ -74,7 +75,7 @@ def measure(case: str) -> Numbers:
     with tempfile.TemporaryDirectory() as folder:
         home = Path(_inputs().name)
         space = Workspace(Path(folder), home, {"expert": home / WEIGHTS, "rollout": home / ROLLOUT})
-        importlib.import_module(KINDS[kind].entry).run(settings, space)
+        importlib.import_module(KINDS[kind].entry).run(resolved(kind, settings), space)
         arrays = (item for path in sorted(space.out.iterdir()) for item in _arrays(path))
         return {name: _boiled_down(array) for name, array in arrays}
 

@@ -49,6 +49,8 @@ cases:
     online: {<<: [*atari, *online], delta: true}
     online on vectors: {<<: [*pole, *online], network: mlp, withhold_by: random}
     online on grids: {<<: [*grid, *online], network: grid, withhold_by: state, double: true}
+    untrained scored: {<<: [*pole, *online], network: mlp, evaluate_untrained: true, evaluations: 2,
+                       evaluation_episodes: 3}
   gridworld:
     gridworld: {<<: *run, game: Gridworld, maze_side: 4, maze_steps: 100, network: mlp, gamma: 0.9,
                 lr: 0.01, feature_probes: 2}

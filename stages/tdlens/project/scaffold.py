@@ -1,12 +1,14 @@
 """A project outside the checkout, where DVC cannot see the code that it runs.
 
-Such a project's first stage writes a checksum of the installed package, on which the other stages
-depend. After an upgrade they all run, and the jobs' keys decide what is reused.
+Such a project's first stage writes a checksum of the installed package and of what its plug-ins
+import, on which the other stages depend. After an upgrade they all run, and the jobs' keys decide
+what is reused.
 """
 
 import re
 import shutil
 import subprocess
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +20,8 @@ from tdlens.store.records import checksum, fingerprint
 _PACKAGE = Path(__file__).parents[1]
 _STAMPS = Path("stages", "installed")
 _ON_STAMPS = rf"\1{_STAMPS.as_posix()}"
+_ON_IMPORTS = re.compile(r"^vars:.*\n|^  imports:\n(    .*\n)+\n|^ +- stages/imports.yaml\n", re.M)
+"""The stamps make that stage needless."""
 _COPIED = (
     *(".dvc/.gitignore", ".dvc/config", ".dvcignore", "params.yaml", "reports/.gitignore"),
     *("data/.gitignore", "data/.checked/.gitignore", "data/imported/.gitignore"),
@@ -42,7 +46,8 @@ def create_project(folder: Path) -> None:
     # A wheel carries the template; an editable install finds it in the checkout.
     template = next(p for p in (_PACKAGE / "template", _PACKAGE.parents[1]) if p.is_dir())
     texts = {name: (template / name).read_text("utf-8") for name in (*_COPIED, "dvc.yaml")}
-    pipeline = re.sub(r"( +- )stages/tdlens.*(\n\1stages/tdlens.*)*", _ON_STAMPS, texts["dvc.yaml"])
+    pipeline = _ON_IMPORTS.sub("", texts["dvc.yaml"])
+    pipeline = re.sub(r"( +- )stages/tdlens.*(\n\1stages/tdlens.*)*", _ON_STAMPS, pipeline)
     texts["dvc.yaml"] = pipeline.replace("stages:\n", _STAMP_STAGE, 1)
     texts["stages/.gitignore"] = f"/{_STAMPS.name}/\n__pycache__/\n"
     if taken := [name for name in texts if (folder / name).exists()]:
@@ -58,13 +63,14 @@ def create_project(folder: Path) -> None:
         git(["git", *_AS_TDLENS, "commit", "--quiet", "--no-verify", "-m", "Start a project"])
 
 
-def write_stamps() -> None:
-    """Write the package's checksum at each path under `stages/installed` that `dvc.yaml` names.
+def write_stamps(helpers: Mapping[str, str]) -> None:
+    """Write the code's checksum at each path under `stages/installed` that `dvc.yaml` names.
 
     That is one path, unless the project began with a release that mirrored its own folders there.
     """
     code = sorted(p for p in _PACKAGE.rglob("*.*") if p.suffix in (".py", ".html", ".json"))
     whole = fingerprint({p.relative_to(_PACKAGE).as_posix(): checksum(p) for p in code})
+    whole = fingerprint([whole, dict(helpers)])
     shutil.rmtree(_STAMPS, ignore_errors=True)
     stages = YAML(typ="safe").load(Path("dvc.yaml"))["stages"].values()
     deps = {Path(dep) for stage in stages for dep in stage.get("do", stage).get("deps", ())}

@@ -5,19 +5,29 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from tdlens.envs.settings import Game
 from tdlens.errors import UserError
+from tdlens.expert.settings import Rainbow
 from tdlens.fanout.worker import claim_device
+from tdlens.keys import traits, unrecorded
 from tdlens.keys.code import digest
 from tdlens.keys.identity import Identities
+from tdlens.keys.version1 import newer_settings
 from tdlens.keys.vouched import PATH, Correction, Vouched
 from tdlens.project import golden
 from tdlens.project.survey import KINDS
+from tdlens.rollouts.settings import Recording
 from tdlens.runs.kinds import SOURCES
+from tdlens.runs.settings import Unseen
 from tdlens.runs.studies import GROUPS
-from tdlens.settings import suggest
+from tdlens.settings import Settings, suggest
 
 _OF_GAMES = ("game", "seed", "environment", "max_steps", "expert")
-_TRAITS = ("misplayed", "hooks")
+_TRAITS = ("misplayed", *traits.NAMES)
+_GROUPS: dict[str, type[Settings]] = {
+    "Emulator": Game,
+    **{group.__name__: group for group in (*GROUPS, Unseen, Rainbow, Recording)},
+}
 
 
 def present_modules(identities: Identities) -> dict[str, str]:
@@ -25,6 +35,16 @@ def present_modules(identities: Identities) -> dict[str, str]:
         name: m.digest for kind in KINDS.values() for name, m in identities.modules(kind).items()
     }
     return dict(sorted(modules.items()))
+
+
+def new_settings() -> dict[str, dict[str, Any]]:
+    """Each group's settings that no release knew and `unrecorded` lacks, with their defaults."""
+    found = {}
+    for name, group in _GROUPS.items():
+        newer, known = newer_settings(name, group), unrecorded.unrecorded(name)
+        if new := {key: value for key, value in newer.items() if key not in known}:
+            found[name] = new
+    return found
 
 
 def vouch(why: str = "", kinds: Sequence[str] = (), only: Sequence[str] = ()) -> Iterator[str]:
@@ -45,7 +65,8 @@ def vouch(why: str = "", kinds: Sequence[str] = (), only: Sequence[str] = ()) ->
             raise UserError("No golden number moved, so name the jobs to correct with `--kind`.")
         code = {kind: digest(identities.modules(KINDS[kind])) for kind in touched}
         corrections = [*corrections, correction := Correction(why=why, code=code, only=condition)]
-        unexplained = [case for case in moved if not correction.touches(*_job(case))]
+        jobs = {case: (golden.CASES[case][0], identities.facts(*_job(case))) for case in moved}
+        unexplained = [case for case in moved if not correction.touches(*jobs[case])]
     if unexplained:
         listed = "\n".join(f"  {case}: {', '.join(moved[case][:3])}" for case in unexplained)
         advice = (
@@ -58,6 +79,10 @@ def vouch(why: str = "", kinds: Sequence[str] = (), only: Sequence[str] = ()) ->
     golden.store({c: found[c] | ({} if c in moved else before.get(c, {})) for c in found})
     Vouched(corrections=corrections, modules=modules).write()
     yield f"{len(found) - len(moved)} of {len(found)} short jobs give their golden numbers."
+    if new := new_settings():
+        unrecorded.extend(new)
+        listed = ", ".join(f"`{k}: {v}`" for values in new.values() for k, v in values.items())
+        yield f"Stored results count as made with {listed}, as {unrecorded.PATH} now says."
     if why:
         yield f"Raised the results version of these kinds of job: {', '.join(touched)}."
     yield f"Vouched for this code in {PATH}. Commit it with your edit."
@@ -69,7 +94,7 @@ def _job(case: str) -> tuple[str, dict[str, Any]]:
     defaults = {key: value for group in GROUPS for key, value in group.pick({}).plain().items()}
     if kind not in SOURCES:
         return kind, settings
-    values = defaults | settings
+    values = defaults | unrecorded.resolved(kind, settings)
     return kind, {
         key: values[key] for key in (*SOURCES[kind].reads(values), *_OF_GAMES) if key in values
     }
