@@ -13,7 +13,7 @@ from tdlens.store.workspace import Workspace
 
 SHORT = {"game": "Breakout", "seed": 0, "network": "small", "batch_size": 4, "target_period": 7}
 SHORT |= {"steps": 230, "warmup": 200, "buffer": 150, "epsilon_steps": 10, "max_frames": 1000}
-SHORT |= {"evaluations": 1, "evaluation_episodes": 1}
+SHORT |= {"evaluations": 1, "evaluation_episodes": 1, "evaluate_untrained": False}
 
 
 def _played(**settings):

@@ -118,6 +118,23 @@ def load(path: str) -> "partial[Any]":
     return partial(getattr(found, name), **arguments)
 
 
+@contextmanager
+def afresh() -> Iterator[None]:
+    """Inside, this project's plug-ins are imported as their files are now.
+
+    A notebook may hold an earlier version of them, or another project's, and it keeps those.
+    """
+    ours = {path.stem for path in FOLDER.parent.glob("*") if path.is_dir() or path.suffix == ".py"}
+    names = [name for name in sys.modules if name.partition(".")[0] in ours - {"tdlens"}]
+    earlier, search = {name: sys.modules.pop(name) for name in names}, list(sys.path)
+    sys.path.insert(0, str(FOLDER.parent.resolve()))
+    try:
+        yield
+    finally:
+        sys.modules.update(earlier)
+        sys.path[:] = search
+
+
 def load_subclass(path: str, base: type) -> "partial[Any]":
     found = load(path)
     if not (isinstance(found.func, type) and issubclass(found.func, base)):

@@ -37,6 +37,8 @@ class Job:
     cost: Cost = field(default_factory=Cost)
     traits: dict[str, bool] = field(default_factory=dict)
     """What its settings do not show, but a correction of results may select it by."""
+    basis: dict[str, Any] | None = None
+    """The settings of a job that lacks only what the entry's `complete` adds to a copy of it."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,16 @@ class Task:
     code: Code
     inputs: dict[str, str]
     key: str
+
+    @property
+    def basis_key(self) -> str | None:
+        return _key(self.job.basis, self.code, self.inputs) if self.job.basis else None
+
+    def finished_basis(self) -> Path | None:
+        """The folder of the job that it can be completed from, if that waits in the work folder."""
+        if (key := self.basis_key) and (finished_folder(key) / RECORD).exists():
+            return finished_folder(key)
+        return None
 
     @property
     def folder(self) -> Path:
@@ -78,6 +90,10 @@ def stored_digest(source: Input) -> str:
     return source.record().results["digest"]
 
 
+def _key(settings: dict[str, Any], code: Code, inputs: dict[str, str]) -> str:
+    return fingerprint([settings, code.digest, inputs])
+
+
 def pin(plan: Plan, digest: Callable[[Input], str] = stored_digest) -> list[Task]:
     """Each job's key: a hash of its settings, its code's identity and its inputs' arrays."""
     identities, digest_of = Identities(), cache(digest)
@@ -85,5 +101,5 @@ def pin(plan: Plan, digest: Callable[[Input], str] = stored_digest) -> list[Task
     for job in plan.jobs:
         code = identities.of(job.kind, job.settings | job.traits)
         inputs = {name: digest_of(source) for name, source in job.inputs.items()}
-        tasks.append(Task(job, code, inputs, fingerprint([job.settings, code.digest, inputs])))
+        tasks.append(Task(job, code, inputs, _key(job.settings, code, inputs)))
     return tasks

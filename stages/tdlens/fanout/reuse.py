@@ -9,7 +9,7 @@ import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +23,10 @@ from tdlens.store.layout import FINISHED, RECORD, WORK, JobStore
 from tdlens.store.records import DamagedError, Record
 
 _FINISHED = JobStore(FINISHED)
+_UNSEEN = "they lack held-out episodes, which a verdict needs (`rollouts.held_out: 0` does without)"
+_UNTRAINED = "they lack the score of their untrained network"
+_CONTROLS = {"held_out": _UNSEEN, "held_out_fits": _UNSEEN, "evaluate_untrained": _UNTRAINED}
+"""Settings that were once off by default, so that a stored run may lack them unasked."""
 
 
 @dataclass(frozen=True)
@@ -83,38 +87,48 @@ class Output:
             self.store.path(name, RECORD).unlink()
         self._sweep(kept)
         absent = [task for task in tasks if self.store.path(task.job.name, RECORD) not in kept]
-        return [task for task in absent if not (self.collect(task) or self._borrow(task))]
+        missing = [task for task in absent if not (self.collect(task) or self._borrow(task))]
+        for task in missing:
+            self._fetch_basis(task)
+        return missing
+
+    def reasons(self, missing: list[Task]) -> Counter[str]:
+        """Why jobs that the output held are computed again, unless the user's settings say it."""
+        found = (_reason(task, self.replaced.get(task.job.name)) for task in missing)
+        return Counter(filter(None, found))
 
     def collect(self, task: Task) -> bool:
         """Link a task in from the work folder, if it is finished and sound."""
-        try:
-            if copy := _Copy.at(_FINISHED, task.key):
-                copy.verify()
-                copy.put(self.store, task.job.name, link=True)
-                return True
-        except DamagedError:
-            print(
-                f"warning: {finished_folder(task.key)} is damaged, and not used.", file=sys.stderr
-            )
-        finished_folder(task.key).joinpath(RECORD).unlink(missing_ok=True)
-        return False
+        if copy := _finished(task.key):
+            copy.put(self.store, task.job.name, link=True)
+        return copy is not None
 
     def find(self, task: Task) -> Record | None:
         """The record that `gather` would reuse for a task. Nothing is moved."""
-        copy = _Copy.at(_FINISHED, task.key) or next(self._other_copies(task), None)
+        copy = _Copy.at(_FINISHED, task.key) or self._other_copy(task.job.name, task.key)
         return copy.record if copy else None
 
     def _borrow(self, task: Task) -> bool:
-        if copy := next(self._other_copies(task), None):
+        if copy := self._other_copy(task.job.name, task.key):
             copy.verify()
             copy.put(self.store, task.job.name, link=False)
         return copy is not None
 
-    def _other_copies(self, task: Task) -> Iterator[_Copy]:
-        """In any study or size, and then in DVC's cache."""
-        yield from filter(None, (_Copy.at(*place) for place in self._places.get(task.key, ())))
-        if cached := self._cache.find(self.store, task.job.name, task.key):
-            yield _Copy(*cached)
+    def _fetch_basis(self, task: Task) -> None:
+        """Have the job that a task can be completed from wait in the work folder, if it exists."""
+        if not (key := task.basis_key) or _finished(key):
+            return
+        if copy := self._other_copy(task.job.name, key):
+            copy.verify()
+            copy.put(_FINISHED, key, link=False)
+
+    def _other_copy(self, name: str, key: str) -> _Copy | None:
+        """In any study or size, or else in DVC's cache."""
+        for place in self._places.get(key, ()):
+            if copy := _Copy.at(*place):
+                return copy
+        cached = self._cache.find(self.store, name, key)
+        return _Copy(*cached) if cached else None
 
     @cached_property
     def _places(self) -> dict[str, list[tuple[JobStore, str]]]:
@@ -129,6 +143,33 @@ class Output:
                         path.unlink()
                 elif not any(path.iterdir()):
                     path.rmdir()
+
+
+def _finished(key: str) -> _Copy | None:
+    """A job in the work folder, if it is whole and sound. Any other loses its record."""
+    try:
+        if copy := _Copy.at(_FINISHED, key):
+            copy.verify()
+            return copy
+    except DamagedError:
+        print(f"warning: {finished_folder(key)} is damaged, and not used.", file=sys.stderr)
+    finished_folder(key).joinpath(RECORD).unlink(missing_ok=True)
+    return None
+
+
+def _reason(task: Task, old: Record | None) -> str:
+    settings = task.job.settings
+    if task.finished_basis():
+        return f"{_UNTRAINED}. They are only scored, and not trained"
+    if not old:
+        return ""
+    gained = [key for key in _CONTROLS if key in settings and key not in old.settings]
+    if old.settings != {key: value for key, value in settings.items() if key not in gained}:
+        return ""
+    reasons = list(dict.fromkeys(_CONTROLS[key] for key in gained))
+    if old.code != task.code.digest:
+        reasons.append(task.code.why_not(old.code))
+    return "; and ".join(reasons)
 
 
 def drop_spares() -> None:

@@ -3,17 +3,19 @@
 import importlib
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import torch
 from filelock import FileLock
 
-from tdlens import plugins
+from tdlens.envs.generators import Generators, import_plugins
 from tdlens.errors import UserError
 from tdlens.fanout.job import Task, finished_folder
 from tdlens.fanout.settings import Execution
 from tdlens.keys.identity import is_current
+from tdlens.keys.unrecorded import resolved
 from tdlens.store.layout import RECORD
 from tdlens.store.records import Record, checksum
 from tdlens.store.versions import library_versions
@@ -56,8 +58,10 @@ def execute(
     job, finished = task.job, finished_folder(task.key)
     print(f"{job.kind.entry}: {job.name}", flush=True)
     entry = importlib.import_module(job.kind.entry)
-    for path in plugins.named_in(job.settings):
-        plugins.load(path)
+    settings = resolved(job.kind.name, job.settings)
+    # Every worker is forked with the same generators, and the next stage's with others.
+    Generators(settings.get("seed", 0), "job").install()
+    import_plugins(settings)
     if not is_current(task.code, job.kind, job.settings | job.traits):
         raise UserError("The code was edited during this stage. Run `dvc repro` again.")
     device = claim_device(execution.device, gpu)
@@ -68,18 +72,23 @@ def execute(
             return
         shutil.rmtree(task.folder / "out", ignore_errors=True)
         space = Workspace(task.folder, shared, inputs, device, execution.checkpoint_seconds, report)
-        results = entry.run(job.settings, space)
-        Record(
-            key=task.key,
-            settings=job.settings,
-            inputs=task.inputs,
-            code=task.code.digest,
-            device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-            versions=_VERSIONS,
-            results=results,
-            files={path.name: checksum(path) for path in sorted(space.out.iterdir())},
-        ).write(space.out / RECORD)
+        if basis := task.finished_basis():
+            record = _copy(basis, space.out)
+            entry.complete(settings, space)
+        else:
+            used = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+            results = entry.run(settings, space)
+            record = Record("", {}, task.inputs, task.code.digest, used, _VERSIONS, results, {})
+        files = {path.name: checksum(path) for path in sorted(space.out.iterdir())}
+        replace(record, key=task.key, settings=job.settings, files=files).write(space.out / RECORD)
         finished.parent.mkdir(exist_ok=True)
         shutil.rmtree(finished, ignore_errors=True)
         space.out.rename(finished)
     shutil.rmtree(task.folder, ignore_errors=True)
+
+
+def _copy(job: Path, folder: Path) -> Record:
+    record = Record.read(job / RECORD)
+    for file in record.files:
+        shutil.copyfile(record.verified(file, job / file), folder / file)
+    return record

@@ -30,3 +30,10 @@ def split_off(data: Transitions, steps: int) -> Transitions:
     held_out = copy.copy(data)
     held_out.usable, data.usable = data.usable & last, data.usable & ~last
     return held_out
+
+
+def spare_steps(data: Transitions, kept: int) -> int:
+    """Those of as many last episodes as make at most a fifth, and leave `kept` steps."""
+    episodes = data.episode[data.usable]
+    tails = np.cumsum(np.unique(episodes, return_counts=True)[1][::-1])
+    return int(tails[tails <= min(len(episodes) // 5, len(episodes) - kept)].max(initial=0))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tdlens.envs.ram import state_bytes
 from tdlens.errors import UserError
-from tdlens.runs.controls import shuffle_states, split_off
+from tdlens.runs.controls import shuffle_states, spare_steps, split_off
 from tdlens.runs.dataset import load_dataset
 from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import OfflineRun
@@ -20,10 +20,13 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
     load = partial(load_dataset, settings=run.learning, shared=space.shared, device=space.device)
     data = load(space.inputs["rollout"])
     data.extras = {"state_bytes": state_bytes(run.game)}
+    unseen = run.unseen.held_out
+    if run.unseen.held_out_fits:
+        unseen = min(unseen, spare_steps(data, run.length.dataset_steps))
     if "held_out" in space.inputs:
         data.extras["held_out"] = load(space.inputs["held_out"])
-    elif run.unseen.held_out:
-        data.extras["held_out"] = split_off(data, run.unseen.held_out)
+    elif unseen:
+        data.extras["held_out"] = split_off(data, unseen)
     if run.length.shuffle_states:
         shuffle_states(data, run.seed)
     if (kept := run.length.dataset_steps) > (steps := data.usable.sum()):

@@ -7,18 +7,21 @@ import polars as pl
 import torch
 
 from tdlens.envs.games import open_game
+from tdlens.envs.generators import Generators
 from tdlens.envs.play import Player, Step, score
 from tdlens.envs.ram import state_bytes
 from tdlens.errors import UserError
 from tdlens.learning.fast.cuts import cut_for, state_input
 from tdlens.learning.replay import Replay, RowQueue
 from tdlens.learning.targets import monte_carlo
-from tdlens.probes.base import evenly
+from tdlens.probes.base import apart, evenly
 from tdlens.runs.kinds import OnlineRun
 from tdlens.runs.training import Training
 from tdlens.runs.withholding import Withholding
 from tdlens.seeding import stream, subseed
-from tdlens.store.traces import write_traces
+from tdlens.store.layout import WEIGHTS
+from tdlens.store.traces import read_trace, write_traces
+from tdlens.store.weights import load_weights
 from tdlens.store.workspace import Workspace
 
 
@@ -64,7 +67,7 @@ class Control:
             training.step(*training.learner.batches(rows[None]))
         self._remember(self.player.step(action))
         if self.steps in self.evaluation_steps and not training.diverged:
-            self._evaluate()
+            self.evaluate()
 
     def _choose(self) -> int:
         replay = self.replay
@@ -99,16 +102,28 @@ class Control:
     def _now(self) -> dict[str, Any]:
         return {"step": self.steps, "update": self.training.learner.updates}
 
-    def _evaluate(self) -> None:
+    def evaluate(self) -> None:
         """Whole episodes at the final ε, in an emulator of their own."""
+        settings, first = self.settings, len(self.evaluations)
+        if self.steps == settings.warmup:
+            # Whatever the network draws here, training must not see it.
+            with apart(self.training.learner.device), Generators(self.seed, "untrained"):
+                self._play(first)
+        elif settings.evaluate_untrained and self.steps < settings.steps:
+            # Only the last weights are stored, so `complete` could not play these again.
+            self._play(first - settings.evaluation_episodes)
+        else:
+            self._play(first)
+
+    def _play(self, first: int) -> None:
         learner = self.training.learner
 
         def values(stack: np.ndarray) -> np.ndarray:
             state = state_input(self.replay.cut, stack, learner.device)
             return learner.action_values(state)[0].cpu().numpy()
 
-        for _ in range(self.settings.evaluation_episodes):
-            seed = subseed(self.seed, "evaluation", len(self.evaluations))
+        for episode in range(first, first + self.settings.evaluation_episodes):
+            seed = subseed(self.seed, "evaluation", episode)
             won = score(self.judge, seed, self.settings.epsilon_final, values)
             self.evaluations.append(self._now() | {"score": won})
 
@@ -122,3 +137,24 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
     returns = {"episodes": control.episodes, "evaluations": control.evaluations}
     write_traces(space.out, {name: pl.DataFrame(rows) for name, rows in returns.items()})
     return control.training.write(space.out)
+
+
+def complete(values: dict[str, Any], space: Workspace) -> None:
+    """Turn the files of a run without `evaluate_untrained` into those of this one. Nothing trains.
+
+    The last scoring's episodes are numbered after all the others, so it is played again.
+    """
+    control, path = (
+        Control(OnlineRun.parse(values), space.device),
+        space.out / "evaluations.parquet",
+    )
+    settings, learner = control.settings, control.training.learner
+    stored = read_trace(path).to_dicts() if path.exists() else []
+    control.steps = settings.warmup
+    control.evaluate()
+    control.evaluations += [row for row in stored if row["step"] < settings.steps]
+    if stored and stored[-1]["step"] == settings.steps:  # It did not diverge.
+        load_weights(learner.network, space.out / WEIGHTS)
+        control.steps, learner.updates = settings.steps, stored[-1]["update"]
+        control.evaluate()
+    write_traces(space.out, {"evaluations": pl.DataFrame(control.evaluations)})

@@ -17,6 +17,8 @@ class Unseen(Settings):
     """`rollouts.held_out`, as a run is told it."""
 
     held_out: Whole = 0
+    held_out_fits: bool = False
+    """Whether an imported dataset gives up fewer steps if it is small, as it does by default."""
 
 
 class Online(Settings):
@@ -30,7 +32,7 @@ class Online(Settings):
     withhold_by: Literal["ram", "state", "random"] = "ram"
     evaluations: Count = 20
     evaluation_episodes: Count = 10
-    evaluate_untrained: bool = False
+    evaluate_untrained: bool = True
 
     def updates_by(self, step: int) -> int:
         """How many updates have been made once `step` steps are."""

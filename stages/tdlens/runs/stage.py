@@ -1,7 +1,7 @@
 """A `runs` stage: one job for each run of a study."""
 
-import ast
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -9,49 +9,59 @@ from tdlens import plugins
 from tdlens.envs.settings import own_game
 from tdlens.envs.traits import game_traits
 from tdlens.fanout.job import Input, Job, Plan
-from tdlens.keys.code import Source, is_ours, source_file
-from tdlens.runs.kinds import Dataset, OfflineRun
+from tdlens.keys.unrecorded import resolved
+from tdlens.runs.kinds import SOURCES, Dataset, OfflineRun
 from tdlens.runs.studies import Run, expand
 from tdlens.store import layout
 
 
-def _has_hooks(objective: str | None) -> bool:
-    """Whether a plug-in's files define a method that is handed θ, from which targets may follow."""
-    if not plugins.is_plugin(objective):
-        return False
-    names = Source().imported(plugins.parse(str(objective))[0])
-    files = (path for name in names if not is_ours(name) and (path := source_file(name)))
-    nodes = (node for path in files for node in ast.walk(ast.parse(path.read_bytes())))
-    return any(isinstance(n, ast.FunctionDef) and n.name in ("attach", "refresh") for n in nodes)
+def outline(params: dict[str, Any], size: str, study: str) -> Plan:
+    """The jobs without their costs, for which no stored file is read."""
+
+    def job(run: Run) -> Job:
+        settings, typed = run.settings, run.condition.typed
+        inputs = _inputs(params, size, settings) if isinstance(typed, OfflineRun) else {}
+        traits = game_traits(settings)
+        return Job(run.name, typed.kind, settings, inputs, traits=traits, basis=_basis(settings))
+
+    return Plan(study, layout.runs(size, study), [job(run) for run in expand(params, size, study)])
 
 
 def plan(
     params: dict[str, Any], size: str, study: str, expected: Callable[[str], Dataset] | None = None
 ) -> Plan:
     """With the D* that is `expected` of each game, the rollouts need not exist yet."""
-    hooks = cache(_has_hooks)
 
     @cache
-    def data(game: str, seed: int, held_out: bool) -> tuple[dict[str, Input], Dataset]:
-        if own_game(params, game).imported:
-            inputs = {"rollout": Input(layout.imported(), game, layout.ROLLOUT)}
-        else:
-            names = {"rollout": layout.rollout_name(game, seed)}
-            names |= {"held_out": layout.rollout_name(game, seed, True)} if held_out else {}
-            inputs = {k: Input(layout.rollouts(size), v, layout.ROLLOUT) for k, v in names.items()}
-            if expected:
-                return inputs, expected(game)
-        results = inputs["rollout"].record().results
-        return inputs, Dataset(results["steps"], results["frame_bytes"])
+    def dataset(game: str, source: Input | None) -> Dataset:
+        if source is None:
+            return Dataset(0)
+        if expected and source.store != layout.imported():
+            return expected(game)
+        results = source.record().results
+        return Dataset(results["steps"], results["frame_bytes"])
 
-    def job(run: Run) -> Job:
-        settings = run.settings
-        typed = run.condition.typed.parse(settings)
-        offline, held_out = isinstance(typed, OfflineRun), "held_out" in settings
-        inputs, dataset = data(run.game, run.seed, held_out) if offline else ({}, Dataset(0))
-        traits = game_traits(settings) | (
-            {"hooks": True} if hooks(settings.get("objective")) else {}
-        )
-        return Job(run.name, typed.kind, settings, inputs, typed.cost(dataset), traits)
+    def priced(job: Job) -> Job:
+        typed = SOURCES[job.kind.name].parse(resolved(job.kind.name, job.settings))
+        return replace(job, cost=typed.cost(dataset(typed.game, job.inputs.get("rollout"))))
 
-    return Plan(study, layout.runs(size, study), [job(run) for run in expand(params, size, study)])
+    bare = outline(params, size, study)
+    return replace(bare, jobs=[priced(job) for job in bare.jobs])
+
+
+def _inputs(params: dict[str, Any], size: str, settings: dict[str, Any]) -> dict[str, Input]:
+    game, seed = settings["game"], settings["seed"]
+    if own_game(params, game).imported:
+        return {"rollout": Input(layout.imported(), game, layout.ROLLOUT)}
+    names = {"rollout": layout.rollout_name(game, seed)}
+    if "held_out" in settings:
+        names["held_out"] = layout.rollout_name(game, seed, held_out=True)
+    return {key: Input(layout.rollouts(size), name, layout.ROLLOUT) for key, name in names.items()}
+
+
+def _basis(settings: dict[str, Any]) -> dict[str, Any] | None:
+    """The same run without its untrained score, if its stored weights are all that it acts by."""
+    own = any(plugins.is_plugin(settings.get(key)) for key in ("network", "objective"))
+    if own or not settings.get("evaluate_untrained"):
+        return None
+    return {key: value for key, value in settings.items() if key != "evaluate_untrained"}
