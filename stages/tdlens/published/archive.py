@@ -46,15 +46,16 @@ def fix_params(params: dict[str, Any], size: str, home: Path) -> dict[str, Any]:
 
 
 def commit(home: Path, message: str) -> None:
-    """This folder alone, if it has changed."""
+    """This folder's results alone, if they have changed, whatever git is told to ignore."""
+    ours = [name for name in (PATH.name, ".gitattributes", "data") if (home / name).exists()]
 
     def git(*arguments: str) -> str:
-        command = ["git", *arguments, "--", "."]
+        command = ["git", *arguments, "--", *ours]
         done = subprocess.run(command, cwd=home, capture_output=True, text=True, check=False)
         if done.returncode:
             raise UserError(f"git could not commit {home}. Its files are kept.\n{done.stderr}")
         return done.stdout
 
-    git("add", "--all")
+    git("add", "--all", "--force")
     if git("status", "--porcelain"):
         git("commit", "--quiet", "--message", message)

@@ -2,45 +2,69 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from tdlens.errors import UserError
 from tdlens.fanout.settings import Execution
 from tdlens.fanout.stage import work_lock
 from tdlens.params import PATH, load_params
 from tdlens.published.archive import commit, fix_params, sizes_in
-from tdlens.published.replicates import replicates
+from tdlens.published.replicates import Replicate, replicates
+from tdlens.report.loading.staleness import Expected
 from tdlens.report.stage import write_report
 from tdlens.settings import suggest
 from tdlens.store.chdir import chdir
+from tdlens.store.layout import RECORD
+from tdlens.store.records import Record
 
 
 def publish(size: str, folder: Path, most: int | None) -> Iterator[str]:
     """Commit a size's parameters, and then each replicate that is missing, as it ends."""
     params, home = load_params(size=size), folder / size
-    every = [*replicates(fix_params(params, size, home))]
+    fixed = fix_params(params, size, home)
+    every = [*replicates(fixed)]
+    _require_current(fixed, every, home)
     missing = [replicate for replicate in every if not replicate.is_in(home)]
     commit(home, f"Fix the parameters of {size}" if missing == every else f"Publish {size}")
     for replicate in missing[:most]:
         yield f"Computing {replicate}."
         replicate.compute(Execution.model_validate(params["execution"]))
+        _require_current(fixed, every, home)
         replicate.move_to(home)
         commit(home, f"Publish {size}: {replicate}")
     done = sum(replicate.is_in(home) for replicate in every)
     yield f"{home} holds {done} of {len(every)} replicates."
 
 
+def _require_current(params: dict[str, Any], every: list[Replicate], home: Path) -> None:
+    """What is published must be what would be computed now, or an arm would mix two versions."""
+    expected = Expected(params, params["size"], params["studies"])
+    for store, name in (job for replicate in every for job in replicate.jobs(replicate.size)):
+        if not (path := home / store.path(name, RECORD)).exists():
+            continue
+        if stale := expected.difference((store, name), Record.read(path), home):
+            raise UserError(
+                f"{stale.message} Restore what {home} was begun with. Or else delete that folder, "
+                "or publish under another size's name."
+            )
+
+
 def redraw(sizes: Sequence[str], folder: Path) -> Iterator[str]:
-    """Write `reports/<size>` from the published traces; without `sizes`, for each one."""
+    """Write `reports/<size>` from the published traces; without `sizes`, for each one.
+
+    A size goes by its folder's name, which may differ from the one that it was published under.
+    """
     if not (known := sizes_in(folder)):
         raise UserError(f"{folder} holds no published size. Run this in the project's top folder.")
     for size in set(sizes) - set(known):
         raise UserError(f"No size `{size}` is published. {suggest(size, known)}")
     for size in sizes or known:
-        every = [*replicates(load_params((home := folder / size) / PATH))]
+        params = load_params((home := folder / size) / PATH)
+        every = [*replicates(params)]
         if (done := sum(replicate.is_in(home) for replicate in every)) < len(every):
             yield f"{size} is not drawn: it has {done} of its {len(every)} replicates."
             continue
         report = Path("reports", size).resolve()
         with chdir(home), work_lock():
-            page = write_report(load_params, size, report)
+            page = write_report(load_params, params["size"], report)
         yield f"Report: {page}"

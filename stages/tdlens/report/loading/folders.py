@@ -5,14 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from tdlens.errors import UserError
-from tdlens.keys.version1 import keyed
-from tdlens.report.loading.results import DEFAULTS, Arm, Stored, arm_of
-from tdlens.runs.studies import GROUPS, Condition
+from tdlens.report.loading.results import UNRECORDED, Arm, Stored, arm_of
+from tdlens.runs.studies import Condition
 from tdlens.store.layout import RECORD, JobStore
 from tdlens.store.records import fingerprint
-
-_UNRECORDED = DEFAULTS.keys() - keyed(DEFAULTS, *GROUPS).keys()
-"""The settings that a record leaves out while they have their defaults."""
 
 
 def holds_runs(folder: str | Path) -> bool:
@@ -35,7 +31,7 @@ def arms_of(runs: list[Stored]) -> list[Arm]:
 
     def values(run: Stored) -> dict[str, Any]:
         own = {k: v for k, v in run.record.settings.items() if k not in ("game", "seed")}
-        return {key: DEFAULTS[key] for key in keys if key in _UNRECORDED} | own
+        return {key: UNRECORDED[key] for key in keys if key in UNRECORDED} | own
 
     groups: dict[str, dict[tuple[str, int], Stored]] = {}
     for run in runs:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,9 +13,10 @@ import polars as pl
 from typing_extensions import Self
 
 from tdlens.envs.settings import MAZE
-from tdlens.errors import UserError
 from tdlens.expert.settings import baselines_of, experts_of
+from tdlens.keys.unrecorded import unrecorded
 from tdlens.probes.settings import Probing
+from tdlens.report.loading.staleness import Expected, Place
 from tdlens.runs.kinds import SOURCES
 from tdlens.runs.studies import GROUPS, Condition, Run, alike, defaults, expand
 from tdlens.settings import suggest
@@ -29,6 +31,8 @@ REMEDIES = ("penalty", "layer_norm", "reset_period")
 _GROUPS = {group for kind in SOURCES.values() for group in kind.groups().values()}
 _SETTINGS = sorted({"label", *(name for group in _GROUPS for name in group.names())})
 """Those of every kind of run, and `label`."""
+UNRECORDED = unrecorded(*(group.__name__ for group in GROUPS))
+"""What a record means when it leaves one of these settings out."""
 DEFAULTS = {key: value for group in GROUPS for key, value in group.pick({}).plain().items()}
 
 
@@ -61,8 +65,8 @@ class Stored:
         return self.record.results.get("diverged_at")
 
     def setting(self, key: str) -> Any:
-        """A record leaves out a newer setting that has its default."""
-        return self.record.settings.get(key, DEFAULTS[key])
+        """As it ran. One that could not affect it has today's default."""
+        return ChainMap(self.record.settings, UNRECORDED, DEFAULTS)[key]
 
     def has(self, trace: str) -> bool:
         return f"{trace}.parquet" in self.record.files
@@ -183,11 +187,13 @@ class Results:
 
     @classmethod
     def load(cls, params: Mapping[str, Any], size: str) -> Self:
-        studies = {study: study_arms(params, size, study) for study in params["studies"]}
+        studies = {study: _stored_arms(params, size, study) for study in params["studies"]}
         experts = {
             name: Stored.open(layout.experts(size), name) for name in experts_of(params, size)
         }
         baselines = [Stored.open(layout.experts(size), name) for name in baselines_of(params, size)]
+        runs = (run for arms in studies.values() for run in _runs(arms))
+        Expected(params, size, studies).require(_records([*runs, *experts.values(), *baselines]))
         whole = cls(size, defaults(params, size), studies, experts, baselines)
         groups = alike(params, size, [*params["sizes"][size]["games"], MAZE])
         whole.parts = [whole._on(games, base) for base, games in groups]
@@ -351,16 +357,25 @@ class Results:
 
 
 def study_arms(params: Mapping[str, Any], size: str, study: str) -> list[Arm]:
+    """One study alone, for a caller that hands its traces over as they are."""
+    arms = _stored_arms(params, size, study)
+    Expected(params, size, [study]).require(_records(_runs(arms)), raw=True)
+    return arms
+
+
+def _runs(arms: list[Arm]) -> list[Stored]:
+    return [run for arm in arms for run in arm.runs + arm.diverged]
+
+
+def _records(jobs: list[Stored]) -> dict[Place, Record]:
+    return {(job.store, job.name): job.record for job in jobs}
+
+
+def _stored_arms(params: Mapping[str, Any], size: str, study: str) -> list[Arm]:
     store = layout.runs(size, study)
     grouped: dict[tuple[str, str], dict[Run, Stored]] = {}
     for run in expand(params, size, study):
-        stored = Stored.open(store, run.name)
-        if stored.record.settings != run.settings:
-            raise UserError(
-                f"{store.path(run.name, RECORD)} was made with other settings than params.yaml "
-                "has now. Run `dvc repro`."
-            )
-        grouped.setdefault(run.condition.arm, {})[run] = stored
+        grouped.setdefault(run.condition.arm, {})[run] = Stored.open(store, run.name)
     return [_arm(runs) for runs in grouped.values()]
 
 
