@@ -1,4 +1,4 @@
-"""A project that a release left behind, under today's code. `released/make.py` wrote it."""
+"""A project that each release left behind, under today's code. `released/make.py` wrote them."""
 
 import json
 import shutil
@@ -12,14 +12,22 @@ import tdlens
 from project import ROOT, Project, counts
 from support import differing
 
-ARCHIVE = ROOT / "tests/released/2520add.tar.xz"
-REUSED = {"experts": (0, 2), "rollouts": (0, 2), "done": (0, 7)}
+FIRST, SECOND = RELEASES = "2520add", "fcf6812"
+REUSED = {
+    FIRST: {"experts": (0, 2), "rollouts": (0, 2), "done": (0, 7)},
+    SECOND: {"experts": (0, 2), "rollouts": (0, 4), "done": (0, 7)},
+}
+
+
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return request.param
 
 
 @pytest.fixture
-def old(tmp_path):
+def old(release, tmp_path):
     """As `tdlens init` made it, with its own `dvc.yaml`."""
-    with tarfile.open(ARCHIVE) as archive:
+    with tarfile.open(ROOT / f"tests/released/{release}.tar.xz") as archive:
         archive.extractall(tmp_path / "old", filter="data")
     project = Project(tmp_path / "old")
     project.env["PYTHONPATH"] = str(ROOT / "stages")
@@ -36,6 +44,14 @@ def clone(old, tmp_path):
     for file in ("params.yaml", "dvc.lock"):
         shutil.copy(old.root / file, project.root)
     return project
+
+
+def _keep_old_defaults(project):
+    """The first release had neither key. The second wrote both."""
+    params = json.loads((project.root / "params.yaml").read_text())
+    params["rollouts"].setdefault("held_out", 0)
+    params["online"].setdefault("evaluate_untrained", False)
+    (project.root / "params.yaml").write_text(json.dumps(params))
 
 
 def _assert_as_released(project, study):
@@ -60,16 +76,42 @@ def test_traces_and_networks_load_as_before(old):
 
 @pytest.mark.parametrize("made_by", ["old", "clone"])
 @pytest.mark.slow
-def test_an_upgrade_computes_nothing(made_by, request):
-    project = request.getfixturevalue(made_by)
+def test_an_upgrade_computes_nothing(made_by, release, request):
+    _keep_old_defaults(project := request.getfixturevalue(made_by))
     before = project.files("data/tiny")
-    assert project.repro() == REUSED
+    assert project.repro() == REUSED[release]
     assert (project.root / "reports/tiny/done/done_gain.png").exists()
     changed = differing(before, project.files("data/tiny"))
     assert [name for name in changed if not name.startswith("summary")] == []
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("release", [FIRST])
+def test_a_missing_key_brings_its_control_and_changes_no_weight(old):
+    before = old.files("data/tiny/weights")
+    assert old.repro("runs") == {"experts": (0, 2), "rollouts": (2, 2), "done": (6, 1)}
+    assert "computing 5 again, because they lack held-out episodes" in old.output
+    assert "computing 1 again, because they lack the score of their untrained" in old.output
+    assert 0 in tdlens.load_traces("done", "evaluations", project=old.root)["update"]
+    for name in differing(before, old.files("data/tiny/weights")):
+        (old.root / "released").write_bytes(before[name])
+        released = load_file(old.root / "released")
+        for key, weight in load_file(old.root / "data/tiny/weights" / name).items():
+            assert weight == pytest.approx(released[key], abs=1e-4)
+
+
+@pytest.mark.parametrize("release", [SECOND])
+def test_only_plug_ins_that_drew_or_have_a_helper_are_computed_again(old):
+    with pytest.warns(UserWarning, match="out of date"):
+        _assert_as_released(old, "loose")
+    output = old.runs("loose")
+    assert counts(output) == {"loose": (2, 1)}
+    assert "computing 1 again, because results version 2 corrects them: a plug-in's draws" in output
+    assert "computing 1 again, because their keys now cover what their plug-ins import" in output
+
+
 def test_checkpoints_resume(old):
+    _keep_old_defaults(old)
     assert counts(old.runs("paused") + old.run("tdlens", "experts", "more")) == {
         "paused": (3, 0),
         "experts": (1, 0),
@@ -82,6 +124,7 @@ def test_checkpoints_resume(old):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("release", [SECOND])
 def test_a_users_own_edits_still_recompute(clone):
     (clone.root / "stages/plugins/data/scale.txt").write_text("3")
     assert counts(clone.runs("done")) == {"done": (3, 4)}

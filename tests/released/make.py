@@ -3,7 +3,8 @@
     PYTHONPATH=<a checkout of the release>/stages python tests/released/make.py <archive>
 
 It has a finished job of every kind, with and without plug-ins, and four interrupted ones. The file
-`expected.json` in it holds what that release gave for their networks and traces.
+`expected.json` in it holds what that release gave for their networks and traces. The first
+release's archive lacks the study `loose`, whose plug-ins draw from NumPy or import a helper.
 """
 
 import contextlib
@@ -58,6 +59,25 @@ def corner(shape, outputs):
 def fire(game, actions):
     return lambda state: [float(action == 1) for action in range(actions)]
 """
+LOOSE = """
+import numpy as np
+import torch
+
+
+def drawing(weights, lr):
+    return torch.optim.SGD(weights, lr * np.random.uniform(1, 2))
+
+
+def plain(weights, lr):
+    return torch.optim.SGD(weights, lr)
+"""
+FILES = {
+    "plugins/own.py": OWN,
+    "plugins/loose.py": LOOSE,
+    "plugins/helped.py": "from helper import make\n",
+    "plugins/data/scale.txt": "2",
+    "helper.py": "from torch.optim import SGD as make\n",
+}
 POLE = {"games": ["Pole"]}
 PAUSED = POLE | {"probe": "plugins.own:Pause", "batch_size": 4}
 STUDIES = {
@@ -73,6 +93,11 @@ STUDIES = {
         PAUSED | {"source": "online"},
         PAUSED | {"objective": "sarsa", "optimizer": "momentum"},
     ],
+    "loose": [
+        POLE
+        | {"optimizer": ["plugins.loose:drawing", "plugins.loose:plain", "plugins.helped:make"]}
+        | {"weight_decay": 0}
+    ],
 }
 
 
@@ -87,7 +112,9 @@ def write_params():
     params["execution"].update(checkpoint_seconds=0, workers=3)
     params.update(size="tiny", studies=["done"], sizes={"tiny": params["sizes"]["tiny"]})
     tiny = params["sizes"]["tiny"]
-    tiny.update(games=["Pole", "Breakout"], seeds=[0], studies=STUDIES, rollouts={"steps": 60})
+    tiny.update(games=["Pole", "Breakout"], seeds=[0], studies=STUDIES)
+    tiny["rollouts"] = dict.fromkeys(tiny["rollouts"], 60)
+    params["expert"].pop("per_seed", None)
     tiny["runs"].update(network="mlp", window=3, feature_states=32, gain_period=10)
     params["sizes"]["more"] = tiny | {"games": ["Pole"], "expert": tiny["expert"] | {"steps": 500}}
     Path("params.yaml").write_text(json.dumps(params, indent=1))
@@ -107,11 +134,12 @@ def interrupt_expert():
 
 def main(archive):
     subprocess.run(["tdlens", "init", "."], check=True)
-    Path("stages/plugins/own.py").write_text(OWN)
     Path("stages/plugins/data").mkdir()
-    Path("stages/plugins/data/scale.txt").write_text("2")
+    for name, text in FILES.items():
+        Path("stages", name).write_text(text)
     write_params()
     subprocess.run(["dvc", "repro"], check=True)
+    subprocess.run(["tdlens", "runs", "tiny", "loose"], check=True)
 
     Path("pause").touch()
     stage = subprocess.Popen(["tdlens", "runs", "tiny", "paused"])
