@@ -308,7 +308,7 @@ sizes:
       twins:
         - {shuffle_states: true, objective: [q_learning, reg]}
 
-  minatar_short: # every study on MinAtar, where agents learn in a minute; needs `pip install minatar`
+  minatar_short: # every study on MinAtar, where agents learn in a minute
     games: [MinAtarBreakout, MinAtarSpaceInvaders]
     seeds: [0, 1, 2, 3, 4]
     expert: {recipe: minatar, steps: 12000}

@@ -24,6 +24,12 @@ def read_params(path=ROOT / "params.yaml"):
     return YAML(typ="safe").load(path)
 
 
+def sample_text():
+    """The shipped sections over one small size, so that tests need not follow the real `quick`."""
+    shipped = (ROOT / "params.yaml").read_text()
+    return shipped[: shipped.index("  quick:")] + (ROOT / "tests/sample.yaml").read_text()
+
+
 class Project:
     def __init__(self, root):
         self.root, self.prefix = root, ()

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from project import ROOT, read_params
+from project import ROOT, read_params, sample_text
 from support import NO_PROBES, trained, vectors, weights
 from tdlens.errors import UserError
 from tdlens.expert.settings import resolve_expert
@@ -11,7 +11,8 @@ from tdlens.params.cautions import unlike_the_expert
 from tdlens.runs.kinds import OfflineRun
 from tdlens.runs.studies import defaults, expand
 
-TEXT = (ROOT / "params.yaml").read_text()
+WHOLE = (ROOT / "params.yaml").read_text()
+TEXT = sample_text() + WHOLE[WHOLE.index("  tiny:") :]
 
 
 def _load(tmp_path, text, encoding="utf-8"):
@@ -26,7 +27,7 @@ def _grid(params, size="quick"):
 
 
 def test_a_file_as_people_save_it_gives_the_same_runs(tmp_path):
-    clean = _grid(read_params())
+    clean = _grid(_load(tmp_path, TEXT))
     typed = TEXT
     for old, new, other in [
         ("\n  lr: 1.0e-4", "\n  lr: 1e-4", "\n  lr: 2e-4"),

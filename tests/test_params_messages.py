@@ -2,7 +2,7 @@
 
 import pytest
 
-from project import ROOT, read_params
+from project import ROOT, read_params, sample_text
 from tdlens.errors import UserError
 from tdlens.fanout.machine import require_room
 from tdlens.fanout.settings import Execution
@@ -14,8 +14,7 @@ from tdlens.runs.kinds import Dataset
 from tdlens.runs.studies import expand
 
 WHOLE = (ROOT / "params.yaml").read_text()
-TEXT = WHOLE[: WHOLE.index("\n  tiny:")]
-"""Only the size `quick`, so that every edit is to the active size."""
+TEXT = sample_text()
 END = TEXT.count("\n") + 1
 BLOCK = "{objective: [reg, td_star], optimizer: [adam, rmsprop]}"
 BOMB = "a0: &a0 {x: 1}\n" + "".join(

@@ -8,8 +8,6 @@ from typing import Any
 import gymnasium
 
 from tdlens import plugins
-from tdlens.envs.settings import MINATAR
-from tdlens.errors import UserError
 
 
 def maker(name: str, limit: int | None) -> Callable[[], Any]:
@@ -25,8 +23,5 @@ def maker(name: str, limit: int | None) -> Callable[[], Any]:
 def _register(identifier: str) -> None:
     """Packages announce their ids by an entry point, which Gymnasium no longer reads."""
     namespace = identifier.rpartition("/")[0] or "__root__"
-    points = entry_points(group="gymnasium.envs", name=namespace)
-    if identifier.startswith(MINATAR) and not points:
-        raise UserError(f"`{identifier}` needs MinAtar: `pip install minatar`.")
-    for point in points:
+    for point in entry_points(group="gymnasium.envs", name=namespace):
         point.load()()

@@ -17,6 +17,7 @@ from multiprocessing.util import get_temp_dir
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tdlens.envs.settings import MINATAR
 from tdlens.errors import UserError
 from tdlens.fanout import machine
 from tdlens.fanout.environment import WORKER_ENVIRONMENT
@@ -76,6 +77,8 @@ def run_locally(
     workers, memory = execution.workers or machine.cores(), machine.free_memory()
     # Workers fork from a server that has imported torch, so each starts in milliseconds.
     late = [_IMPORTED_LATE] * (len(tasks) > 2 * workers)
+    if any(task.job.settings.get("environment", "").startswith(MINATAR) for task in tasks):
+        late.append("minatar.gym")  # It imports seaborn, which takes seconds.
     context = forkserver(*_PRELOADED, *late, *sorted({task.job.kind.entry for task in tasks}))
     gpus = _gpus(context) if execution.device == "cuda" else []
     waiting = deque(tasks)
