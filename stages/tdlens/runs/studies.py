@@ -111,10 +111,10 @@ Alike = list[tuple[dict[str, Any], tuple[str, ...]]]
 
 def alike(params: Mapping[str, Any], size: str, games: Iterable[str]) -> Alike:
     """Each set of defaults that these games have, with the games that have it."""
-    grouped: dict[str, list[str]] = {}
+    grouped: dict[frozenset[tuple[str, Any]], list[str]] = {}
     for game in games:
         runs = on_game(params["sizes"][size], game)["runs"]
-        grouped.setdefault(fingerprint(runs), []).append(game)
+        grouped.setdefault(frozenset(runs.items()), []).append(game)
     return [(defaults(params, size, some[0]), tuple(some)) for some in grouped.values()]
 
 
@@ -150,8 +150,11 @@ def conditions(
     if len(labels) != len(combinations):
         raise ValueError(f"`label` lists {len(labels)} names for {len(combinations)} arms.")
     # An arm keeps its name when games are added or taken away.
-    bases = [base for base, _ in alike(params, size, _possible_games(scope, sized))]
-    groups = alike(params, size, scope.among(sized["games"])) or [(bases[0], ())]
+    played = scope.among(sized["games"])
+    every = alike(params, size, dict.fromkeys([*played, *_possible_games(scope, sized)]))
+    bases = [base for base, _ in every]
+    groups = [(base, tuple(game for game in games if game in played)) for base, games in every]
+    groups = [group for group in groups if group[1]] or groups[:1]
     for combination, label in zip(combinations, labels, strict=True):
         own = dict(zip(lists, combination, strict=True))
         named = own.keys() - {"objective", "optimizer"}
