@@ -6,11 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 from ruamel.yaml.composer import Composer
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
 
 from tdlens.errors import UserError
 from tdlens.settings import NUMBER_RULE, explained
@@ -26,16 +27,20 @@ at = partial(explained, str(PATH))
 _NUMBERS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
 
 
-def read_yaml(path: Path) -> tuple[Any, Node]:
-    """The file's values, and the tree of nodes that knows how each was typed."""
+def read_yaml(path: Path, strict: bool = True) -> tuple[Any, Node]:
+    """The file's values, and the tree of nodes that knows how each was typed.
+
+    It is decoded and parsed as by DVC. Only `strict` refuses more than DVC does.
+    """
     if not path.is_file():
         raise UserError(f"There is no {path} here. Run this in the project's top folder.")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is larger than {MAX_BYTES // 2**20} MiB. Use lists in blocks.")
     yaml = YAML(typ="safe", pure=True)
-    yaml.Composer, yaml.Constructor = _Composer, _Constructor
+    if strict:
+        yaml.Composer, yaml.Constructor = _Composer, _Constructor
     try:
-        if (tree := yaml.compose(path.read_bytes())) is None:
+        if (tree := yaml.compose(text := path.read_text("utf-8"))) is None:
             raise UserError(f"{path} has no settings. `tdlens init` writes a new one.")
         return yaml.constructor.construct_document(tree), tree
     except MarkedYAMLError as error:
@@ -44,8 +49,19 @@ def read_yaml(path: Path) -> tuple[Any, Node]:
             problem += f" ({error.context} that starts on line {error.context_mark.line + 1})"
         message = on_line(error.problem_mark or error.context_mark, f"{problem}.")
         raise UserError("\n".join([message, *odd_spaces(path)[:1]])) from None
-    except YAMLError as error:
-        raise UserError(f"{path} is not valid YAML in UTF-8: {error}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UserError(
+            f"{PATH}, line {line}: this is not UTF-8, which DVC needs. Save the file as UTF-8."
+        ) from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise UserError(
+            f"{PATH}, line {line}: YAML does not allow the character U+{error.character:04X}. "
+            "Delete it, and see that the file is saved as UTF-8."
+        ) from None
+    except AssertionError:  # That is how the parser refuses a version.
+        raise UserError(f"{PATH}: DVC cannot read this version. Delete the `%YAML` line.") from None
 
 
 def odd_spaces(path: Path) -> list[str]:
@@ -112,19 +128,20 @@ def _check_keys(mapping: MappingNode) -> None:
             problem = f"the comma splits `{value.value},{key.value}` in two. {NUMBER_RULE}"
             raise UserError(on_line(key.start_mark, problem))
     lines: dict[str, int] = {}
-    merges = any(key.value == "<<" for key, _ in mapping.value)
     for key, value in mapping.value:
         if not isinstance(key, ScalarNode):
             problem = "a key must be a word, not a list or a mapping."
             raise UserError(on_line(key.start_mark, problem))
-        # Beside `<<`, DVC takes a repeated key's last value.
-        if key.value in lines and not merges:
+        # The parser sees no repeat beside `<<`, and drops the first value in silence.
+        if key.value in lines:
             problem = f"duplicate key `{key.value}`, which line {lines[key.value]} has already."
             raise UserError(on_line(key.start_mark, f"{problem} {_merging(key.value, value)}"))
         lines[key.value] = key.start_mark.line + 1
 
 
 def _merging(key: str, value: Node) -> str:
+    if key == "<<":
+        return "To merge several mappings, write `<<: [*first, *second]`."
     if isinstance(value, MappingNode):
         advice = f"To merge them, move this one's entries under the first `{key}:`"
         if key == "studies":
