@@ -9,21 +9,24 @@ from tdlens.params.checks import check_params
 from tdlens.params.commas import doubtful_commas
 from tdlens.params.limits import check_limits
 from tdlens.params.reading import PATH, odd_spaces, read_yaml
+from tdlens.params.runs import check_labels, check_runs
 from tdlens.settings import suggest
 
 __all__ = ["PATH", "load_params"]
 
 
 def load_params(
-    path: Path = PATH, size: str | None = None, study: Sequence[str] = ()
+    path: Path = PATH, size: str | None = None, study: Sequence[str] = (), strict: bool = True
 ) -> dict[str, Any]:
     """The file's contents, once every key of every size has been checked.
 
     It must have the size, and the studies of that size, that the caller is about to look up. Only
-    those, or else the studies that are switched on, are held to the limits on a job's size.
+    those, and the studies that are switched on, must be able to run.
+
+    The file of a past revision cannot be mended. Without `strict`, it may repeat a key or a label.
     """
     params: dict[str, Any]
-    params, tree = read_yaml(path)
+    params, tree = read_yaml(path, strict)
     try:
         check_params(params)
     except UserError as error:
@@ -37,5 +40,8 @@ def load_params(
     for name in study:
         if name not in (known := params["sizes"][size]["studies"]):
             raise UserError(f"Size `{size}` has no study `{name}`. {suggest(name, known)}")
-    check_limits(params, size, study or params["studies"])
+    check_runs(params, size, names := study or params["studies"])
+    check_limits(params, size, names)
+    if strict:
+        check_labels(params, size, names)
     return params

@@ -1,26 +1,24 @@
 """Checking every key of every size, alone and against the others."""
 
-import math
 from collections import Counter
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationError
 
 from tdlens.envs.per_game import KINDS, on_game
-from tdlens.envs.settings import MAZE, MINATAR_GAMES, Emulator, OwnGame, own_game, rom_ids
+from tdlens.envs.settings import MAZE, MINATAR_GAMES, Emulator, OwnGame, rom_ids
 from tdlens.expert.settings import Rainbow, resolve_expert
 from tdlens.fanout.settings import Execution
 from tdlens.params.hypotheses import Hypothesis, check_hypotheses
 from tdlens.params.names import Name, spelling
 from tdlens.params.reading import at
+from tdlens.params.runs import check_count, check_runs, count_arms
 from tdlens.params.sizes import inherited, settle_expert
-from tdlens.rollouts.settings import Recording, recording_of
+from tdlens.rollouts.settings import Recording
 from tdlens.runs import studies
-from tdlens.runs.kinds import OnlineRun
 from tdlens.settings import Settings, Whole, suggest
 from tdlens.store import layout
 
-MAX_RUNS = 20_000
 MAX_STEPS = 10_000_000
 
 
@@ -97,6 +95,7 @@ def check_params(params: Any) -> None:
         _check_size(params, name, size)
         with at(f"sizes.{name}"):
             sized["expert"] = settle_expert(params, sized, written[name])
+    check_runs(params, file.size, file.studies)
     for study in file.studies:
         with at("studies"):
             if study not in (known := file.sizes[file.size].studies):
@@ -169,39 +168,22 @@ def _check_size(params: Section, name: str, size: _Size) -> None:
         with at(where := f"sizes.{name}.per_game.{game}"):
             _check_game(params, game, *KINDS, MAZE)
         _check_sections(params, where, on_game(params["sizes"][name], game))
-    count = 0
     for study, blocks in size.studies.items():
         for place, block in enumerate(blocks):
             with at(f"sizes.{name}.studies.{study}[{place}]"):
-                count += _check_block(block, size)
-                if count > MAX_RUNS:
-                    raise ValueError(f"a size may have at most {MAX_RUNS:,} runs. Shorten a list.")
-                for game in studies.Scope.pick(block).games or ():
-                    _check_game(params, game, *KINDS)
-                read: set[str] = set()
-                for condition in studies.conditions(params, name, block):
-                    _check_run(params, name, condition, study in params["studies"])
-                    read.update(condition.values)
-                for key in sorted(set(studies.axes(block)) - read):
-                    raise ValueError(f"`{key}` affects none of this block's runs. Remove it.")
+                _check_block(params, block)
 
 
-def _check_block(block: Section, size: _Size) -> int:
-    """Returns how many runs the block asks for."""
-    scope, axes = studies.Scope.pick(block), studies.axes(block)
-    for key, values in axes.items():
+def _check_block(params: Section, block: Section) -> None:
+    """By itself, whatever its size. `check_runs` holds it against the rest."""
+    scope = studies.Scope.pick(block)
+    for key, values in studies.axes(block).items():
         if not values:
             raise ValueError(f"`{key}` is an empty list. Give it a value.")
         for value in values:
             _check_keys({key: value}, (*studies.GROUPS, studies.Scope))
-    games = len(scope.among(size.games)) or 1
-    return math.prod(map(len, axes.values())) * games * len(size.seeds[: scope.max_seeds])
-
-
-def _check_run(params: Section, size: str, condition: studies.Condition, on: bool) -> None:
-    (run := condition.typed).check()
-    for game in condition.games if run.plays_games else ():
-        imported, steps = own_game(params, game).imported, recording_of(params, size, game).steps
-        run.check_game(game, game in rom_ids(), imported, steps)
-        if isinstance(run, OnlineRun) and imported and on:
-            raise ValueError(f"{game} is imported, so it cannot be played. List other `games`.")
+    check_count(arms := count_arms(block))
+    if isinstance(scope.label, list) and len(scope.label) != arms:
+        raise ValueError(f"`label` lists {len(scope.label)} names for {arms} arms.")
+    for game in scope.games or ():
+        _check_game(params, game, *KINDS)

@@ -35,7 +35,7 @@ def hypotheses_of(params: Mapping[str, Any]) -> dict[str, Hypothesis]:
 
 
 def _names(study: str, condition: Condition) -> list[str]:
-    names = [name for name in (condition.label, condition.name) if name]
+    names = [name for name in (condition.label, *condition.aliases, condition.name) if name]
     return [*names, *(f"{study}/{name}" for name in names)]
 
 
@@ -47,7 +47,7 @@ def find_arm(name: str, among: Iterable[Place]) -> Place | None:
     found = [(study, one) for study, one in among if name in _names(study, one)]
     if any(one.arm != found[0][1].arm for _, one in found):
         spelt = " or ".join(dict.fromkeys(f"`{study}/{one.name}`" for study, one in found))
-        raise ValueError(f"`{name}` names several arms. Write {spelt}.")
+        raise ValueError(f"`{name}` names several arms. Label each differently, or write {spelt}.")
     return found[0] if found else None
 
 

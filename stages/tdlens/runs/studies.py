@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -62,6 +62,8 @@ class Condition:
     """Those that differ from its games' defaults, objective and optimiser aside."""
     label: str | None = None
     games: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
+    """Further labels, which later blocks of its study give to the same arm."""
 
     @property
     def arm(self) -> tuple[str, str]:
@@ -147,8 +149,6 @@ def conditions(
     scope, lists, sized = Scope.pick(block), axes(block), params["sizes"][size]
     combinations = list(itertools.product(*lists.values()))
     labels = scope.label if isinstance(scope.label, list) else [scope.label] * len(combinations)
-    if len(labels) != len(combinations):
-        raise ValueError(f"`label` lists {len(labels)} names for {len(combinations)} arms.")
     # An arm keeps its name when games are added or taken away.
     bases = [base for base, _ in alike(params, size, _possible_games(scope, sized))]
     groups = alike(params, size, scope.among(sized["games"])) or [(bases[0], ())]
@@ -170,19 +170,35 @@ def conditions(
 
 
 def expand(params: Mapping[str, Any], size: str, study: str) -> list[Run]:
-    """A study's runs, each once."""
+    """A study's runs, each once. Each bears all the labels that the study gives to its arm."""
     sized = params["sizes"][size]
+    asked = [
+        (condition, sized["seeds"][: Scope.pick(block).max_seeds])
+        for block in sized["studies"][study]
+        for condition in conditions(params, size, block)
+        if condition.games
+    ]
+    labels = _labels(condition for condition, _ in asked)
     runs: dict[str, Run] = {}
-    for block in sized["studies"][study]:
-        seeds = sized["seeds"][: Scope.pick(block).max_seeds]
-        for condition in conditions(params, size, block):
-            for game, seed in itertools.product(condition.games, seeds):
-                run = Run(condition, game, int(seed), _environment(params, sized, condition, game))
-                if runs.setdefault(run.name, run).settings != run.settings:
-                    raise ValueError(
-                        f"two different runs would both be called `{run.name}`. Rename a game."
-                    )
+    for own, seeds in asked:
+        names = labels.get(own.arm)
+        condition = replace(own, label=names[0], aliases=tuple(names[1:])) if names else own
+        for game, seed in itertools.product(condition.games, seeds):
+            run = Run(condition, game, int(seed), _environment(params, sized, condition, game))
+            if runs.setdefault(run.name, run).settings != run.settings:
+                raise ValueError(
+                    f"two different runs would both be called `{run.name}`. Rename a game."
+                )
     return list(runs.values())
+
+
+def _labels(listed: Iterable[Condition]) -> dict[tuple[str, str], list[str]]:
+    """Those of each arm that has any, in order."""
+    labels: dict[tuple[str, str], list[str]] = {}
+    for one in listed:
+        if one.label and one.label not in labels.setdefault(one.arm, []):
+            labels[one.arm].append(one.label)
+    return labels
 
 
 def _environment(

@@ -1,0 +1,71 @@
+"""Checking the runs of the studies that are asked for.
+
+A block's keys must go with all that it takes from its size and from the sections. That is asked
+only of blocks that run, or else a value could not be changed until every shipped study bore it.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tdlens.envs.settings import own_game, rom_ids
+from tdlens.params.limits import blocks
+from tdlens.params.reading import at
+from tdlens.rollouts.settings import recording_of
+from tdlens.runs.kinds import OnlineRun
+from tdlens.runs.studies import Condition, Scope, axes, conditions
+
+MAX_RUNS = 20_000
+
+
+def count_arms(block: Mapping[str, Any]) -> int:
+    return math.prod(map(len, axes(block).values()))
+
+
+def check_count(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise ValueError(f"a size may have at most {MAX_RUNS:,} runs. Shorten a list.")
+
+
+def check_runs(params: Mapping[str, Any], size: str, names: Iterable[str]) -> None:
+    sized, count = params["sizes"][size], 0
+    for where, block in blocks(params, size, names):
+        with at(where):
+            scope = Scope.pick(block)
+            games, seeds = scope.among(sized["games"]), sized["seeds"][: scope.max_seeds]
+            count += count_arms(block) * len(games) * len(seeds)
+            check_count(count)
+            read: set[str] = set()
+            for condition in conditions(params, size, block):
+                _check_run(params, size, condition)
+                read.update(condition.values)
+            if unread := axes(block).keys() - read:
+                raise ValueError(f"`{min(unread)}` affects none of this block's runs. Remove it.")
+
+
+def _check_run(params: Mapping[str, Any], size: str, condition: Condition) -> None:
+    (run := condition.typed).check()
+    for game in condition.games if run.plays_games else ():
+        imported, steps = own_game(params, game).imported, recording_of(params, size, game).steps
+        run.check_game(game, game in rom_ids(), imported, steps)
+        if isinstance(run, OnlineRun) and imported:
+            raise ValueError(f"{game} is imported, so it cannot be played. List other `games`.")
+
+
+def check_labels(params: Mapping[str, Any], size: str, names: Iterable[str]) -> None:
+    """Within a study, a label is neither another arm's label nor its name."""
+    for study in names:
+        listed = [
+            (where, condition)
+            for where, block in blocks(params, size, [study])
+            for condition in conditions(params, size, block)
+            if condition.games
+        ]
+        owners = {condition.name: condition for _, condition in listed}
+        for where, one in listed:
+            with at(where):
+                if one.label and (owner := owners.setdefault(one.label, one)).arm != one.arm:
+                    raise ValueError(
+                        f"the label `{one.label}` names two arms, `{owner.name}` and "
+                        f"`{one.name}`. Give each a label of its own."
+                    )
