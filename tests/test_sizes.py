@@ -10,6 +10,7 @@ import pytest
 
 import tdlens
 from project import ROOT, Project, computed, read_params
+from tdlens.envs.per_game import on_game
 from tdlens.params import load_params
 from tdlens.params.warnings import warnings_for
 from tdlens.project import inputs, survey, wiring
@@ -43,6 +44,66 @@ def test_mappings_are_merged_and_the_rest_is_replaced(load):
     tiny, last = sizes["sizes"]["tiny"], sizes["sizes"]["b"]
     runs, studies = tiny["runs"] | {"lr": 0.5, "updates": 9}, tiny["studies"] | {"s": [{}]}
     assert last == tiny | {"seeds": [7], "runs": runs, "studies": studies}
+
+
+@pytest.mark.parametrize(
+    ("expert", "wanted"),
+    [
+        ({"steps": 5000}, {"recipe": "minatar", "n_step": 2, "steps": 5000}),
+        ({"recipe": "canonical"}, {"recipe": "canonical"}),
+    ],
+)
+def test_what_a_size_sets_holds_over_the_per_game_that_it_inherits(load, expert, wanted):
+    entry = {"runs": {"lr": 0.1, "updates": 7, "tau": 0.5}}
+    entry["expert"] = {"recipe": "minatar", "n_step": 2}
+    heir = {"extends": "a", "expert": expert, "runs": {"lr": 0.2, "tau": 0.2}}
+    heir |= {"per_game": {"Pong": {"runs": {"tau": 0.3}}}, "studies": {"s": [{}]}}
+    sizes = load(a={"extends": "tiny", "per_game": {"Pong": entry}}, b=heir)["sizes"]
+    seen = on_game(sizes["b"], "Pong")
+    assert [seen["runs"][key] for key in ("lr", "updates", "tau")] == [0.2, 7, 0.3]
+    assert seen["expert"] == wanted
+    assert on_game(sizes["a"], "Pong")["runs"]["lr"] == 0.1
+
+
+@pytest.mark.parametrize(
+    ("change", "study", "words"),
+    [
+        ({"runs": {"network": "plugins.mine:net"}}, "rank", "`layer_norm` affects none"),
+        ({"rollouts": {"steps": 200}}, "memorisation", "`dataset_steps` must be at most"),
+        ({"runs": {"n_step": 3}}, "withholding", "that `withhold` hides"),
+        ({"runs": {"objective": "sarsa"}}, "control", "`objective` must be `q_learning`"),
+    ],
+)
+def test_an_inherited_study_is_refused_only_when_it_is_asked_for(load, change, study, words):
+    params = load(a={"extends": "tiny", "studies": {"s": [{}]}} | change)
+    assert len(survey.plans(params)[2].jobs) == 2
+    with pytest.raises(tdlens.UserError, match=rf"sizes.a.studies.{study}\[\d\]: .*{words}"):
+        load_params(study=[study])
+
+
+def test_only_runs_that_are_asked_for_count_toward_the_limit(load):
+    load(a={"extends": "tiny", "seeds": [*range(1000)], "studies": {"s": [{}]}})
+    with pytest.raises(tdlens.UserError, match="at most 20,000 runs"):
+        load_params(study=list(SHIPPED["sizes"]["tiny"]["studies"]))
+
+
+def test_another_size_is_refused_only_when_it_is_asked_for(load):
+    load(a=ONLINE | {"runs": {"objective": "sarsa"}}, b=ONLINE)
+    with pytest.raises(tdlens.UserError, match="`objective` must be `q_learning`"):
+        load_params(size="a")
+
+
+@pytest.mark.parametrize(
+    ("block", "words"),
+    [
+        ({"lrr": 1}, "Did you mean `lr`"),
+        ({"games": ["Pnog"]}, "unknown game"),
+        ({"label": ["a"], "lr": [0.1, 0.2]}, "lists 1 names for 2 arms"),
+    ],
+)
+def test_a_slip_is_refused_in_a_study_that_is_switched_off(load, block, words):
+    with pytest.raises(tdlens.UserError, match=words):
+        load(a={"extends": "tiny", "studies": {"s": [{}], "off": [block]}})
 
 
 def test_an_inherited_value_reaches_only_the_stages_that_read_it(load):

@@ -29,7 +29,18 @@ def inherited(sizes: Mapping[str, Any], name: str, heirs: tuple[str, ...] = ()) 
             raise ValueError("a line of sizes that extend each other may be at most 50 long.")
     if not isinstance(base := inherited(sizes, parent, line), dict):
         return base
+    if isinstance(entries := base.get("per_game"), dict):
+        base = base | {"per_game": {game: _under(entry, own) for game, entry in entries.items()}}
     return _merged(base, own)
+
+
+def _under(entry: Any, own: Section) -> Any:
+    """An inherited entry of `per_game` gives way to what the heir sets for all games."""
+    if not isinstance(entry, dict):
+        return entry
+    sections = {name: own[name] for name in entry if isinstance(own.get(name), dict)}
+    fresh = {name: section for name, section in sections.items() if "recipe" in section}
+    return _merged(entry, sections) | fresh
 
 
 def _merged(base: Any, own: Any) -> Any:
