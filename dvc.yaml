@@ -6,7 +6,11 @@ stages:
   check:
     desc: Validate params.yaml, and try out plug-ins, before any work starts.
     cmd: tdlens check
-    deps: [params.yaml, data/imported, stages/plugins]
+    deps:
+      - params.yaml
+      - data/imported
+      - stages/plugins
+      - stages/tdlens
     outs:
       - data/.checked: {cache: false, persist: true}
 

@@ -4,12 +4,17 @@ import os
 import shutil
 import signal
 import subprocess
+from contextlib import chdir
 
 import polars as pl
 import pytest
 
 from project import ROOT, computed, counts, wait_until
 from support import differing
+from tdlens import commands
+from tdlens.errors import UserError
+from tdlens.fanout.stage import work_lock
+from tdlens.store.layout import RUNNING
 
 LOSS = ("stages/tdlens/learning/objective.py", "error.square()", "2 * error.square()")
 TRACE = "data/tiny/runs/memorisation/MsPacman_q_learning_adam_gain_period=0_seed0/loss.parquet"
@@ -66,6 +71,30 @@ def test_a_retried_experiment_keeps_its_finished_runs(project, options):
     _interrupt(project, *(command := ["dvc", "exp", "run", *options, "runs"]))
     project.run("dvc", "checkout", "--force")
     assert counts(project.run(*command))["memorisation"] == (1, 1)
+
+
+def test_clean_is_refused_while_any_experiment_works(tmp_path, monkeypatch):
+    """The copies lie where DVC puts them. Two of them, and the workspace, may work at once."""
+    shutil.copy(ROOT / "params.yaml", tmp_path)
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path))
+
+    def refused():
+        with chdir(tmp_path), pytest.raises(UserError, match="A DVC experiment is using"):
+            commands.clean(yes=True)
+
+    first, second = (tmp_path / ".dvc/tmp/exps" / name for name in "ab")
+    for copy in (first, second):
+        copy.mkdir(parents=True)
+    with chdir(first), work_lock():
+        (RUNNING / "checkpoint").write_text("work")
+        with chdir(second), work_lock():
+            refused()
+        refused()
+        with chdir(tmp_path), work_lock():
+            assert (RUNNING / "checkpoint").exists()
+    with chdir(tmp_path):
+        commands.clean(yes=True)
+        assert not RUNNING.exists()
 
 
 def test_the_work_folder_lets_go_of_what_dvc_has_recorded(project):

@@ -1,6 +1,7 @@
 """What an edit recomputes, through real DVC."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import polars as pl
 import pytest
 from ruamel.yaml import YAML
 
-from project import ROOT, computed, read_params
+from project import ROOT, Project, computed, read_params
 from support import differing
 from tdlens.expert import stage as experts
 from tdlens.keys import vouched
@@ -75,6 +76,34 @@ def test_a_mistake_stops_the_pipeline_before_any_work(project):
     assert "Did you mean `srank_delta`?" in output
     assert "Traceback" not in output
     assert differing(before, project.files()) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("made_by", ["clone", "init", "a release's init"])
+def test_new_code_is_checked_once(made_by, tmp_path):
+    """A release's `check` stage depends on no code."""
+    project = clone = Project.create(tmp_path / "clone")
+    stamp = []
+    if made_by != "clone":
+        clone.run("tdlens", "init", "../mine")
+        project, stamp = Project(tmp_path / "mine"), ["stamp"]
+        project.env["PYTHONPATH"] = clone.env["PYTHONPATH"]
+    text = (project.root / "dvc.yaml").read_text().partition("  experts:")[0]
+    if made_by == "a release's init":
+        later = "  later: {cmd: echo, deps: [stages/installed]}\n"
+        text = text.replace("      - stages/installed\n", "") + later
+    (project.root / "dvc.yaml").write_text(text)
+
+    def ran():
+        return re.findall(r"Running stage '(\w+)'", project.run("dvc", "repro"))
+
+    assert "check" in ran()
+    clone.replace(
+        "stages/tdlens/project/inputs.py", '"report": sized', '"new": {}, "report": sized'
+    )
+    assert "check" in ran()
+    assert (project.root / "data/.checked/tiny/new.json").exists()
+    assert ran() == stamp
 
 
 def test_a_diverged_run_is_shown_and_stops_nothing(project):

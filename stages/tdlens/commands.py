@@ -83,11 +83,11 @@ def verify() -> None:
 @app.command()
 def clean(yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False) -> None:
     """Empty the work folder, after saying what it holds. Stages' outputs stay."""
-    from tdlens.fanout.stage import work_lock
+    from tdlens.fanout.stage import no_experiments, work_lock
     from tdlens.project import upkeep
 
     load_params()
-    with work_lock():
+    with work_lock(), no_experiments():
         if not (parts := upkeep.leftovers()):
             print("The work folder is empty.")
             return
@@ -263,9 +263,11 @@ def check() -> None:
 def stamp() -> None:
     """Write the installed code's checksums, so that DVC sees an upgrade."""
     from tdlens.project.scaffold import write_stamps
+    from tdlens.project.wiring import tie_check_to_stamps
 
     load_params()
     write_stamps()
+    tie_check_to_stamps()
 
 
 def _fan_out(planner: Callable[..., Plan], size: str, *study: Any) -> None:

@@ -1,5 +1,6 @@
 """A stage that fans out: reuse what exists, compute the rest, and leave exactly the plan."""
 
+import fcntl
 import os
 import shutil
 from collections import Counter
@@ -21,6 +22,7 @@ from tdlens.fanout.slurm import run_on_slurm
 from tdlens.store.layout import FINISHED, RUNNING, SHARED, WORK
 from tdlens.store.records import Record
 
+_OWN_LOCK, _EXPERIMENTS_LOCK = LOCKS = WORK / "lock", WORK / "experiments.lock"
 _FAILURES_SHOWN = 5
 
 
@@ -30,33 +32,51 @@ def _make_work_folder(folder: Path) -> None:
         ignore.write_text("*\n")
 
 
-def _share_with_workspace() -> None:
+@contextmanager
+def _shared_with_workspace() -> Iterator[None]:
     """DVC runs a queued experiment in a copy, and deletes that even if the experiment breaks off.
 
-    So such a copy keeps its finished jobs and checkpoints in the workspace's work folder.
+    So such a copy keeps its finished jobs and checkpoints in the workspace's work folder. Any
+    number of copies may do so at once, so the lock that they hold there is a shared one.
     """
     workspace = Path(os.environ.get("DVC_ROOT", ".")).resolve()
-    if Path.cwd().is_relative_to(workspace / ".dvc"):
-        _make_work_folder(workspace / WORK)
+    if not Path.cwd().is_relative_to(workspace / ".dvc"):
+        yield
+        return
+    _make_work_folder(workspace / WORK)
+    with (workspace / _EXPERIMENTS_LOCK).open("a+") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
         for folder in (FINISHED, RUNNING):
             (workspace / folder).mkdir(exist_ok=True)
             if not folder.exists():
                 folder.symlink_to(workspace / folder)
+        yield
+
+
+@contextmanager
+def no_experiments() -> Iterator[None]:
+    """Held, within `work_lock`, by whatever deletes the jobs that experiments keep here."""
+    with _EXPERIMENTS_LOCK.open("a+") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"A DVC experiment is using {WORK}. Wait for it to end.") from None
+        yield
 
 
 @contextmanager
 def work_lock() -> Iterator[None]:
     """Held by whatever changes the work folder or the outputs."""
     _make_work_folder(WORK)
-    _share_with_workspace()
-    lock = FileLock(WORK / "lock")
+    lock = FileLock(_OWN_LOCK)
     try:
         lock.acquire(timeout=5)
     except Timeout:
         raise UserError("Another stage is running in this folder. Wait for it to end.") from None
     try:
-        drop_spares()
-        yield
+        with _shared_with_workspace():
+            drop_spares()
+            yield
     finally:
         shutil.rmtree(SHARED, ignore_errors=True)
         lock.release()

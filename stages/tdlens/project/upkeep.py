@@ -6,6 +6,7 @@ from pathlib import Path
 from tdlens.errors import UserError
 from tdlens.fanout.slurm import FOLDER as SLURM
 from tdlens.fanout.slurm import live_jobs
+from tdlens.fanout.stage import LOCKS
 from tdlens.store import layout
 from tdlens.store.layout import FINISHED, RECORD, RUNNING, WORK, JobStore
 from tdlens.store.records import Record
@@ -60,7 +61,7 @@ def leftovers() -> list[tuple[Path, int, str]]:
     parts = []
     for part in sorted(WORK.glob("*")):
         files = [path for path in (part, *part.rglob("*")) if path.is_file()]
-        if files and part.name not in ("lock", ".gitignore"):
+        if files and part not in (*LOCKS, WORK / ".gitignore"):
             size = sum(path.stat().st_size for path in files)
             parts.append((part, size, _KINDS.get(part, "scratch files")))
     return parts

@@ -1,6 +1,7 @@
 """A project keeps its own `dvc.yaml`, which must track all that its `params.yaml` now uses."""
 
 import json
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,17 @@ from ruamel.yaml import YAML
 from tdlens.errors import UserError
 from tdlens.expert.settings import experts_of
 from tdlens.params.reading import PATH, read_yaml
+from tdlens.project.inputs import FOLDER
 
-HYPOTHESES = Path("data", ".checked", "hypotheses.json")
+HYPOTHESES = FOLDER / "hypotheses.json"
 """The report depends on this copy. DVC refuses to track a key that a file may lack."""
 _PIPELINE = Path("dvc.yaml")
 _GAMES, _SEEDS = "sizes.${item.size}.games", "sizes.${item.size}.seeds"
+
+
+def tie_check_to_stamps() -> None:
+    """A project's own `check` may not depend on the code. It also runs when its output changes."""
+    shutil.copytree(Path("stages", "installed"), FOLDER / "installed", dirs_exist_ok=True)
 
 
 def track(params: Mapping[str, Any]) -> None:
