@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,15 +23,18 @@ from tdlens.errors import UserError
 from tdlens.fanout.job import Task, finished_folder
 from tdlens.fanout.machine import memory_for
 from tdlens.fanout.pool import Outcomes, run_locally
-from tdlens.fanout.settings import Execution
+from tdlens.fanout.settings import Execution, Slurm
 from tdlens.store.layout import WORK
 
 FOLDER = WORK / "slurm"
 _MANIFEST = "keys.json"
+_CLUSTERS = "clusters"
 _LONGEST_WAIT = 15.0
 """Seconds between two looks at the queue, once nothing has changed for a while."""
 _TIMEOUTS = 1000
 """How often a job may reach its time limit and carry on."""
+_PASS_ON_CORES = 'export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"'
+"""From Slurm 22.05 to 23.11, `srun` binds its task to one core, whatever `sbatch` asked for."""
 _REQUEUE_IF_PREEMPTED = """
 status=$?
 job=$SLURM_JOB_ID
@@ -115,10 +118,36 @@ def queued(*filters: str) -> set[Place]:
     return {(name, int(index) if index.isdigit() else 0) for index, _, name in pairs}
 
 
+def _clusters(slurm: Slurm) -> str:
+    """Those that `sbatch` chooses among, joined by commas; empty for this one.
+
+    It prefers the environment to the batch script.
+    """
+    variables = map(os.environ.get, ("SLURM_CLUSTERS", "SBATCH_CLUSTERS"))
+    options = map(slurm.options.get, ("clusters", "cluster"))
+    return str(next(filter(None, [*variables, *options]), ""))
+
+
+def _on(clusters: str) -> list[str]:
+    return [f"--clusters={clusters}"] if clusters else []
+
+
+def _sent_to(name: str) -> str:
+    """A submission's clusters, whatever the parameters say by now."""
+    path = FOLDER / name / _CLUSTERS
+    return path.read_text(encoding="utf-8") if path.exists() else ""
+
+
+def _queued_of(names: Iterable[str], *filters: str) -> set[Place]:
+    """`queued`, on every cluster that these submissions went to."""
+    clusters = set(map(_sent_to, names))
+    return {place for some in clusters for place in queued(*_on(some), *filters)}
+
+
 def live_jobs() -> dict[Place, list[str]]:
     """This project's jobs in the queue, each with the keys of its tasks."""
     manifests = sorted(FOLDER.glob(f"*/{_MANIFEST}"))
-    alive = queued() if manifests else set()
+    alive = _queued_of(path.parent.name for path in manifests)
     return {
         (path.parent.name, index): keys
         for path in manifests
@@ -127,8 +156,10 @@ def live_jobs() -> dict[Place, list[str]]:
     }
 
 
-def _largest_array() -> int:
-    found = re.search(r"^MaxArraySize\s*=\s*(\d+)", _ask("scontrol", "show", "config"), re.M)
+def _largest_array(cluster: str) -> int:
+    """`scontrol` asks only one cluster, so this one stands for `all`."""
+    config = _ask("scontrol", *_on("" if cluster == "all" else cluster), "show", "config")
+    found = re.search(r"^MaxArraySize\s*=\s*(\d+)", config, re.M)
     return max(1, int(found[1])) if found else 1
 
 
@@ -138,6 +169,7 @@ def _submit(bundles: list[list[Task]], execution: Execution) -> dict[Place, list
 
     name, slurm = f"tdlens-{uuid.uuid4().hex[:12]}", execution.slurm
     (folder := FOLDER / name).mkdir(parents=True)
+    (folder / _CLUSTERS).write_text(_clusters(slurm), encoding="utf-8")
     (folder / "partial").write_text(json.dumps([[task.key for task in b] for b in bundles]))
     (folder / "partial").replace(folder / _MANIFEST)
     jobs = [[task.job for task in bundle] for bundle in bundles]
@@ -152,6 +184,7 @@ def _submit(bundles: list[list[Task]], execution: Execution) -> dict[Place, list
         mem=f"{memory // 2**20 + 1024}M",
         array_parallelism=len(bundles),
         stderr_to_stdout=True,
+        setup=[_PASS_ON_CORES],
         teardown=_REQUEUE_IF_PREEMPTED.strip().splitlines(),
         additional_parameters={"requeue": True, **slurm.options},
     )
@@ -175,7 +208,8 @@ def _failure(place: Place, task: Task, cancelled: set[Place]) -> str | None:
 def run_on_slurm(
     tasks: list[Task], execution: Execution, show: Callable[[float], None]
 ) -> Outcomes:
-    slurm, array = execution.slurm, _largest_array()
+    slurm = execution.slurm
+    array = min(map(_largest_array, _clusters(slurm).split(",")))
     unclaimed = {task.key: task for task in tasks}
     watched = {
         place: bundle
@@ -197,8 +231,8 @@ def run_on_slurm(
             time.sleep(pause)
             pause = min(pause * 1.2, _LONGEST_WAIT)
             try:
-                ended = sorted(watched.keys() - queued())
-                cancelled = queued("--states=CANCELLED") if ended else set()
+                ended = sorted(watched.keys() - _queued_of({name for name, _ in watched}))
+                cancelled = _queued_of({name for name, _ in ended}, "--states=CANCELLED")
             except UserError as error:  # A busy controller misses calls; the jobs go on.
                 print(f"{error} Trying again.", file=sys.stderr, flush=True)
                 continue
@@ -208,5 +242,9 @@ def run_on_slurm(
             show(0)
     finally:
         if names := sorted({name for name, _ in watched}):
-            cancel = "; ".join(f"scancel --name {name}" for name in names)
+            cancel = "; ".join(
+                " ".join(["scancel", *_on(cluster), "--name", name])
+                for name in names
+                for cluster in _sent_to(name).split(",")
+            )
             print(f"\nThe jobs go on, and `dvc repro` attaches to them. To end them: {cancel}")
