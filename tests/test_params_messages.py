@@ -96,9 +96,8 @@ def test_a_run_that_is_too_large_is_told_its_limit(keys, what, most, refusal):
         block("gradient_pairs: 1e12, games: [Pong]"),
         TEXT + "      unused: [{gradient_pairs: 1e12}]\n",
         edited(BLOCK, "&first {objective: reg}\n        - {<<: *first, objective: td_star}"),
-        block("<<: {lr: 0.1}, updates: 5, updates: 6"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_what_can_run_is_accepted(text, load):
     assert load(text)["size"] == "quick"

@@ -40,7 +40,7 @@ def load_traces(
         if _is_folder(study, size) and rev is None:
             return _labelled(arms_of(find_runs([Path(study)])), str(study), trace, settings)
         with _checked_out(rev, str(study), trace, size) if rev else contextlib.nullcontext():
-            params = load_params(size=size, study=[str(study)])
+            params = load_params(size=size, study=[str(study)], strict=rev is None)
             arms = study_arms(params, size or params["size"], str(study))
             return _labelled(arms, str(study), trace, settings)
 
@@ -63,7 +63,7 @@ def _checked_out(rev: str, study: str, trace: str, size: str | None) -> Iterator
         try:
             files = DVCFileSystem(Path.cwd().as_posix(), rev=rev)
             files.get_file(PATH.as_posix(), os.fspath(folder / PATH))
-            size = size or load_params(folder / PATH)["size"]
+            size = size or load_params(folder / PATH, strict=False)["size"]
             for name in files.find(layout.runs(size, study).root.as_posix()):
                 if (path := Path(folder, name.lstrip("/"))).name in (
                     layout.RECORD,
