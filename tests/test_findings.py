@@ -4,6 +4,7 @@ import re
 import subprocess
 from collections import Counter, defaultdict
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -102,11 +103,27 @@ def test_the_findings_quote_the_two_factors():
         published(f"overnight/evaluation/{name}.csv").filter(near)
         for name in ("same_output_reach", "gain_factors")
     )
+    centred = published("overnight/evaluation/same_output_reach.csv").filter(
+        pl.col("panel").str.contains("Centred"), game="all"
+    )
     errors = factors.filter(pl.col("panel").str.contains("Error correlation"))
     for arm, *cells in table(r"[^|]+ \(`\w+`\)(?= \| \d)"):
         series = arm.split("`")[1] + ", Adam"
-        means = [rows.filter(series=series)["y"].mean() for rows in (reach, errors)]
+        means = [rows.filter(series=series)["y"].mean() for rows in (reach, centred, errors)]
         assert_quotes(" ".join(cells), means)
+
+
+def test_the_findings_quote_what_perfect_values_would_give(claims):
+    reach = published("overnight/evaluation/gain_factors.csv").filter(
+        pl.col("panel").str.contains("Reach: TD"), pl.col("x").abs().is_between(1, 10)
+    )
+    lambdas, curves = [0, 0.5, 0.8], reach.partition_by("series", maintain_order=True)
+    nulls = [
+        np.mean((0.99 * lam) ** curve["x"].abs().to_numpy() * curve["y"].to_numpy())
+        for lam, curve in zip(lambdas, curves, strict=True)
+    ]
+    slopes = np.polyfit(lambdas, nulls, 1)[0], claims["overnight", "G11c-own-single"]["effect"]
+    assert_quotes(re.search("a slope of (.*) is measured", FINDINGS)[1], slopes)
 
 
 @pytest.mark.parametrize(("folder", "megabytes"), [("reports", 5), ("published", 40)])

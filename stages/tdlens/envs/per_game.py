@@ -1,11 +1,11 @@
 """A size as one of its games sees it. `per_game` gives games their own expert, D* and runs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tdlens.envs.settings import MINATAR_GAMES, rom_ids
 
-KINDS = {"Atari": rom_ids, "MinAtar": lambda: MINATAR_GAMES}
+KINDS: dict[str, Callable[[], dict[str, str]]] = {"Atari": rom_ids, "MinAtar": MINATAR_GAMES.copy}
 """Words that stand for all games of a kind, in `per_game` and in a block's `games`."""
 
 

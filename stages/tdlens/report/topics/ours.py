@@ -79,7 +79,7 @@ def _reaches(results: Results, measure: Scalar) -> list[Effect]:
     return means(measure, "optimizer", td, regression)
 
 
-@claim("X1", above(0.8), same_output, f"centred reach of TD over {_REG}")
+@claim("X1", above(0.8), same_output, f"centred reach of TD over {_REG}", twin=False)
 def td_reach(results: Results) -> Effect:
     """Beyond the shift of all states, TD moves near states at least 0.8 as far as regression."""
     return outside(truediv(*_reaches(results, m.centred_reach)), "MsPacman")
