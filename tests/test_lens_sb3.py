@@ -179,6 +179,58 @@ def test_ctrl_c_leaves_traces_that_a_loaded_checkpoint_continues(tmp_path):
         _model(DQN, 1).learn(40, LensCallback(tmp_path / "run", **options))
 
 
+QUICK = {"single": False, "interference_probes": 0, "feature_probes": 0, "window": 1}
+
+
+def _loaded(model, home):
+    model.save(home / "model")
+    loaded = DQN.load(home / "model", _model(DQN, 1).get_env())
+    loaded.replay_buffer = copy.deepcopy(model.replay_buffer)
+    return loaded
+
+
+@pytest.mark.parametrize("steps", [45, 60, 75])
+@pytest.mark.parametrize("options", [{"learning_rate": 0.02}, {"target_update_interval": 5}])
+def test_another_loaded_model_is_refused_a_runs_folder(options, steps, tmp_path):
+    _model(DQN, 1).learn(60, LensCallback(folder := tmp_path / "run", **QUICK))
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    other = _loaded(_model(DQN, 1, **options).learn(steps), tmp_path)
+    with pytest.raises(tdlens.UserError, match="does not continue the run"):
+        other.learn(60, LensCallback(folder, **QUICK))
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("reset", [False, True])
+def test_a_job_that_ended_in_warm_up_is_continued(reset, tmp_path):
+    model = _model(DQN, 1)
+    for steps in (15, 15, 45, 45):
+        model.learn(steps, LensCallback(tmp_path / "run", **QUICK), reset_num_timesteps=reset)
+        model = _loaded(model, tmp_path)
+    probed = tdlens.load_traces(tmp_path / "run", "step_size")["update"].to_list()
+    assert probed == list(range(1, model._n_updates + 1)) and model._n_updates >= 10
+
+
+def test_a_checkpoint_from_warm_up_begins_the_run_again(tmp_path):
+    model = _model(DQN, 1).learn(15)
+    early = _loaded(model, tmp_path)
+    for one, steps in ((model, 45), (early, 30)):
+        callback = LensCallback(tmp_path / "run", updates=20, **QUICK)
+        one.learn(steps, callback, reset_num_timesteps=False)
+    folders = [tmp_path / "run", *tmp_path.glob("run/superseded/*")]
+    assert [len(tdlens.load_traces(folder, "step_size")) for folder in folders] == [5, 10]
+
+
+def test_learn_returns_though_no_save_succeeds(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError("No space left on device")
+
+    callback = LensCallback(tmp_path, **QUICK)
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="could not save"):
+        patch.setattr("tdlens.lens.folder.write_traces", fail)
+        model = _model(DQN, 1).learn(60, callback)
+    assert len(tdlens.load_traces(callback.lens.save(), "step_size")) == model._n_updates == 10
+
+
 @pytest.mark.parametrize(
     ("make", "words"),
     [

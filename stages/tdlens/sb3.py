@@ -23,6 +23,11 @@ from tdlens.lens.lens import Lens
 
 _ALGORITHMS = (DQN, SAC, TD3, PPO)
 _BUFFERS = ("ReplayBuffer", "NStepReplayBuffer", "RolloutBuffer")
+_RECIPE = (
+    *("batch_size", "buffer_size", "learning_starts", "gradient_steps", "max_grad_norm"),
+    *("tau", "target_update_interval", "exploration_fraction", "exploration_final_eps"),
+    *("policy_delay", "n_steps", "n_epochs", "gae_lambda", "vf_coef"),
+)
 
 
 class LensCallback(BaseCallback):
@@ -70,7 +75,8 @@ class LensCallback(BaseCallback):
             "label": type(model).__name__,
             "game": spec.id if spec else "data",
         }
-        options |= {"seed": model.seed or 0, "gamma": model.gamma, "resume": model._n_updates > 0}
+        has_played = model._n_updates > 0 or model.num_timesteps > 0
+        options |= {"seed": model.seed or 0, "gamma": model.gamma, "resume": has_played}
         watched: tuple[Any, Any, Any]
         if isinstance(model, PPO):
             self._rollouts = rollouts = _Rollouts(buffer)
@@ -94,6 +100,7 @@ class LensCallback(BaseCallback):
             options["updates"] = _updates_to_come(model)
         self._optimizer = watched[1]
         self.lens = Lens(*watched, folder=self.folder, **options)
+        self.lens.describe({key: getattr(model, key) for key in _RECIPE if hasattr(model, key)})
         if "updates" not in self.options:
             self.lens.go_on()
 
@@ -173,7 +180,7 @@ class LensCallback(BaseCallback):
 
     def _on_training_end(self) -> None:
         self._wrappers.close()
-        self.lens.save()
+        self.lens.finish()
         self._log()
 
 

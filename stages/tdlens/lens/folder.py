@@ -1,9 +1,9 @@
-"""A Lens's folder: its traces, its record, and the states that a restart measures on."""
+"""A Lens's folder: the run that it may continue, and the saves that take that run's place."""
 
+import io
 import platform
-import shutil
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -16,13 +16,17 @@ import torch
 from torch import Tensor
 
 from tdlens.errors import UserError
+from tdlens.lens.claim import Claim
 from tdlens.lens.episodes import on_host
-from tdlens.store.layout import RECORD
-from tdlens.store.records import Record, checksum, fingerprint
-from tdlens.store.traces import read_trace, write_traces
+from tdlens.store import saves
+from tdlens.store.records import Record, check_version, checksum, fingerprint
+from tdlens.store.saves import STATES, TRAIL, DamagedSaveError, Save
+from tdlens.store.traces import write_traces
 
 Traces = dict[str, pl.DataFrame]
-_STATES, _DRAFT, _READY = "states.npz", ".saving", "record.ready"
+Arrays = dict[str, np.ndarray]
+FORMAT_VERSION = 1
+"""Of `states.npz` and `trail.npz`."""
 
 
 @cache
@@ -35,52 +39,66 @@ def _versions() -> dict[str, str]:
 
 
 class Folder:
-    def __init__(self, path: str | Path, resume: bool) -> None:
-        self.path = Path(path).absolute()
+    def __init__(self, path: str | Path, resume: bool, name: object = None) -> None:
+        """Reads all that a restart needs, and writes nothing. `name` tells runs apart."""
+        self.path, self._versions = Path(path).absolute(), _versions()
+        self.claim = Claim(self.path, name)
         self.record: Record | None = None
         """Of the run that this one continues."""
-        self._earlier: Traces = {}
+        self.traces: Traces = {}
+        self.trail: Arrays = {}
+        self.states: dict[str, list[Tensor]] = {}
+        self.superseded = False
+        """Whether the next save drops anything of that run's."""
+        self._known: list[tuple[str, int]] = []
+        """The saves that this may replace."""
         self._fixed: set[str] = set()
-        if resume and (self.path / _DRAFT).exists():
-            self._move_in()
-        if resume and (self.path / RECORD).exists():
-            self.record = Record.read(self.path / RECORD)
-        elif any(self.path.glob("*")):
-            again = " To continue its run, give `resume=True`." * (self.path / RECORD).exists()
-            raise UserError(f"{path} is not empty. Choose another folder, or delete it.{again}")
+        self._states_checksum = ""
+        if resume:
+            self.claim.gather()
+        if not saves.holds_save(self.path) and not (self.path / TRAIL).exists():
+            if {entry.name for entry in self.path.glob("*")} - {saves.LOCK, saves.DRAFT}:
+                raise UserError(f"{path} is not empty. Choose another folder.")
+            return
+        record = saves.newest_record(self.path)
+        if record.results.get("updates") != 0:
+            if not resume:
+                raise UserError(
+                    f"{path} is not empty: it holds a run. Choose another folder. To continue that "
+                    "run, give `resume=True`."
+                )
+            record = self._read(Save.read(self.path, for_restart=True))
+        self._known = [_identity(record)]
 
-    def read_until(self, update: int) -> None:
-        """What was measured later belongs to training that a restart has lost; at −1, all."""
-        assert self.record is not None
-        self._earlier = {}
-        for name in self.record.files if update >= 0 else ():
-            table = read_trace(self.record.verified(name, self.path / name))
-            timed = "update" in table.columns
-            self._earlier[Path(name).stem] = (
-                table.filter(pl.col("update") <= update) if timed else table
+    def _read(self, save: Save) -> Record:
+        self.record = record = save.record
+        if "first_weights" not in record.results:
+            raise UserError(
+                f"{self.path} holds a snapshot, a job of the pipeline or a run of tdlens's first "
+                "release, which cannot be continued. Choose another folder."
             )
+        self.traces = {Path(name).stem: save.table(name) for name in record.files}
+        contents = {name: save.content(name) for name in record.results.get("restart_files", ())}
+        if "restart_files" not in record.results and (self.path / STATES).exists():
+            contents[STATES] = (self.path / STATES).read_bytes()
+        arrays = {name: _read_arrays(self.path / name, one) for name, one in contents.items()}
+        self.trail = arrays.get(TRAIL, {})
+        for name, array in sorted(arrays.get(STATES, {}).items()):
+            self.states.setdefault(name.partition("_")[0], []).append(torch.from_numpy(array))
+        return record
 
-    def fixed_states(self) -> dict[str, list[Tensor]]:
-        fixed: dict[str, list[Tensor]] = {}
-        if (self.path / _STATES).exists():
-            with np.load(self.path / _STATES) as arrays:
-                for name in sorted(arrays):
-                    fixed.setdefault(name.partition("_")[0], []).append(
-                        torch.from_numpy(arrays[name])
-                    )
-        self._fixed = set(fixed)
-        return fixed
+    def take(self, save: Callable[[], bool] | None = None) -> None:
+        """Becomes the folder's one writer, unless another has saved there meanwhile."""
+        self.claim.take(self._require_known, save)
 
-    def with_earlier(self, traces: Traces) -> Traces:
-        whole = self._earlier | traces
-        for name in self._earlier.keys() & traces.keys():
-            both = pl.concat([self._earlier[name], traces[name]], how="diagonal_relaxed")
-            if name == "delta_by_age":
-                bins = both.group_by("age", "low", "high").agg(pl.sum("count"))
-                whole[name] = bins.sort("age", "low")
-            elif "update" in both.columns:
-                whole[name] = both
-        return {name: table for name, table in whole.items() if len(table)}
+    def _require_known(self) -> None:
+        with suppress(DamagedSaveError):
+            found = saves.newest_record(self.path)
+            if found.results.get("updates") != 0 and _identity(found) not in self._known:
+                raise UserError(
+                    f"Another Lens has saved to {self.path} since this one last did. Give each "
+                    "run a `folder` of its own."
+                )
 
     def write(
         self,
@@ -89,40 +107,52 @@ class Folder:
         results: dict[str, Any],
         device: torch.device,
         fixed: Mapping[str, list[Tensor]],
+        trail: Arrays,
     ) -> None:
-        """All is written to a draft first, so that a kill leaves the old save or the new."""
-        (draft := self.path / _DRAFT).mkdir(parents=True, exist_ok=True)
-        self._move_in()
-        draft.mkdir()
+        self.take()
+        if self.superseded and saves.holds_save(self.path):
+            saves.set_aside(self.path)
+        self.superseded = False
+        draft = saves.new_draft(self.path)
         write_traces(draft, traces)
         files = {path.name: checksum(path) for path in sorted(draft.iterdir())}
-        if fixed.keys() - self._fixed:
-            _write_states(draft / _STATES, fixed)
+        more = {}
+        if trail:
+            more[TRAIL] = _write_arrays(draft / TRAIL, trail, zipfile.ZIP_STORED)
+        if fixed.keys() == self._fixed and fixed and (self.path / STATES).exists():
+            more[STATES] = self._states_checksum
+        elif fixed:
+            parts = {f"{k}_{n}": on_host(part) for k in fixed for n, part in enumerate(fixed[k])}
+            more[STATES] = _write_arrays(draft / STATES, parts, zipfile.ZIP_DEFLATED)
+        results = results | {"restart_files": more}
         record = Record(
-            fingerprint(files), settings, {}, "", device.type, _versions(), results, files
+            fingerprint(files), settings, {}, "", device.type, self._versions, results, files
         )
-        record.write(draft / "record.partial")
-        (draft / "record.partial").replace(draft / _READY)
-        self._move_in()
-        self._fixed |= fixed.keys()
-
-    def _move_in(self) -> None:
-        """A draft that is complete replaces the files. Any other is dropped."""
-        draft, old = self.path / _DRAFT, self.path / RECORD
-        if (draft / _READY).exists():
-            stale = Record.read(old).files.keys() if old.exists() else set()
-            for name in stale - Record.read(draft / _READY).files.keys():
-                (self.path / name).unlink(missing_ok=True)
-            for path in [path for path in draft.iterdir() if path.name != _READY]:
-                path.replace(self.path / path.name)
-            (draft / _READY).replace(old)
-        shutil.rmtree(draft)
+        self._known.append(_identity(record))
+        self._fixed = set()  # Until it is known which of the two saves the folder holds.
+        saves.commit(self.path, record)
+        self._known = [_identity(record)]
+        self._fixed, self._states_checksum = set(fixed), more.get(STATES, "")
 
 
-def _write_states(path: Path, fixed: Mapping[str, list[Tensor]]) -> None:
-    """As `np.savez_compressed` would, at a fifth of its time."""
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, parts in fixed.items():
-            for place, part in enumerate(parts):
-                with archive.open(f"{name}_{place}.npy", "w", force_zip64=True) as file:
-                    np.lib.format.write_array(file, on_host(part))
+def _identity(record: Record) -> tuple[str, int]:
+    return record.key, record.results.get("updates", 0)
+
+
+def _write_arrays(path: Path, arrays: Arrays, compression: int) -> str:
+    """As `np.savez_compressed` would, at a fifth of its time. Returns the file's checksum."""
+    with zipfile.ZipFile(path, "w", compression, compresslevel=1) as archive:
+        for name, array in ({"format_version": np.array(FORMAT_VERSION)} | arrays).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, array)
+    return checksum(path)
+
+
+def _read_arrays(path: Path, content: bytes) -> Arrays:
+    try:
+        with np.load(io.BytesIO(content)) as file:
+            arrays = dict(file)
+    except Exception:  # An older record has no checksum of it, and NumPy fails in many ways.
+        raise DamagedSaveError(path) from None
+    check_version(path, int(arrays.pop("format_version", 1)), FORMAT_VERSION)
+    return arrays

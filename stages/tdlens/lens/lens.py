@@ -1,9 +1,6 @@
 """`Lens`: the probes, around the updates of any torch model."""
 
-import atexit
 import inspect
-import time
-import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,12 +13,12 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from tdlens.errors import UserError
-from tdlens.lens import checks, optimizers, resuming, slots
+from tdlens.lens import checks, optimizers, slots
 from tdlens.lens.block import Block, ProbedBlock
 from tdlens.lens.critics import Critic
 from tdlens.lens.episodes import Array, on_host
 from tdlens.lens.folder import Folder
-from tdlens.lens.interrupts import uninterrupted
+from tdlens.lens.keeper import Depth, Keeper
 from tdlens.lens.panel import Own, Panel, own_probes
 from tdlens.lens.scoring import Loss, OfStates, Targets
 from tdlens.lens.settings import (
@@ -36,10 +33,6 @@ from tdlens.lens.settings import (
 from tdlens.lens.subject import Description, Subject
 from tdlens.probes.delta import Delta
 from tdlens.probes.interference import Interference
-
-_SAVING_SHARE = 0.01
-"""Of the loop's time, for saving as it goes."""
-_LENSES: "weakref.WeakSet[Lens]" = weakref.WeakSet()
 
 
 class Lens:
@@ -97,16 +90,16 @@ class Lens:
         **probes: float | bool,
     ) -> None:
         require_known(probes, inspect.signature(Lens).parameters)
-        self._folder = Folder(folder, resume)
         named = {"updates": updates, "gamma": gamma, "seed": seed, "label": label, "game": game}
         run = run_of(named | {"critic": critic, "n_step": n_step, "quantiles": quantiles})
-        self._limit, (own, names) = run.updates, own_probes(probe)
-        if earlier := self._folder.record:
+        limit, (own, names) = run.updates, own_probes(probe)
+        home = Folder(folder, resume, name=(run.label, run.game, run.seed))
+        if earlier := home.record:
             run = run_of(run.plain() | {"updates": earlier.settings["updates"]})
         self._chosen = probes | {"probe": "" if own else names}
         self._first_stretch = total = run.updates or FIRST_STRETCH
         probing = probing_for(total, self._chosen)
-        self._settings = recorded(run, probing) | {"probe": names}
+        settings = recorded(run, probing) | {"probe": names}
         if not (given := optimizers.listed(optimizer)):
             raise UserError("Give an optimiser. For a model that is not training, see `snapshot`.")
         description = Description(
@@ -114,21 +107,14 @@ class Lens:
         )
         self._subject = subject = Subject(model, given, episodes, run, description)
         self._panel = Panel(subject, probing, total, own)
-        self._started, self._first_weights = False, ""
-        self._steps_before = self._steps_seen = 0
-        """The optimiser's count of steps: before the run, and with those made in its blocks."""
-        if earlier:
-            resuming.require_same_settings(self._folder.path, earlier.settings, self._settings)
-            subject.updates = subject.began = earlier.results["updates"]
-            self._folder.read_until(subject.updates)
+        self._keeper = Keeper(home, subject, self._panel, settings, limit)
+        self._steps_seen = 0
+        """The optimiser's count of steps before the run, with those made in its blocks."""
         self._block: Block | None = None
         self._unlearnt: slots.Contents | None = None
-        self._contents, self._versions = b"", self._weights_versions()
-        self._saved, self._next_save = subject.updates, 0.0
+        self._contents = b""
         self.measured_at = 0
         """The last update at which anything but Δ was measured."""
-        self._folder.path.mkdir(parents=True, exist_ok=True)
-        _LENSES.add(self)
 
     @property
     def updates(self) -> int:
@@ -168,7 +154,8 @@ class Lens:
         except BaseException:
             self.abandon()
             raise
-        if not counted and (self._limit is None or self.updates < self._limit):
+        limit = self._keeper.limit
+        if not counted and (limit is None or self.updates < limit):
             self._subject.notes.caution(
                 "no step",
                 "the optimiser made no step inside `lens.update`, or the buffer gave no sample, so "
@@ -200,13 +187,15 @@ class Lens:
     def begin(self, indices: Any, environments: Any = None, written: int | None = None) -> None:
         """The first half of `update`, for a callback. It drops a block that is still open."""
         self._close()
-        if not self._started:
+        subject, panel, keeper = self._subject, self._panel, self._keeper
+        if not keeper.folder.claim.held and keeper.limit != self.updates:
+            keeper.folder.take()
+        if not keeper.started:
             self._start()
-        subject, panel, update = self._subject, self._panel, self.updates + 1
-        if self._limit is not None and update > self._limit:
-            subject.notes.caution(
-                "limit", f"updates after the first {self._limit:,} are not probed."
-            )
+        update, limit = self.updates + 1, keeper.limit
+        if limit is not None and update > limit:
+            subject.notes.caution("limit", f"updates after the first {limit:,} are not probed.")
+            keeper.keep_up()
             return
         if written is None and subject.buffer is None:
             self._require_unchanged(update - subject.began)
@@ -219,33 +208,41 @@ class Lens:
         busy = first or panel.has_own or panel.busy(update)
         self._block = (ProbedBlock if busy else Block)(subject, panel, rows, panel.watches(update))
         self._block.hook()
+        keeper.in_update = True
 
     def end(self) -> bool:
         """The second half of `update`. Returns whether there was an update to measure."""
         if (block := self._close()) is None or not block.steps:
             return False
         measured = self._panel.busy(block.update)
-        block.finish()
-        self._versions = self._weights_versions()
+        try:
+            block.finish()
+        finally:
+            if self.updates == block.update:  # Also after a Ctrl-C that had to wait.
+                self._keeper.updated()
         if measured or (block.update - self._subject.began).bit_count() == 1:
             self._check_for_drift(block.rows)
         if measured:
             self.measured_at = block.update
-        if block.update == self._limit:
-            self.save()
-        elif measured and time.monotonic() > self._next_save:
-            self._write(measure=False)
+        self._keeper.keep_up()
         return True
 
     def abandon(self) -> None:
         """Training has stopped on an error or on Ctrl-C: drop the open block, and save."""
         self._close()
-        if self._saved != self.updates and self._folder.path.exists():
-            self._write(measure=self._versions == self._weights_versions(), last=False)
+        self._keeper.save_quietly(Depth.WAITING)
+
+    def finish(self) -> None:
+        """For a callback: training is over for now. As `save`, but a failure only warns."""
+        self._keeper.finish()
+
+    def describe(self, settings: dict[str, object]) -> None:
+        """For a callback: the algorithm's settings, which tell its checkpoints from another's."""
+        self._keeper.recipe |= {f"`{name}`": str(value) for name, value in settings.items()}
 
     def go_on(self) -> None:
         """Probe the updates after the first `updates` too, however many there are."""
-        self._limit = None
+        self._keeper.limit = None
 
     def scalars(self) -> dict[str, float]:
         """The latest value of each measure that has one, by a name such as `tdlens/srank`."""
@@ -253,15 +250,15 @@ class Lens:
 
     def traces(self) -> dict[str, pl.DataFrame]:
         """What has been measured so far: the same tables as a run of the pipeline has."""
-        return self._traces(measure=True, last=True)
+        return self._keeper.traces(Depth.FINAL)
 
     def save(self) -> Path:
         """Write the traces so far, for `tdlens plot`; a later call replaces them."""
-        self._write(measure=True)
-        return self._folder.path
+        self._keeper.save(Depth.FINAL, checkpoint=True)
+        return self._keeper.folder.path
 
     def _close(self) -> Block | None:
-        block, self._block = self._block, None
+        block, self._block, self._keeper.in_update = self._block, None, False
         if block:
             block.unhook()
             self._steps_seen += block.steps
@@ -320,64 +317,10 @@ class Lens:
                 "filling, call `lens.update(indices, written=n)`, where n counts the steps stored."
             )
 
-    def _weights_versions(self) -> list[int]:
-        """torch counts the changes to each tensor, so this shows a checkpoint being loaded."""
-        return [slot.holder()[slot.name]._version for slot in self._subject.network.trained]
-
     def _start(self) -> None:
-        """At the first update, since a checkpoint may be loaded after the Lens is made."""
-        subject, earlier = self._subject, self._folder.record
-        self._steps_before = self._steps_seen = subject.steps_made() or 0
-        self._first_weights = subject.digest()
-        checkpoint = resuming.Checkpoint(self._first_weights, self._steps_before)
-        done = checkpoint.place(earlier.results, self._folder.path, subject.notes) if earlier else 0
-        subject.updates = subject.began = self._saved = done
-        self._started = True
-        if earlier:
-            self._folder.read_until(done or -1)
-        if earlier and done:
-            self._steps_before -= done
-            self._first_weights = earlier.results["first_weights"]
-            subject.notes.left_out |= earlier.results["left_out"]
-            self._panel.restore(self._folder.fixed_states())
+        self._keeper.start()
+        self._steps_seen = self._subject.steps_made() or 0
+        if done := self.updates:
             self._plan(done + 1)
             if delta := self._panel.find(Delta):
                 delta.phase = bisect_right(delta.ends, done)
-
-    def _traces(self, measure: bool, last: bool) -> dict[str, pl.DataFrame]:
-        """A run of unknown length may have ended, so `last` measures its present network too."""
-        subject, panel = self._subject, self._panel
-        measure &= subject.updates > subject.began
-        last &= measure and self._limit is None and self._versions == self._weights_versions()
-        traces = self._folder.with_earlier(panel.traces(measure, subject.updates if last else None))
-        if measure and self._limit in (None, subject.updates):
-            panel.explain_gaps(traces)
-        return panel.without_left_out(traces)
-
-    def _write(self, measure: bool, last: bool = True) -> None:
-        if self._folder.record and not self._started:
-            return
-        subject, start = self._subject, time.monotonic()
-        traces, updates = self._traces(measure, last), subject.updates
-        diverged = not all(weight.isfinite().all() for weight in subject.weights())
-        results: dict[str, Any] = {"updates": updates, "diverged_at": updates if diverged else None}
-        results |= {
-            "left_out": subject.notes.left_out,
-            "cautions": [*subject.notes.cautions.values()],
-        }
-        intact = self._versions == self._weights_versions()
-        results |= {"first_weights": self._first_weights}
-        results |= {"last_weights": subject.digest() if intact else None}
-        if subject.steps_made() == self._steps_before + updates:
-            results["steps_before"] = self._steps_before
-        with uninterrupted():
-            fixed = self._panel.fixed_states()
-            self._folder.write(traces, self._settings, results, subject.data.device, fixed)
-            self._saved, end = updates, time.monotonic()
-            self._next_save = end + (end - start) / _SAVING_SHARE
-
-
-@atexit.register
-def _save_all() -> None:
-    for lens in list(_LENSES):
-        lens.abandon()

@@ -1,6 +1,15 @@
 """What a Lens has to say about its numbers. It says each thing once."""
 
+import sys
 import warnings
+
+
+def tell(words: str) -> None:
+    """A warning that never raises, whatever the filters say."""
+    try:
+        warnings.warn(f"tdlens: {words}", stacklevel=2)
+    except Warning as warning:
+        print(warning, file=sys.stderr)
 
 
 class Notes:
@@ -8,6 +17,9 @@ class Notes:
         self.left_out: dict[str, str] = {}
         """Each measure that cannot be right in this loop, with the reason."""
         self.cautions: dict[str, str] = {}
+        self.earlier: list[str] = []
+        """The cautions from before a restart."""
+        self._passing: set[str] = set()
 
     def leave_out(self, *measures: str, why: str) -> None:
         if new := [measure for measure in measures if measure not in self.left_out]:
@@ -18,3 +30,12 @@ class Notes:
         if topic not in self.cautions:
             self.cautions[topic] = words
             warnings.warn(f"tdlens: {words}", stacklevel=2)
+
+    def remark(self, topic: str, words: str) -> None:
+        """About what more training mends, so it is not recorded."""
+        if topic not in self._passing:
+            self._passing.add(topic)
+            tell(words)
+
+    def recorded(self) -> list[str]:
+        return list(dict.fromkeys([*self.earlier, *self.cautions.values()]))

@@ -143,6 +143,8 @@ class Panel:
 
         with self._subject.unseen(now or 0):
             tables = joined((probe, of(probe)) for probe in self.probes)
+        if (sums := tables.get("delta_sums")) is not None:  # It shares the probe's live arrays.
+            tables["delta_sums"] = pl.DataFrame(sums.to_dict(as_series=False), sums.schema)
         return {name: table for name, table in tables.items() if len(table)}
 
     def explain_gaps(self, traces: dict[str, pl.DataFrame]) -> None:
@@ -150,7 +152,7 @@ class Panel:
         if not self.find(Gain):
             return
         if "gain" not in traces:
-            notes.caution(
+            notes.remark(
                 "no gain",
                 f"there is no gain yet: it is probed once in {settings.gain_period:,} updates. "
                 "For a short run, give `updates` or `gain_period`.",
@@ -159,7 +161,7 @@ class Panel:
             *notes.left_out,
             *traces["gain"]["estimator"].unique(),
         }:
-            notes.caution(
+            notes.remark(
                 "no single",
                 f"there is no `single` gain yet: it waits for {settings.single_after:,} steps of "
                 "the optimiser (`single_after`), while its second moment is raw.",

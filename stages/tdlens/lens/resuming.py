@@ -1,11 +1,19 @@
-"""Whether a loop continues the run in a Lens's folder, and from which update."""
+"""Whether a loop continues the run in a Lens's folder, from which update, and with what traces."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+import polars as pl
 
 from tdlens.errors import UserError
-from tdlens.lens.notes import Notes
+from tdlens.lens.folder import Traces
+from tdlens.lens.subject import Subject
+from tdlens.lens.trail import Trail
+from tdlens.store.records import Record
+
+_SUMS = ("delta", "delta_sums", "delta_by_age")
+_OF_THE_LAST_NETWORK = ("cosine_by_offset", "cosine_pairs")
 
 
 def require_same_settings(folder: Path, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
@@ -17,32 +25,104 @@ def require_same_settings(folder: Path, earlier: Mapping[str, Any], now: Mapping
             )
 
 
-class Checkpoint(NamedTuple):
-    """What the loop starts from."""
+def recipe_of(subject: Subject) -> dict[str, str]:
+    """The optimisers, with the rates that they were made with, which no schedule changes."""
+    names = []
+    for optimizer in subject.optimizers:
+        name, rate = type(optimizer).__name__, optimizer.defaults.get("lr")
+        names.append(f"{name}({rate:g})" if isinstance(rate, int | float) else name)
+    return {"the optimiser": ", ".join(names)}
 
-    weights: str
-    """Their digest."""
-    steps: int
-    """By the optimiser's own count."""
 
-    def place(self, results: Mapping[str, Any], folder: Path, notes: Notes) -> int:
-        """The update that it is from, in the run with these results.
+def place(
+    folder: Path,
+    run: Record,
+    trail: Trail,
+    subject: Subject,
+    seen: set[int],
+    recipe: Mapping[str, str],
+) -> int | None:
+    """The update of this run that the loop's weights are from. 0 means that it begins again, and
+    None that they are later than the last save, by how much nothing tells.
 
-        The weights may be the run's last or its first. Else the optimiser's count may tell.
-        """
-        before, last = results.get("steps_before"), results["updates"]
-        if self.weights in (results["last_weights"], results["first_weights"]):
-            return last if self.weights == results["last_weights"] else 0
-        if not self.steps or before is None:
-            notes.caution(
-                "restart",
-                "nothing tells which update this checkpoint is from, so the run is taken to go on "
-                f"from its last saved one, {last:,}.",
-            )
-            return last
-        if self.steps <= before:
-            raise UserError(
-                f"The optimiser has made no more steps than when the run in {folder} "
-                "began, so this is not its continuation. Choose another folder."
-            )
-        return self.steps - before
+    `seen` are the marks that the weights have had since the Lens was made, and `recipe` is how
+    the loop trains.
+    """
+    results, weights, steps = run.results, subject.weights(), subject.steps_made()
+    last, before = results["updates"], results.get("steps_before")
+    counted = steps - before if steps and before is not None else None
+    finished, digest = last == run.settings["updates"], subject.digest()
+
+    def refusal(why: str) -> UserError:
+        return UserError(
+            f"This loop does not continue the run in {folder}: {why}. Load a checkpoint of that "
+            "run before the first update, or choose another folder."
+        )
+
+    if digest == results["last_weights"]:
+        return last
+    marked = [0] if digest == results["first_weights"] else trail.find(trail.mark())
+    if counted and marked != [0] and trail.at(counted) & {*seen, trail.mark()}:
+        return counted
+    if len(marked) > 1 and (counted is not None or marked[-1] == last):
+        marked = []  # The marked matrix stood still, so it does not tell.
+    if marked and marked[-1] > 0:
+        return marked[-1]
+    if marked or not (steps or trail.resembles(weights)):
+        if finished:
+            raise refusal("that run is finished, and these weights would begin it again")
+        return 0
+
+    # The Lens has not seen these weights. It may have been killed before it could save their mark.
+    for key, then in results.get("recipe", {}).items():
+        if (now := recipe.get(key, then)) != then:
+            raise refusal(f"that run has {key} {then}, and this {now}")
+    if not trail.resembles(weights):
+        raise refusal("the weights are those of another network")
+    if counted is None:
+        return None
+    if counted <= 0:
+        raise refusal("the optimiser has made no more steps than when that run began")
+    if counted == last and trail.mostly_equals(weights):
+        return last
+    if trail.at(counted) or (finished and counted < last):
+        raise refusal(f"the weights are not known to be those of its update {counted:,}")
+    return counted
+
+
+def holes_after(results: Mapping[str, Any], update: int | None) -> list[list[int | None]]:
+    """The first and last update of each stretch that was trained but is not in the traces."""
+    holes, last = results.get("holes", []), results["updates"]
+    if update is None or update > last:
+        return [*holes, [last + 1, update]]
+    return [[first, end and min(end, update)] for first, end in holes if first <= update]
+
+
+def sums_at(traces: Traces, update: int) -> Traces:
+    """Those rows of Δ that later updates go on adding to."""
+    tables = {name: traces[name] for name in _SUMS if name in traces}
+    return {k: v.filter(update=update) if "update" in v.columns else v for k, v in tables.items()}
+
+
+def cut_back(traces: Traces, update: int, sums: Traces) -> Traces:
+    """The traces as they were at this update, given its `sums_at` if those were kept."""
+    cut = {}
+    for name, table in traces.items():
+        if "update" not in table.columns:
+            cut[name] = sums.get(name, table)
+        elif name in sums:
+            cut[name] = pl.concat([table.filter(pl.col("update") < update), sums[name]])
+        else:
+            cut[name] = table.filter(pl.col("update") <= update)
+    return {k: v for k, v in cut.items() if len(v)}
+
+
+def joined(earlier: Traces, traces: Traces) -> Traces:
+    """Those from before a restart, and those since."""
+    whole = earlier | traces
+    for name in (earlier.keys() & traces.keys()).difference(_OF_THE_LAST_NETWORK):
+        whole[name] = pl.concat([earlier[name], traces[name]], how="diagonal_relaxed")
+        if name == "delta_by_age":
+            bins = whole[name].group_by("age", "low", "high").agg(pl.sum("count"))
+            whole[name] = bins.sort("age", "low")
+    return whole

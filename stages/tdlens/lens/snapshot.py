@@ -62,7 +62,6 @@ def snapshot(
         raise UserError(f"`{key}` has no meaning for a snapshot.")
     if not all(type(count) is int and count > 0 for count in (trials, batch_size)):
         raise UserError("`trials` and `batch_size` must be whole numbers above 0.")
-    home = None if folder is None else Folder(folder, resume=False)
     run = run_of(
         {key: options.pop(key) for key in Run.names() if key in options} | {"updates": trials}
     )
@@ -74,6 +73,8 @@ def snapshot(
     probing = probing_for(SHORT - 1, once | options | fixed)
 
     subject = Subject(model, held, episodes, run, given)
+    if home := None if folder is None else Folder(folder, resume=False):
+        home.take()
     ring, notes = subject.ring, subject.notes
     ring.advance(
         subject.buffer.written() if subject.buffer else ring.slots if written is None else written
@@ -103,9 +104,9 @@ def snapshot(
             "diverged_at": None,
             "left_out": notes.left_out,
         }
-        results |= {"cautions": list(notes.cautions.values())}
+        results |= {"cautions": notes.recorded()}
         settings = recorded(run, probing) | {"snapshot": True}
-        home.write(traces, settings, results, subject.data.device, {})
+        home.write(traces, settings, results, subject.data.device, {}, {})
     return Snapshot(traces, scalars, dict(notes.left_out))
 
 

@@ -1,0 +1,282 @@
+"""Keeps a Lens's run in its folder: takes up an earlier run, and saves as training goes and ends.
+
+Only a save that the user asks for can raise.
+"""
+
+import atexit
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+from polars.exceptions import PanicException
+
+from tdlens.lens import resuming
+from tdlens.lens.folder import Folder, Traces
+from tdlens.lens.interrupts import uninterrupted
+from tdlens.lens.notes import tell
+from tdlens.lens.pace import Pace
+from tdlens.lens.panel import Panel
+from tdlens.lens.subject import Subject
+from tdlens.lens.trail import Trail
+from tdlens.store.saves import place_aside
+
+_KEEPERS: "weakref.WeakSet[Keeper]" = weakref.WeakSet()
+_UNTIL_EXIT: "list[Keeper]" = []
+
+
+class Depth(IntEnum):
+    """How much a save holds."""
+
+    MEASURED = 0
+    """What has been measured."""
+    WAITING = 1
+    """Also what is measured only on asking, such as rank that waits for more states."""
+    FINAL = 2
+    """Also the present network, if the run's length is unknown."""
+
+
+class Keeper:
+    def __init__(
+        self,
+        folder: Folder,
+        subject: Subject,
+        panel: Panel,
+        settings: dict[str, Any],
+        limit: int | None,
+    ) -> None:
+        self._handles: list[Any] = []
+        self.folder, self._subject, self._panel, self._settings = folder, subject, panel, settings
+        self.limit = limit
+        """The last update to probe."""
+        self.recipe = resuming.recipe_of(subject)
+        """What is known of how the loop trains, to tell another run's checkpoint by."""
+        self.started = self.in_update = self._checkpoint_waits = self._failing = False
+        self._earlier, self._asked = folder.traces, Traces()
+        """The traces from before a restart, and those of the last save that measured."""
+        self._history: dict[str, Any] = {"first_weights": "", "holes": [], "restarts": []}
+        self._steps_before, self._checkpoint_at, self._final_at = 0, -1, -1
+        self._saved, self._pace = (0, Depth.FINAL), Pace()
+        self._thread, self._versions = threading.current_thread(), self._weights_versions()
+        self._trail = Trail(subject.weights(), folder.trail)
+        self._seen = {self._trail.mark()}
+        if earlier := folder.record:
+            resuming.require_same_settings(folder.path, earlier.settings, settings)
+            subject.updates = subject.began = earlier.results["updates"]
+        folder.take(self._save_all)
+        for optimizer in subject.optimizers:
+            self._handles += [
+                optimizer.register_state_dict_post_hook(_weakly(self._checkpoint_made)),
+                optimizer.register_load_state_dict_post_hook(_weakly(self._checkpoint_loaded)),
+            ]
+        _KEEPERS.add(self)
+
+    def __del__(self) -> None:
+        """A Lens may be dropped long before Python exits, as when its function returns."""
+        if not self._handles or sys.is_finalizing():
+            return
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            _UNTIL_EXIT.append(self)  # Measuring here would disturb that thread's generators.
+            return
+        self.save_quietly(Depth.FINAL, ending=True)
+        self.folder.claim.release()
+        for handle in self._handles:
+            handle.remove()
+
+    def start(self) -> None:
+        """At the first update, since a checkpoint may be loaded after the Lens is made."""
+        subject, done, self._thread = self._subject, 0, threading.current_thread()
+        self._history["first_weights"] = subject.digest()
+        if self.folder.record:
+            done = self._take_up()
+        subject.updates = subject.began = done
+        self._steps_before = (subject.steps_made() or 0) - done
+        self._trail.end_at(done)
+        self._saved, self.started = (done, Depth.FINAL), True
+
+    def _take_up(self) -> int:
+        """Returns the update from which the folder's run goes on."""
+        folder, run, notes = self.folder, self.folder.record, self._subject.notes
+        assert run is not None
+        results, last = run.results, run.results["updates"]
+        found = resuming.place(
+            folder.path, run, self._trail, self._subject, self._seen, self.recipe
+        )
+        done = last if found is None else found
+        folder.superseded = done < last
+        if not done:
+            self._earlier, self._trail = {}, Trail(self._subject.weights(), {})
+            tell(
+                f"no checkpoint of the run in {folder.path} was loaded, so it begins again. Its "
+                f"{last:,} updates so far are kept in {place_aside(folder.path, run)}."
+            )
+            return 0
+        self._earlier = resuming.cut_back(folder.traces, done, self._trail.kept(done))
+        self._history = {
+            "first_weights": results["first_weights"],
+            "holes": resuming.holes_after(results, found),
+            "restarts": [*(then for then in results.get("restarts", []) if then < done), done],
+        }
+        notes.left_out |= results["left_out"]
+        notes.earlier = results["cautions"]
+        self._panel.restore(folder.states)
+        if (found is None or found > last) and (self.limit is None or last < self.limit):
+            if found is None:
+                lost = f"after {last:,}. Nothing tells how many, so the count goes on from there"
+            else:
+                lost = f"{last + 1:,} to {found:,}"
+            notes.caution(
+                "hole",
+                f"the checkpoint is later than the last save, so the traces lack updates {lost}.",
+            )
+        return done
+
+    def _weights_versions(self) -> list[int]:
+        """torch counts the changes to each tensor, so this shows a checkpoint being loaded."""
+        return [slot.holder()[slot.name]._version for slot in self._subject.network.trained]
+
+    @property
+    def _intact(self) -> bool:
+        """Whether the weights are as the last probed update left them."""
+        return self._versions == self._weights_versions()
+
+    def updated(self) -> None:
+        """As soon as a probed update is over."""
+        self._versions = self._weights_versions()
+        self._trail.add(self._subject.updates)
+
+    def keep_up(self) -> None:
+        """After every update, probed or not."""
+        if self._checkpoint_waits:
+            self._checkpoint_made()
+        if self._subject.updates == self.limit:
+            if not self._failing or self._pace.due():
+                self.save_quietly(Depth.FINAL)
+        elif self._pace.due():
+            self.save_quietly(Depth.MEASURED)
+
+    def _checkpoint_loaded(self) -> None:
+        self._seen.add(self._trail.mark())
+
+    def _checkpoint_made(self) -> None:
+        """The loop has asked for its optimiser's state, so a restart may go on from here."""
+        self._checkpoint_waits = self.in_update or self._thread is not threading.current_thread()
+        if not self._checkpoint_waits and self._pace.allows_checkpoint():
+            self.save_quietly(Depth.MEASURED, checkpoint=True)
+
+    def _save_all(self) -> bool:
+        """For a later Lens that asks for the folder."""
+        self.save_quietly(Depth.FINAL)
+        return self._saved[0] == self._subject.updates or not self.started
+
+    def finish(self) -> None:
+        """Saves, and leaves the folder to any other job until the next update."""
+        self.save_quietly(Depth.FINAL, checkpoint=True)
+        if not self._failing:
+            self.folder.claim.release()
+
+    def save_quietly(self, depth: Depth, checkpoint: bool = False, ending: bool = False) -> None:
+        """Saves what is not yet saved. A failure is told once while training, and at its end."""
+        updates, claim = self._subject.updates, self.folder.claim
+        if not claim.held or updates == self._subject.began:
+            return
+        if self._saved >= (updates, depth) and not (checkpoint and self._new_checkpoint()):
+            return
+        if ending and claim.deleted:
+            return  # Training is over, and the user has thrown its folder away.
+        # If measuring fails, as it may after the loop's own error, the rest is still saved.
+        problems = []
+        for attempt in dict.fromkeys((depth, Depth.MEASURED)):
+            try:
+                self.save(attempt, checkpoint)
+            except (Exception, PanicException) as error:
+                problems.append(f"{type(error).__name__}: {error}")
+            else:
+                self._saved = max(self._saved, (updates, depth))
+                if problems:
+                    tell(f"the final measurements failed ({problems[0]}). The rest is saved.")
+                return
+        words = f"could not save to {self.folder.path} ({problems[-1]})."
+        if ending:
+            tell(f"{words} Updates after {self._saved[0]:,} are not saved.")
+        elif not self._failing:
+            tell(f"{words} Training goes on, and the Lens will try again.")
+        self._failing = True
+
+    def _new_checkpoint(self) -> bool:
+        """Past the limit, the weights belong to no probed update."""
+        updates = self._subject.updates
+        known = updates == self._checkpoint_at and self._trail.mark() in self._trail.at(updates)
+        return self.started and updates != self.limit and not known
+
+    def save(self, depth: Depth, checkpoint: bool) -> None:
+        subject, folder, updates = self._subject, self.folder, self._subject.updates
+        if folder.record and updates == subject.began:
+            return
+        with self._pace.saving():
+            traces = self.traces(depth)
+            if checkpoint and self._new_checkpoint():
+                self._trail.end_at(updates)
+                self._trail.keep(updates, resuming.sums_at(traces, updates))
+            if lost := self._earlier.keys() - traces.keys():
+                folder.superseded = True
+            trail = self._trail.arrays(subject.weights() if self._intact else None)
+            with uninterrupted():
+                fixed, device = self._panel.fixed_states(), subject.data.device
+                folder.write(traces, self._settings, self._results(), device, fixed, trail)
+                self._earlier = {k: v for k, v in self._earlier.items() if k not in lost}
+                self._saved, self._failing = max(self._saved, (updates, depth)), False
+                if checkpoint:
+                    self._checkpoint_at = updates
+                if updates == self.limit:
+                    folder.claim.release()
+
+    def traces(self, depth: Depth) -> Traces:
+        subject, panel = self._subject, self._panel
+        measure = depth > Depth.MEASURED and subject.updates > subject.began
+        last = measure and depth == Depth.FINAL and self.limit is None and self._intact
+        own = {}
+        if last or self._final_at != subject.updates:  # Else the network that was measured is gone.
+            own = panel.traces(measure, subject.updates if last else None)
+        if last:
+            self._final_at = subject.updates
+        if measure and own:
+            self._asked = own
+        traces = resuming.joined(self._earlier, self._asked | own)
+        if measure and self.limit in (None, subject.updates):
+            panel.explain_gaps(traces)
+        return panel.without_left_out(traces)
+
+    def _results(self) -> dict[str, Any]:
+        subject, notes, updates = self._subject, self._subject.notes, self._subject.updates
+        diverged = not all(weight.isfinite().all() for weight in subject.weights())
+        results = self._history | {
+            "updates": updates,
+            "diverged_at": updates if diverged else None,
+            "left_out": notes.left_out,
+            "cautions": notes.recorded(),
+            "recipe": self.recipe,
+            "last_weights": subject.digest() if self._intact else None,
+        }
+        if subject.steps_made() == self._steps_before + updates:
+            results["steps_before"] = self._steps_before
+        return results
+
+
+def _weakly(method: Callable[[], None]) -> Callable[..., None]:
+    """A hook that does not keep the Lens alive."""
+    reference = weakref.WeakMethod(method)
+
+    def hook(*_: object) -> None:
+        if alive := reference():
+            alive()
+
+    return hook
+
+
+@atexit.register
+def _save_at_exit() -> None:
+    for keeper in [*_KEEPERS, *_UNTIL_EXIT]:
+        keeper.save_quietly(Depth.FINAL, ending=True)
