@@ -1,13 +1,17 @@
 """Runs found in folders, such as a Lens's, with no `params.yaml` to name them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import polars as pl
 
 from tdlens.errors import UserError
 from tdlens.keys.version1 import keyed
 from tdlens.report.loading.results import DEFAULTS, Arm, Stored, arm_of
 from tdlens.runs.studies import GROUPS, Condition
+from tdlens.store import saves
 from tdlens.store.layout import RECORD, JobStore
 from tdlens.store.records import fingerprint
 
@@ -15,17 +19,35 @@ _UNRECORDED = DEFAULTS.keys() - keyed(DEFAULTS, *GROUPS).keys()
 """The settings that a record leaves out while they have their defaults."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Saved(Stored):
+    """A Lens's run, as its folder held it at one moment."""
+
+    save: saves.Save
+
+    def _read(self, file: str) -> pl.DataFrame:
+        return self.save.table(file)
+
+
+def _open(home: Path) -> Stored:
+    store = JobStore(home.parent)
+    if (record := saves.newest_record(home)).code:  # Only the pipeline records its code.
+        return Stored(store, home.name, record)
+    save = saves.Save.read(home)
+    return _Saved(store, home.name, save.record, save)
+
+
 def holds_runs(folder: str | Path) -> bool:
-    return any(Path(folder).rglob(RECORD))
+    return bool(saves.homes(Path(folder)))
 
 
 def find_runs(folders: Sequence[Path]) -> list[Stored]:
     homes: dict[Path, None] = {}
     for folder in folders:
-        if not (records := sorted(folder.rglob(RECORD))):
+        if not (inside := saves.homes(folder)):
             raise UserError(f"{folder} holds no run. A run's folder has a `{RECORD}`.")
-        homes |= dict.fromkeys(path.parent.resolve() for path in records)
-    found = [Stored.open(JobStore(home.parent), home.name) for home in homes]
+        homes |= dict.fromkeys(home.resolve() for home in inside)
+    found = [_open(home) for home in homes]
     return [run for run in found if "updates" in run.record.results]
 
 

@@ -71,11 +71,13 @@ class Stored:
         """`needed` are columns that an older release may not have written."""
         if not self.has(trace):
             raise Untestable(f"its runs did not record `{trace}`")
-        file = f"{trace}.parquet"
-        table = read_trace(self.record.verified(file, self.store.path(self.name, file)))
+        table = self._read(f"{trace}.parquet")
         for column in set(needed) - set(table.columns):
             raise Untestable(f"its runs did not record `{column}`")
         return table
+
+    def _read(self, file: str) -> pl.DataFrame:
+        return read_trace(self.record.verified(file, self.store.path(self.name, file)))
 
 
 def updates_of(run: Stored) -> int:
