@@ -167,11 +167,11 @@ theory:
 # A study is a list of blocks. A block runs every combination of its lists, on each game and seed.
 # It takes any key of `learning`, `probes`, `online`, `gridworld`, `theory` or `runs`, and:
 #   source      offline (on D*, the default), online, gridworld or theory
-#   games       only these, of the size's games
+#   games       only these, of the size's games; `Atari` and `MinAtar` stand for all of that kind
 #   max_seeds   only the first so many of the size's seeds
 #   label       what figures and hypotheses call its arm; a list names each of its arms
 # A size with `extends: <size>` starts from that one. Without offline runs, a size needs no `expert`
-# and no `rollouts`.
+# and no `rollouts`. `per_game` gives a game, or a kind of game, its own `expert`, `rollouts` and `runs`.
 sizes:
   quick: # a first run: about 7 minutes on 2 cores
     games: [MsPacman]
