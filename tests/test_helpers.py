@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from project import Project, counts
+from project import Project
 from small import MAZE, Small
 from tdlens.keys.code import Source
 from tdlens.keys.helpers import helpers
@@ -113,4 +113,9 @@ def test_dvc_notices_an_edited_helper(made_by, tmp_path, monkeypatch, capsys):
     assert project.repro("runs")["one"] == (1, 0)
     assert project.repro("runs") == {}
     _write(tmp_path / "lab/helper.py", HELPER.format(16))
-    assert counts(project.run("dvc", "repro", "runs"))["one"] == (1, 0)
+    assert project.repro("runs")["one"] == (1, 0)
+    if made_by == "clone":
+        tiny.write("plugins/own.py", HELPER.format(8))
+        project.repro("check")
+        assert "up to date" in project.run("dvc", "status", "check")
+        assert "imports" not in project.run("dvc", "stage", "list", "--name-only")
