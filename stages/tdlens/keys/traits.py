@@ -45,13 +45,11 @@ def plugin_traits(source: Source, settings: Mapping[str, Any]) -> dict[str, bool
 def _draws(files: "_Files", key: str, name: str) -> bool:
     """Those releases seeded all three generators for an environment or an expert, and torch's
     once a run's objective and network were built. They drew the network's parameters again."""
-    checks = [
-        (files.called(files.on_import), (_PYTHON_OR_NUMPY, _TORCH, _LAYER)),
-    ]
+    checks = [(files.called(files.on_import), [_PYTHON_OR_NUMPY, _TORCH, _LAYER])]
     if key not in ("environment", "expert"):
-        checks.append((files.mentioned(name), (_PYTHON_OR_NUMPY,)))
+        checks.append((files.mentioned(name), [_PYTHON_OR_NUMPY]))
     if key in ("objective", "network"):
-        patterns = (_TORCH, _LAYER) if key == "objective" else (_TORCH,)
+        patterns = [_TORCH, _LAYER] if key == "objective" else [_TORCH]
         checks.append((files.called(files.building(name)), patterns))
     return any(p.fullmatch(used) for names, some in checks for used in names for p in some)
 

@@ -24,10 +24,7 @@ from tdlens.settings import Settings, suggest
 
 _OF_GAMES = ("game", "seed", "environment", "max_steps", "expert")
 _TRAITS = ("misplayed", *traits.NAMES)
-_GROUPS: dict[str, type[Settings]] = {
-    "Emulator": Game,
-    **{group.__name__: group for group in (*GROUPS, Unseen, Rainbow, Recording)},
-}
+_GROUPS: tuple[type[Settings], ...] = (*GROUPS, Unseen, Rainbow, Recording, Game)
 
 
 def present_modules(identities: Identities) -> dict[str, str]:
@@ -40,7 +37,8 @@ def present_modules(identities: Identities) -> dict[str, str]:
 def new_settings() -> dict[str, dict[str, Any]]:
     """Each group's settings that no release knew and `unrecorded` lacks, with their defaults."""
     found = {}
-    for name, group in _GROUPS.items():
+    for group in _GROUPS:
+        name = "Emulator" if group is Game else group.__name__
         newer, known = newer_settings(name, group), unrecorded.unrecorded(name)
         if new := {key: value for key, value in newer.items() if key not in known}:
             found[name] = new
