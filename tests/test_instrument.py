@@ -255,7 +255,7 @@ def test_a_verdict_that_so_many_rows_could_give_by_chance_is_withdrawn():
     first, second, *_ = controlled(rows(0.001, 0.04, 0.5, 0.9))
     assert (first.verdict, first.q_value) == ("supported", pytest.approx(0.004))
     assert (second.verdict, second.q_value) == ("inconclusive", pytest.approx(0.08))
-    assert "not among 4 rows" in second.note
+    assert second.note.startswith("Judged alone, it would be supported. But 4 results were judged")
     rng = np.random.default_rng(0)
     reports = [controlled(rows(*rng.random(40))) for _ in range(1000)]
     assert np.mean([any(v.verdict == "supported" for v in one) for one in reports]) < 0.065

@@ -103,6 +103,12 @@ def test_the_seeds_that_it_asks_for_would_mostly_settle_it():
     assert 0.7 < share < 0.9
 
 
+def test_a_mean_on_the_edge_of_a_wide_interval_forecasts_no_seeds():
+    verdict = _verdict(below(), _effect([-0.45, -0.2, 0, 0.22, 0.45]))
+    assert (verdict.verdict, verdict.seeds_needed) == ("inconclusive", None)
+    assert verdict.note == "5 seeds do not settle it, nor show how many would."
+
+
 def test_too_little_data_says_so():
     assert "One seed" in _verdict(above(), _effect([5])).note
     partial = _verdict(above(), _effect([5, np.nan, 5.1]))

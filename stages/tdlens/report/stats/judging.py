@@ -35,7 +35,11 @@ def controlled(verdicts: Sequence[Verdict]) -> list[Verdict]:
     ):
         verdict = found[place] = replace(found[place], q_value=float(q))
         if q > FALSE_DISCOVERIES and verdict.verdict != "inconclusive":
-            note = f"Alone it would be {verdict.verdict}, but not among {len(places)} rows."
+            note = (
+                f"Judged alone, it would be {verdict.verdict}. But {len(places)} results were "
+                "judged together, and among so many, chance could well give one as clear as this. "
+                "More seeds would tell."
+            )
             found[place] = replace(verdict, verdict="inconclusive", notes=(note, *verdict.notes))
     return found
 

@@ -15,7 +15,8 @@ from tdlens.report.stats.effects import Effect
 from tdlens.report.stats.intervals import Interval, half_width, p_value, student
 
 OUTCOMES = ("supported", "contradicted", "inconclusive", "not tested")
-_MANY_SEEDS = 1000
+_MOST_EXTRAPOLATED = 20
+"""Times the seeds that ran. A larger forecast would rest on a distance that is mostly noise."""
 _MOST_UNDEFINED = 0.05
 """The share of games and seeds that may lack an effect. Which ones do depends on the outcome."""
 _POWER = 0.84
@@ -149,14 +150,14 @@ def judge_effect(claim: Claim, effect: Effect) -> Verdict:
             aim = "settle its sign" if region == beyond() else f"show it {leaning}"
             notes.insert(0, f"About {needed} seeds would {aim}, if the effect holds.")
         else:
-            notes.insert(0, f"It lies too near the edge for even {_MANY_SEEDS} seeds to settle.")
+            notes.insert(0, f"{len(values)} seeds do not settle it, nor show how many would.")
     arms = tuple(sorted(arm.condition.name for arm in effect.arms))
     numbers = (mean, low, high, len(values), tuple(sorted(games)))
     return Verdict(claim, verdict, *numbers, tuple(notes), True, p, seeds_needed=needed, arms=arms)
 
 
 def _seeds_needed(room: float, deviation: float, have: int) -> int | None:
-    for seeds in range(have + 1, _MANY_SEEDS + 1):
+    for seeds in range(have + 1, _MOST_EXTRAPOLATED * have + 1):
         if half_width(deviation, seeds) + _POWER * deviation / math.sqrt(seeds) < room:
             return seeds if seeds < 100 else math.ceil(seeds / 10) * 10
     return None
