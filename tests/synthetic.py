@@ -12,7 +12,7 @@ import polars as pl
 
 from project import read_params
 from tdlens.report.loading.results import DEFAULTS, Arm, Results, Untestable
-from tdlens.runs.studies import defaults, expand
+from tdlens.runs.studies import alike, defaults, expand
 
 K = np.arange(-30, 31)
 NEAR, FAR = (K != 0) & (abs(K) <= 10), abs(K) > 10
@@ -30,7 +30,8 @@ class Run:
             run.condition.source,
         )
         self.s = s = run.settings
-        self.record = SimpleNamespace(settings=s, results={"updates": 1000})
+        lengths = {"updates": 1000} if "updates" in s else {}
+        self.record = SimpleNamespace(settings=s | lengths, results={"updates": 1000})
         self.truth, self.broken, self.rng, self.made = truth, truth < 0, rng, {}
         self.lam, self.rmsprop = s.get("lambda", 0), s.get("optimizer") == "rmsprop"
         self.online = self.source == "online"
@@ -137,7 +138,8 @@ class Run:
 
     def evaluations(self):
         change = 0.2 * self.rmsprop - self.s["withhold"] - 0.1 * self.effort
-        return {"update": 1000, "score": 1000 * (1 + self.truth * change + self.noise())}
+        score = 1000 * (1 + self.truth * change + self.noise())
+        return {"update": [0, 1000], "score": [100.0, score]}
 
     def distance(self):
         apart = 0.5 - 0.2 * self.truth * (self.s["optimizer"] == "sgd") + self.noise()
@@ -157,7 +159,7 @@ class Run:
         )
 
     def features(self):
-        fall = 0 if self.supervised else 40 + 5 * self.effort - 20 * bool(self.s["penalty"])
+        fall = 0 if self.supervised else 40 + 10 * self.effort - 20 * bool(self.s["penalty"])
         share = np.array([0, 0.2, 1])
         srank = 150 - self.truth * fall * share + 1000 * self.noise(3)
         ratio = np.exp(self.truth * share + self.noise(3))
@@ -188,13 +190,21 @@ def results(truth, seeds, trial=0, studies=None, random_score=100.0, params=None
     for study in studies or params["studies"]:
         grouped = {}
         for run in expand(params, "laptop", study):
-            _, runs = grouped.setdefault(run.condition.arm, (run.condition, []))
+            conditions, runs = grouped.setdefault(run.condition.arm, ({}, []))
+            conditions[run.game] = run.condition
             runs.append(Run(run, truth, rng))
-        arms[study] = [Arm(condition, tuple(runs)) for condition, runs in grouped.values()]
+        arms[study] = [
+            Arm(next(iter(conditions.values())), tuple(runs), conditions=conditions)
+            for conditions, runs in grouped.values()
+        ]
     scores = pl.DataFrame({"player": "random", "score": random_score})
     record = SimpleNamespace(settings={})
     experts = {
         f"{game}-seed0": SimpleNamespace(trace=lambda name: scores, game=game, record=record)
         for game in params["sizes"]["laptop"]["games"]
     }
-    return Results("laptop", defaults(params, "laptop"), arms, experts)
+    whole = Results("laptop", defaults(params, "laptop"), arms, experts)
+    if "per_game" in params["sizes"]["laptop"]:
+        groups = alike(params, "laptop", params["sizes"]["laptop"]["games"])
+        whole.parts = [whole._on(games, base) for base, games in groups]
+    return whole

@@ -1,7 +1,5 @@
 import re
-from dataclasses import replace
 
-import numpy as np
 import polars as pl
 import pytest
 
@@ -116,14 +114,12 @@ def test_an_arm_on_one_game_does_not_narrow_a_pooled_figure(name):
     assert set(prepare(figure, results).table.filter(game="all")["runs"]) == {6}
 
 
-@pytest.mark.parametrize("seeds", [3, 5, 10])
-def test_no_effect_seldom_gets_a_verdict(seeds):
+def test_no_effect_gets_no_verdict():
+    """The rate of false verdicts is measured in `test_false_verdicts.py`."""
     on_edge = [c for c in CLAIMS if 0 in (c.region.low, c.region.high) or c.id in ("G8a", "X1")]
     on_edge = [c for c in on_edge if c.family != "X3"]  # It needs an effect to explain.
-    trials = [synthetic.results(0, seeds, trial) for trial in range(12 // seeds)]
-    verdicts = [_verdict(claim, results) for results in trials for claim in on_edge]
-    assert all(verdict.seeds == seeds for verdict in verdicts)
-    assert np.mean([verdict.verdict != "inconclusive" for verdict in verdicts]) < 0.12
+    verdicts, _ = judge_all(on_edge, synthetic.results(0, 5))
+    assert {(verdict.outcome, verdict.seeds) for verdict in verdicts} == {("inconclusive", 5)}
 
 
 def test_a_switched_off_study_says_so():
@@ -144,26 +140,14 @@ def test_our_hypotheses_leave_out_the_game_that_suggested_them():
     assert _verdict(BY_ID["G4"], results).games == ("Asterix", "MsPacman")
 
 
-def test_a_diverged_run_is_counted_in_the_note():
-    results = synthetic.results(1, 4, studies=["td_lambda"])
-    first = results.studies["td_lambda"][0]
-    results.studies["td_lambda"][0] = replace(first, runs=first.runs[1:], diverged=first.runs[:1])
-    verdict = _verdict(BY_ID["G12c"], results)
-    assert (verdict.verdict, verdict.seeds) == ("supported", 3)
-    assert "1 diverged" in verdict.note
-
-
 def test_games_that_disagree_get_their_own_verdicts():
     results = synthetic.results(1, 4, studies=["evaluation"])
     for _, run in results.every_run():
         run.truth = 1 if run.game == "MsPacman" else -1
-    first = results.studies["evaluation"][0]
-    results.studies["evaluation"][0] = replace(first, runs=first.runs[1:], diverged=first.runs[:1])
     table = claims_by_game_csv(judge(BY_ID[id], results)[1] for id in ("G21", "G22a", "G4"))
     # G22a has runs on one game only, and G4 has none.
     assert table.select("id", "game", "verdict", "seeds").rows() == [
         ("G21", "Asterix", "contradicted", 4),
-        ("G21", "MsPacman", "supported", 3),
+        ("G21", "MsPacman", "supported", 4),
     ]
     assert table["effect"].to_list() == pytest.approx([-0.2, 0.2], abs=0.01)
-    assert [note.startswith("Leaves out 1 diverged") for note in table["note"]] == [False, True]

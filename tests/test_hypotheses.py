@@ -177,7 +177,7 @@ def test_two_folders_are_compared_seed_by_seed(folders):
     found = tdlens.compare("runs/a", "runs/b", "srank")
     half = 4.303 * np.sqrt(7 / 3)
     assert (found.effect, found.low, found["high"]) == pytest.approx((3, 3 - half, 3 + half), 1e-3)
-    assert (found.seeds, found.verdict, found.seeds_needed) == (3, "inconclusive", 8)
+    assert (found.seeds, found.verdict, found.seeds_needed) == (3, "inconclusive", 10)
     assert "Leaves out 1 runs that have no pair" in found.note
     assert json.loads(json.dumps(found)) == found
     assert tdlens.compare("runs/b", "runs/a").effect == -3

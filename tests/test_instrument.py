@@ -200,14 +200,9 @@ def test_a_game_on_which_runs_have_not_learnt_is_left_out_and_no_seed_is():
     assert by_game["Asterix"].outcome == "not tested"
 
 
-def test_runs_without_held_out_episodes_are_judged_with_a_note():
-    def forget(run):
-        run.has = lambda name: name != "held_out" and type(run).has(run, name)
-
-    verdict, _ = judge(BY_ID["G5"], _with(forget, "evaluation"))
-    assert verdict.outcome == "supported"
-    assert "No held-out episodes" in verdict.note
-    assert "no shuffled twin" in verdict.note
+def test_a_claim_says_if_it_lacks_a_twin():
+    verdict, _ = judge(BY_ID["G5"], synthetic.results(1, 3, studies=["evaluation"]))
+    assert verdict.note == "It has no shuffled twin that measured this."
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -261,6 +256,27 @@ def test_a_verdict_that_so_many_rows_could_give_by_chance_is_withdrawn():
     assert np.mean([any(v.verdict == "supported" for v in one) for one in reports]) < 0.065
 
 
+def test_rows_that_restate_a_claim_do_not_carry_another_over_the_correction():
+    p_values = {"G1": 0.001, "G1-single": 0.001, "G1-excess": 0.001, "G2a": 0.04, "G4": 0.9}
+    rows = [Verdict(BY_ID[id], "supported", tested=True, p_value=p) for id, p in p_values.items()]
+    found = {verdict.claim.id: verdict for verdict in controlled(rows)}
+    assert (found["G2a"].verdict, found["G2a"].q_value) == ("inconclusive", pytest.approx(0.06))
+    assert found["G1-single"].q_value == pytest.approx(0.001)
+
+
+def test_centred_reach_by_hand(tmp_path):
+    def run(name, own, near, other):
+        offsets, values = [0, -1, 10, 11, None], [own, *near, 99, other]
+        rows = {"update": 9, "factor": "same_output", "offset": offsets, "value": values}
+        return stored(tmp_path / name, {"factors": pl.DataFrame(rows | {"count": 1})}, 10)
+
+    # Reach is 0.8 near and 0.5 elsewhere: (0.8 − 0.5) / (1 − 0.5).
+    assert measures.centred_reach(run("network", 2.0, [1.8, 1.4], 1.0)) == pytest.approx(0.6)
+    assert measures.centred_reach(run("table with a bias", 2.0, [1.0, 1.0], 1.0)) == 0
+    assert measures.centred_reach(run("neighbours as one", 2.0, [2.0, 2.0], 0.5)) == 1
+    assert np.isnan(measures.centred_reach(run("constant", 2.0, [2.0, 2.0], 2.0)))
+
+
 @pytest.mark.parametrize(
     ("scores", "variance", "passed"), [([650, 650], 100**2, True), ([300, 1000], 245_000, False)]
 )
@@ -270,7 +286,7 @@ def test_one_lucky_episode_does_not_make_an_agent(scores, variance, passed):
             return name == "evaluations"
 
         def trace(self, name):
-            return pl.DataFrame({"update": 9, "score": scores})
+            return pl.DataFrame({"update": [0, 9, 9], "score": [0, *scores]})
 
     results = SimpleNamespace(random_scores=lambda run: np.array([100, 200, 300]))
     bound = 200 + 3 * (variance / 2 + 100**2 / 3) ** 0.5

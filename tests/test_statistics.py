@@ -12,7 +12,7 @@ from tdlens.report.drawing.prepare import prepare
 from tdlens.report.drawing.style import Style
 from tdlens.report.loading import measures
 from tdlens.report.loading.gains import halves, mean_gains
-from tdlens.report.loading.results import Arm, Results
+from tdlens.report.loading.results import DEFAULTS, Arm, Results
 from tdlens.report.stage import draw
 from tdlens.report.stats.effects import Effect, relative
 from tdlens.report.stats.intervals import band, q_values, student
@@ -78,12 +78,21 @@ def test_a_seed_that_lacks_a_game_is_not_shifted():
     assert effect.by_seed().tolist() == [5, 5, 5]
 
 
-@pytest.mark.parametrize("seeds", [3, 5, 10])
-@pytest.mark.parametrize(("region", "edge"), [(above(), 0), (below(), 0), (within(3), 3)])
-def test_the_edge_of_a_claim_gets_a_verdict_one_time_in_twenty(seeds, region, edge):
-    trials = np.random.default_rng(0).normal(edge, 1, (1500, seeds))
-    share = np.mean([_verdict(region, _effect(t)).verdict != "inconclusive" for t in trials])
-    assert 0.02 < share < 0.065
+def test_an_uneven_design_by_hand():
+    # The games' means, 2 and 11, have errors of 1/√3 and 1, and share no seed.
+    effect = Effect(_effect([1, 2, 3]).values | {("Hero", 3): 10, ("Hero", 4): 12})
+    half = 12.706 * np.sqrt(1 / 3 + 1) / 2
+    assert effect.estimate().interval == pytest.approx((6.5, 6.5 - half, 6.5 + half), abs=1e-3)
+
+
+def test_a_band_has_no_interval_where_a_game_has_one_seed():
+    assert band(_table(Pong=[1, 2, 3], Hero=[10])).row(0) == (0, 6, None, None, 4, 3)
+
+
+def test_an_interval_that_only_just_clears_the_edge_says_why_it_is_no_verdict():
+    verdict = _verdict(above(), _effect([2, 3, 4]))
+    assert verdict.low > 0 and (verdict.verdict, verdict.seeds_needed) == ("inconclusive", 4)
+    assert verdict.note.startswith("Its interval only just clears")
 
 
 def test_a_wide_interval_never_supports_equivalence():
@@ -167,6 +176,9 @@ class _Run:
     def __init__(self, game="Pong", seed=0):
         self.game, self.seed, self.readings = game, seed, 0
         self.record = SimpleNamespace(settings={"gain_period": 1}, results={"updates": 600})
+
+    def setting(self, key):
+        return DEFAULTS[key]
 
     def trace(self, name):
         self.readings += 1

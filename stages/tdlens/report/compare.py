@@ -29,6 +29,8 @@ class Comparison(dict[str, Any]):
         return self[key]
 
     def __str__(self) -> str:
+        if not self.tested:
+            return f"{self.measure}: {self.note}"
         effect, low, high = (format_number(self[key]) for key in ("effect", "low", "high"))
         found = (
             f"{effect} [{low}, {high}] over {self.seeds} seeds" if self.low is not None else effect
@@ -47,7 +49,7 @@ def compare(
     """`first` minus `second`, seed by seed. Each is an arm's name, or a folder of its runs.
 
     The result has `effect`, its 95% interval `low` and `high`, `seeds`, and a `verdict`: `higher`,
-    `lower`, `inconclusive` or `not tested`. An inconclusive one has `seeds_needed`.
+    `lower`, `inconclusive` or `not tested`. Without a verdict, `note` says why.
     """
     return comparisons(first, second, [measure], size, project)[0]
 
@@ -79,10 +81,10 @@ def _folder(folder: str | Path) -> Arm:
     arms = arms_of(find_runs([Path(folder)]))
     if len(arms) != 1:
         keys = ", ".join(dict.fromkeys(f"`{key}`" for a in arms for key in a.condition.changed))
+        held = f"{len(arms)}, which differ in {keys}" if keys else len(arms)
         raise UserError(
-            f"{folder} must hold the runs of one arm, but holds {len(arms)}"
-            + f", which differ in {keys}" * bool(keys)
-            + ". Give each arm a folder of its own."
+            f"{folder} must hold the runs of one arm, but holds {held}. "
+            "Give each arm a folder of its own."
         )
     return replace(arms[0], condition=replace(arms[0].condition, label=str(folder)))
 

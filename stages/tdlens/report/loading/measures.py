@@ -1,7 +1,9 @@
 """From one run's traces to its curves and numbers. Means leave out the burn-in."""
 
 import math
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,6 +11,16 @@ import polars as pl
 
 from tdlens.probes.settings import NEAR
 from tdlens.report.loading.gains import Span, mean_gains, settled
+from tdlens.report.loading.readings import (
+    LAST_PROBE,
+    PROBES,
+    STATES,
+    Reading,
+    Term,
+    finished,
+    same,
+    terms_of,
+)
 from tdlens.report.loading.results import Scalar, Stored, Untestable, updates_of
 
 _K = pl.col("offset")
@@ -22,6 +34,8 @@ BANDS = {
 }
 _NEAR = _K.is_in(BANDS["near"])
 LAST_UPDATE = pl.col("update") == pl.col("update").max()
+_LATE = 0.8
+"""The share of training after which it is late."""
 _FACTORS: WeakKeyDictionary[Stored, pl.DataFrame] = WeakKeyDictionary()
 
 
@@ -56,7 +70,14 @@ def gain(
 ) -> float:
     offsets, gains = mean_gains(run, [span or settled(run)])[0].curve(estimator, scoring)
     inside = gains[(offsets[:, None] == BANDS[band]).any(axis=1)]
-    return float(inside.mean()) if len(inside) else math.nan
+    value = float(inside.mean()) if len(inside) else math.nan
+    return Reading(value, terms_of(run, "gain", "gain") | _window(run, band))
+
+
+def _window(run: Stored, band: str) -> dict[Term, Any]:
+    """A short window cuts a band off."""
+    covered = min(run.setting("window"), max(map(abs, BANDS[band])))
+    return {same("window", f"the {band} offsets"): covered}
 
 
 def shape(
@@ -64,7 +85,7 @@ def shape(
 ) -> float:
     """A band's mean gain, over the mean `own` gain at offset 0."""
     own = gain(run, estimator, "self", "own", span)
-    return ratio(gain(run, estimator, band, scoring, span), own)
+    return Reading(ratio(gain(run, estimator, band, scoring, span), own), _window(run, band))
 
 
 def gain_of(estimator: str, band: str, scoring: str = "td") -> Scalar:
@@ -104,7 +125,8 @@ def reach(run: Stored, unrelated: bool = False) -> float:
     """Same-output reach: near, or on states of other episodes."""
     if (curve := factors(run).filter(factor="same_output")).is_empty():
         raise Untestable("its runs did not record `same_output`")
-    return mean_of(curve.filter(_K.is_null() if unrelated else _NEAR).drop_nulls("value"), "value")
+    rows = curve.filter(_K.is_null() if unrelated else _NEAR).drop_nulls("value")
+    return Reading(mean_of(rows, "value"), {} if unrelated else _window(run, "near"))
 
 
 def centred_reach(run: Stored) -> float:
@@ -114,7 +136,7 @@ def centred_reach(run: Stored) -> float:
     neighbours move as far as the updated state does.
     """
     unrelated = reach(run, unrelated=True)
-    return ratio(reach(run) - unrelated, 1 - unrelated)
+    return Reading(ratio(reach(run) - unrelated, 1 - unrelated), _window(run, "near"))
 
 
 def undisturbed(run: Stored) -> pl.DataFrame:
@@ -128,7 +150,8 @@ def undisturbed(run: Stored) -> pl.DataFrame:
 
 def lasting_gain(run: Stored) -> float:
     probes = undisturbed(run).filter(pl.col("update") > settled(run)[0], scored_by="td")
-    return mean_of(pooled(probes, ["scored_by"], "gain"), "gain")
+    value = mean_of(pooled(probes, ["scored_by"], "gain"), "gain")
+    return Reading(value, terms_of(run, "lasting", "gain"))
 
 
 def _settled_deltas(run: Stored) -> pl.DataFrame:
@@ -216,9 +239,59 @@ def steepest_drop(run: Stored, width: int = 20) -> float:
     return float(edge + drops.argmax() + 1 + width / 2)
 
 
+def _probes(run: Stored, trace: str, column: str) -> tuple[pl.DataFrame, dict[Term, Any]]:
+    """A column's mean `value` at each `update`, and how it was measured."""
+    table, terms = run.trace(trace, "update", column), terms_of(run, trace, column)
+    if len(table):
+        last = table.filter(LAST_UPDATE).row(0, named=True)
+        terms[LAST_PROBE] = _shortfall(run, last["update"])
+        # A classifier's states are its whole dataset, whose size an arm may mean to change.
+        if isinstance(last.get("states"), int) and trace != "classification":
+            terms[STATES] = last["states"]
+    value = pl.col(column).cast(pl.Float64).fill_null(math.nan)
+    return pooled(table.select("update", value=value, count=1), ["update"], "value"), terms
+
+
+def _shortfall(run: Stored, probed: int) -> str:
+    """A run that was cut short may have been last probed long before it stopped."""
+    if finished(run) or probed == updates_of(run):
+        return "at the end"
+    return f"at {probed:,}"
+
+
+def _at_the_end(probes: pl.DataFrame, terms: dict[Term, Any]) -> Reading:
+    """Beside it, the median of the other late probes, which one odd probe cannot move."""
+    update = pl.col("update")
+    others = probes.filter(update >= (_LATE * update.max()).floor(), ~LAST_UPDATE)["value"]
+    earlier = float(np.median(others.to_numpy())) if len(others) else None
+    return Reading(mean_of(probes.filter(LAST_UPDATE), "value"), terms, earlier)
+
+
 def final(run: Stored, trace: str, column: str) -> float:
-    """A trace's value at its last update; the mean, if several rows share that."""
-    return mean_of(run.trace(trace, column).filter(LAST_UPDATE), column)
+    """A trace's value at its last update."""
+    return _at_the_end(*_probes(run, trace, column))
+
+
+def settled_mean(run: Stored, trace: str, column: str) -> float:
+    """Its mean over the probes after the burn-in."""
+    probes, terms = _probes(run, trace, column)
+    probes = probes.filter(pl.col("update") > settled(run)[0])
+    return Reading(mean_of(probes, "value"), terms | {PROBES: len(probes)})
+
+
+def feature_change(
+    run: Stored, column: str, period: int = 1, scale: Callable[[float], float] = float
+) -> float:
+    """The last measurement minus the first from the burn-in's end, of those at this period.
+
+    Any training at all lowers the rank of random weights, so that first fall is left out.
+    """
+    (probes, terms), update = _probes(run, "features", column), pl.col("update")
+    probes = probes.filter(update >= settled(run)[0], update % period == 0).drop_nans("value")
+    if len(probes) < 2:
+        return math.nan
+    values = np.array([scale(value) for value in probes["value"]])
+    return _at_the_end(probes.with_columns(value=values - values[0])[1:], terms)
 
 
 def final_feature(column: str) -> Scalar:
@@ -227,8 +300,10 @@ def final_feature(column: str) -> Scalar:
 
 def late_interference(run: Stored, column: str = "product", of: str = "loss") -> float:
     """Over the last fifth of training."""
-    late = pl.col("update") > 0.8 * pl.col("update").max()
-    return mean_of(run.trace("interference").filter(late, of=of), column)
+    late = pl.col("update") > _LATE * pl.col("update").max()
+    rows = run.trace("interference").filter(late, of=of)
+    terms = terms_of(run, "interference", column) | {PROBES: len(rows)}
+    return Reading(mean_of(rows, column), terms)
 
 
 def churn(run: Stored) -> float:
@@ -242,8 +317,8 @@ final_score = partial(final, trace="evaluations", column="score")
 
 def late_loss(run: Stored) -> float:
     """The mean training loss over the last fifth of the updates."""
-    late = run.trace("loss").filter(pl.col("update") > 0.8 * pl.col("update").max())
-    return float(np.average(late["loss"], weights=late["count"]))
+    late = run.trace("loss").filter(pl.col("update") > _LATE * pl.col("update").max())
+    return Reading(np.average(late["loss"], weights=late["count"]), terms_of(run, "loss", "loss"))
 
 
 def binned(table: pl.DataFrame, clock: str, value: str, total: int, bins: int = 10) -> pl.DataFrame:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tdlens.errors import UserError
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.results import Scalar
+from tdlens.report.loading.results import Scalar, Stored
 from tdlens.settings import suggest
 
 
@@ -31,8 +31,31 @@ def _gains(suffix: str, estimator: str, how: str) -> dict[str, Measure]:
     }
 
 
-def _final(trace: str, column: str, words: str, figure: str, grain: float = 0) -> Measure:
-    return Measure(f"final {words}", partial(m.final, trace=trace, column=column), figure, grain)
+_AT_THE_END = {
+    "srank": ("features", "srank", "srank", "rank"),
+    "centred_srank": ("features", "centred_srank", "centred srank", "rank"),
+    "lyle_rank": ("features", "lyle_rank", "Lyle's rank", "rank"),
+    "entropy_rank": ("features", "entropy_rank", "entropy rank", "rank"),
+    "dormant": ("features", "dormant", "share of dormant units", "rank"),
+    "dr3_cosine": ("features", "dr3_cosine", "DR3 cosine", "rank"),
+    "capacity_error": ("capacity", "error", "error on new targets", "capacity"),
+    "foresight": ("held_out", "foresight", "foresight", "learning"),
+    "gap": ("held_out", "gap", "generalisation gap", "learning"),
+    "score": ("evaluations", "score", "score", "scores"),
+}
+
+
+def _grain(column: str) -> float:
+    return 1 if column.removesuffix("_mean") in ("srank", "centred_srank", "lyle_rank") else 0
+
+
+def _of_column(name: str, trace: str, column: str, words: str, figure: str) -> dict[str, Measure]:
+    """Its value at the end, and its mean."""
+    grain, where = _grain(column), {"trace": trace, "column": column}
+    return {
+        name: Measure(f"final {words}", partial(m.final, **where), figure, grain),
+        f"{name}_mean": Measure(f"mean {words}", partial(m.settled_mean, **where), figure, grain),
+    }
 
 
 MEASURES = {
@@ -46,12 +69,6 @@ MEASURES = {
     ),
     "centred_reach": Measure("centred reach", m.centred_reach, "reach"),
     "delta": Measure("mean |Δ| over the spread of predictions", m.delta_spread, "delta"),
-    "srank": _final("features", "srank", "srank", "rank", 1),
-    "centred_srank": _final("features", "centred_srank", "centred srank", "rank", 1),
-    "lyle_rank": _final("features", "lyle_rank", "Lyle's rank", "rank", 1),
-    "entropy_rank": _final("features", "entropy_rank", "entropy rank", "rank"),
-    "dormant": _final("features", "dormant", "share of dormant units", "rank"),
-    "dr3_cosine": _final("features", "dr3_cosine", "DR3 cosine", "rank"),
     "interference": Measure("late interference", m.late_interference, "interference"),
     "interference_cosine": Measure(
         "late interference, as a cosine",
@@ -59,11 +76,12 @@ MEASURES = {
         "interference",
     ),
     "churn": Measure("policy churn", m.churn, "churn"),
-    "capacity_error": _final("capacity", "error", "error on new targets", "capacity"),
-    "foresight": _final("held_out", "foresight", "foresight", "learning"),
-    "gap": _final("held_out", "gap", "generalisation gap", "learning"),
     "loss": Measure("late training loss", m.late_loss),
-    "score": _final("evaluations", "score", "score", "scores"),
+    **{
+        name: measure
+        for stem, where in _AT_THE_END.items()
+        for name, measure in _of_column(stem, *where).items()
+    },
 }
 USUAL = (
     *("gain", "near_gain", "near_gain_single", "near_gain_excess", "reach", "centred_reach"),
@@ -74,9 +92,16 @@ USUAL = (
 
 
 def named(name: str) -> Measure:
-    """One of `MEASURES`, or the last value of any trace's column, as `trace.column`."""
+    """One of `MEASURES`, or any trace's column, as `trace.column` or `trace.column_mean`."""
     if parts := re.fullmatch(r"(\w+)\.(\w+)", name):
-        return _final(parts[1], parts[2], f"`{name}`", "")
+        return Measure(f"`{name}`", partial(_any_column, *parts.groups()), grain=_grain(parts[2]))
     if name not in MEASURES:
         raise UserError(f"There is no measure `{name}`. {suggest(name, MEASURES)}")
     return MEASURES[name]
+
+
+def _any_column(trace: str, column: str, run: Stored) -> float:
+    """A probe may itself have a column whose name ends in `_mean`."""
+    if column.endswith("_mean") and column not in run.trace(trace).columns:
+        return m.settled_mean(run, trace, column.removesuffix("_mean"))
+    return m.final(run, trace, column)

@@ -33,13 +33,14 @@ def _difference(pair: tuple[Position, Position], name: str, results: Results) ->
     if not runs[0] & runs[1]:
         raise Untestable("its arms have no game and seed in common, so no runs can be paired")
     effect, notes = first - second, []
-    if name == "score" and effect.games[1:]:
+    stem = name.removesuffix("_mean")
+    if stem == "score" and effect.games[1:]:
         effect = relative(first, second)
         notes.append("Scores are in units of each game's mean.")
     if unpaired := len(runs[0] ^ runs[1]):
         notes.append(f"Leaves out {unpaired} runs that have no pair.")
     effect = replace(effect, notes=tuple(notes))
-    return effect.if_any_learnt() if name in ("score", "foresight") else effect
+    return effect.if_any_learnt() if stem in ("score", "foresight") else effect
 
 
 def contrast(

@@ -10,32 +10,47 @@ import numpy as np
 
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import ONE_STEP
+from tdlens.report.loading.readings import Reading, Term
 from tdlens.report.loading.results import Arm, Results, Scalar, Stored, Untestable
+from tdlens.report.stats.intervals import Estimate, estimate
 
 _MUST_AGREE = ("network", "weight_decay", "gamma", "batch_size", "loss", "clip_rewards")
 """No claim is about these, so runs that differ in one cannot be compared. Nor can runs that give
 one optimiser two rates."""
 
+Cell = tuple[str, int]
+"""A game and a seed."""
+
 
 @dataclass(frozen=True)
 class Effect:
-    values: dict[tuple[str, int], float]
+    values: dict[Cell, float]
     diverged: frozenset[Stored] = frozenset()
     """The runs that would have counted, had they not diverged."""
     settings: dict[tuple[str, str], Any] = field(default_factory=dict)
     needs: frozenset[frozenset[Arm]] = frozenset()
     """Its arms, in groups. It means something only if an arm of each group has learnt."""
     notes: tuple[str, ...] = ()
+    terms: frozenset[tuple[Cell, Term, Any]] = frozenset()
+    """How each run was measured. The runs of a game and seed must agree."""
+    earlier: dict[Cell, float] = field(default_factory=dict)
+    """Where a value is read at the end, what the other late probes give."""
 
     @classmethod
     def of(cls, arm: Arm, measure: Scalar) -> "Effect":
         if arm.left_out:
             raise Untestable("it has no shuffled twin")
+        values = {(run.game, run.seed): measure(run) for run in arm.runs}
+        readings = {cell: value for cell, value in values.items() if isinstance(value, Reading)}
         return cls(
-            {(run.game, run.seed): measure(run) for run in arm.runs},
+            {cell: float(value) for cell, value in values.items()},
             frozenset(arm.diverged),
             {(key, ""): arm[key] for key in _MUST_AGREE} | {("lr", arm["optimizer"]): arm["lr"]},
             frozenset({frozenset({arm})}),
+            terms=frozenset(
+                (cell, *term) for cell, one in readings.items() for term in one.terms.items()
+            ),
+            earlier={cell: r.earlier for cell, r in readings.items() if r.earlier is not None},
         )
 
     @property
@@ -57,7 +72,12 @@ class Effect:
             self,
             values={key: value for key, value in self.values.items() if key[0] in games},
             diverged=frozenset(run for run in self.diverged if run.game in games),
+            terms=frozenset(term for term in self.terms if term[0][0] in games),
+            earlier={cell: value for cell, value in self.earlier.items() if cell[0] in games},
         )
+
+    def before_the_end(self) -> "Effect":
+        return replace(self, values=self.values | self.earlier, earlier={})
 
     def if_any_learnt(self, key: str | None = None) -> "Effect":
         """For an effect on the very measure that tests learning: one arm must have learnt, for
@@ -67,22 +87,19 @@ class Effect:
             groups.setdefault(key and arm[key], set()).add(arm)
         return replace(self, needs=frozenset(map(frozenset, groups.values())))
 
-    def _known(self) -> dict[tuple[str, int], float]:
+    def known(self) -> dict[Cell, float]:
         return {key: value for key, value in sorted(self.values.items()) if math.isfinite(value)}
 
     def by_game(self) -> dict[str, float]:
         """Each game's mean over seeds."""
         games: dict[str, list[float]] = {}
-        for (game, _), value in self._known().items():
+        for (game, _), value in self.known().items():
             games.setdefault(game, []).append(value)
         return {game: float(np.mean(values)) for game, values in games.items()}
 
     def by_seed(self) -> np.ndarray:
-        """Each seed's mean over games: seeds are the unit, and one seed's games share weights.
-
-        Games are centred first, so that a seed that lacks one is not shifted by its absence.
-        """
-        known, games = self._known(), self.by_game()
+        """Each seed's mean over games, which are centred so that lacking one does not shift it."""
+        known, games = self.known(), self.by_game()
         return np.array(
             [
                 np.mean([v - games[g] for (g, s), v in known.items() if s == seed])
@@ -90,6 +107,13 @@ class Effect:
                 for seed in sorted({seed for _, seed in known})
             ]
         )
+
+    def estimate(self) -> Estimate:
+        """Of the values that are known, of which there must be one."""
+        known = self.known()
+        games, seeds = (sorted(set(labels)) for labels in zip(*known, strict=True))
+        table = [[known.get((game, seed), math.nan) for seed in seeds] for game in games]
+        return Estimate(*(number.item() for number in estimate(np.array(table))))
 
 
 def combine(function: Callable[..., float], *effects: Effect) -> Effect:
@@ -99,24 +123,38 @@ def combine(function: Callable[..., float], *effects: Effect) -> Effect:
         if settings.setdefault(key, value) != value:
             raise Untestable(f"the runs that it compares differ in `{key[0]}`")
     shared = [key for key in effects[0].values if all(key in effect.values for effect in effects)]
-    return Effect(
-        {key: function(*(effect.values[key] for effect in effects)) for key in shared},
-        frozenset().union(*(effect.diverged for effect in effects)),
-        settings,
-        frozenset().union(*(effect.needs for effect in effects)),
-        tuple(dict.fromkeys(note for effect in effects for note in effect.notes)),
+    started = set.intersection(
+        *({*one.values, *((run.game, run.seed) for run in one.diverged)} for one in effects)
+    )
+    whole, before = _union(effects), [effect.before_the_end().values for effect in effects]
+    return replace(
+        whole,
+        values={key: function(*(effect.values[key] for effect in effects)) for key in shared},
+        diverged=frozenset(run for run in whole.diverged if (run.game, run.seed) in started),
+        settings=settings,
+        terms=frozenset(term for term in whole.terms if term[0] in shared),
+        earlier={
+            key: function(*(values[key] for values in before))
+            for key in shared
+            if key in whole.earlier
+        },
     )
 
 
 def side_by_side(effects: Sequence[Effect]) -> Effect:
     """One effect, of several that are on different games and so may have different settings."""
-    effects = [effect for effect in effects if effect.games] or effects
+    return _union([effect for effect in effects if effect.games] or effects)
+
+
+def _union(effects: Sequence[Effect]) -> Effect:
     return Effect(
-        {key: value for effect in effects for key, value in effect.values.items()},
+        {cell: value for effect in effects for cell, value in effect.values.items()},
         frozenset().union(*(effect.diverged for effect in effects)),
         {},
         frozenset().union(*(effect.needs for effect in effects)),
         tuple(dict.fromkeys(note for effect in effects for note in effect.notes)),
+        frozenset().union(*(effect.terms for effect in effects)),
+        {cell: value for effect in effects for cell, value in effect.earlier.items()},
     )
 
 
@@ -145,7 +183,7 @@ def relative(first: Effect, second: Effect) -> Effect:
     """
     sizes = combine(lambda a, b: (abs(a) + abs(b)) / 2, first, second)
     games = sizes.by_game()
-    scale = replace(sizes, values={key: games.get(key[0]) or 1.0 for key in sizes.values})
+    scale = Effect({cell: games.get(cell[0]) or 1.0 for cell in sizes.values}, sizes.diverged)
     return (first - second) / scale
 
 

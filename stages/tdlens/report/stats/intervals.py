@@ -1,7 +1,6 @@
 """Student's t intervals over seeds, for verdicts and for the bands of figures alike."""
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,17 +13,64 @@ class Interval(NamedTuple):
     high: float
 
 
-def _mean(values: np.ndarray, axis: int) -> np.ndarray:
-    """Of those that are not NaN; NaN if none is."""
-    counts = (~np.isnan(values)).sum(axis=axis)
-    return np.nansum(values, axis=axis) / np.where(counts, counts, np.nan)
+class Estimate(NamedTuple):
+    """A mean over games and seeds. Each field is a number, or an array of them."""
+
+    mean: Any
+    error: Any
+    """The mean's standard error."""
+    seeds: Any
+    """The fewest that any game has. That game may hold most of the noise, so they set Student's t.
+
+    With one, there is no interval.
+    """
+
+    @property
+    def half_width(self) -> Any:
+        """Of the 95% interval."""
+        return stdtrit(self.seeds - 1, 0.975) * self.error
+
+    @property
+    def interval(self) -> Interval:
+        return Interval(self.mean, self.mean - self.half_width, self.mean + self.half_width)
+
+    @property
+    def room_needed(self) -> Any:
+        """How far from an edge the mean must lie, for at most 5% of verdicts to be false.
+
+        A few seeds often miss a long tail, and then agree on a wrong mean. They cannot show that
+        they have, so this always allows for it. The curve is fitted to simulated gamma noise of
+        skewness 1.4, with which the interval alone errs 8% of the time.
+        """
+        return self.half_width * (1 + 2.7 / (self.seeds + 4.5))
+
+    def p_value(self, room: float) -> float:
+        """The least α at which the t interval stays clear of an edge that is `room` away."""
+        if not self.error:
+            return float(not room)
+        return float(2 * stdtr(self.seeds - 1, -room / self.error))
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def estimate(values: np.ndarray) -> Estimate:
+    """From [games, seeds, ...], with NaN where there is no run. Games weigh equally.
+
+    A seed's games may share luck, so their parts of the error are added before they are squared.
+    If all games have the same seeds, this is the usual error of the seeds' means over games.
+    """
+    counts = (~np.isnan(values)).sum(axis=1, keepdims=True)
+    means = np.nansum(values, axis=1, keepdims=True) / counts
+    games = (counts > 0).sum(axis=(0, 1))
+    parts = np.nansum((values - means) / np.sqrt(counts * (counts - 1)), axis=0)
+    fewest = counts.min(axis=(0, 1), where=counts > 0, initial=values.shape[1])
+    error = np.sqrt((parts**2).sum(axis=0))
+    return Estimate(np.nansum(means, axis=(0, 1)) / games, error / games, fewest)
 
 
 def band(table: pl.DataFrame) -> pl.DataFrame:
     """From `game, seed, x, y` to `x, mean, low, high, runs, seeds`.
 
-    Rows of one seed and x are averaged first, and games weigh equally. The 95% interval is over
-    each seed's mean distance from its games' means. It is null where no game has two seeds.
+    Rows of one seed and x are averaged first. The interval is null where a game has only one seed.
     """
     table = table.filter(pl.col("y").is_finite()).sort("game", "seed", "x", maintain_order=True)
     axes = [np.unique(table[c].to_numpy(), return_inverse=True) for c in ("game", "seed", "x")]
@@ -32,17 +78,10 @@ def band(table: pl.DataFrame) -> pl.DataFrame:
     sums, counts = np.zeros((2, *(len(labels) for labels, _ in axes)))
     np.add.at(sums, cell, table["y"].to_numpy())
     np.add.at(counts, cell, 1)
-    values, present = sums / np.where(counts, counts, np.nan), counts > 0
-    games = _mean(values, 1)
-    # A game's only seed is its mean, and says nothing about the spread.
-    repeated = present.sum(axis=1, keepdims=True) > 1
-    apart = _mean(np.where(repeated, values - games[:, None], np.nan), 0)
-    seeds = (~np.isnan(apart)).sum(axis=0)
-    freedom = np.where(seeds > 1, seeds - 1, np.nan)
-    half = stdtrit(freedom, 0.975) * np.sqrt(_mean(apart**2, 0) / freedom)
-    mean = _mean(games, 0)
-    columns = {"x": axes[2][0].astype(float), "mean": mean, "low": mean - half, "high": mean + half}
-    columns |= {"runs": present.sum(axis=(0, 1)), "seeds": np.maximum(seeds, 1)}
+    interval = estimate(sums / np.where(counts, counts, np.nan)).interval
+    seeds = (counts > 0).sum(axis=1)
+    columns = {"x": axes[2][0].astype(float), **interval._asdict()}
+    columns |= {"runs": seeds.sum(axis=0), "seeds": seeds.max(axis=0, initial=1)}
     return pl.DataFrame(columns).fill_nan(None)
 
 
@@ -52,25 +91,9 @@ def overall(table: pl.DataFrame, rows: pl.Expr) -> tuple[float, float | None, fl
     return means.select("mean", "low", "high").row(0) if len(means) else None
 
 
-def half_width(deviation: float, count: int) -> float:
-    """Of the 95% t interval for a mean of `count` values."""
-    return float(stdtrit(count - 1, 0.975)) * deviation / math.sqrt(count)
-
-
-def student(values: np.ndarray, least_deviation: float = 0.0) -> Interval:
+def student(values: np.ndarray) -> Interval:
     """The mean with its 95% t interval, which is NaN for a single value."""
-    mean = float(values.mean())
-    if len(values) < 2:
-        return Interval(mean, math.nan, math.nan)
-    half = half_width(max(float(values.std(ddof=1)), least_deviation), len(values))
-    return Interval(mean, mean - half, mean + half)
-
-
-def p_value(room: float, deviation: float, count: int) -> float:
-    """The least α at which a mean's t interval stays clear of an edge that is `room` away."""
-    if not deviation:
-        return float(not room)
-    return float(2 * stdtr(count - 1, -room / deviation * math.sqrt(count)))
+    return Interval(*map(float, estimate(values[None]).interval))
 
 
 def q_values(p_values: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Judging claims under the controls: learning, the shuffled twin, and the number of claims."""
+"""Judging claims under the controls: the gate, the shuffled twin, and the number of claims."""
 
 import math
 from collections.abc import Sequence
@@ -6,20 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from tdlens.report.loading.results import Arm, Results, Untestable
-from tdlens.report.stats import learnt
+from tdlens.report.loading.results import Results, Untestable
 from tdlens.report.stats.effects import Effect, combine
-from tdlens.report.stats.intervals import q_values, student
-from tdlens.report.stats.verdicts import Claim, Twin, Verdict, judge_effect
+from tdlens.report.stats.gate import admit
+from tdlens.report.stats.intervals import q_values
+from tdlens.report.stats.verdicts import Claim, Twin, Verdict, judge_effect, not_tested
 
 FALSE_DISCOVERIES = 0.05
-_NAMED = 3
 
 ByGame = dict[str, Verdict]
 
 
 def judge_all(claims: Sequence[Claim], results: Results) -> tuple[list[Verdict], list[ByGame]]:
-    """These claims are one family, and their verdicts on single games are another."""
+    """The verdicts over all games are controlled apart from those on single games."""
     judged = [judge(claim, results) for claim in claims]
     alone = iter(controlled([verdict for _, games in judged for verdict in games.values()]))
     by_games = [{game: next(alone) for game in games} for _, games in judged]
@@ -27,20 +26,26 @@ def judge_all(claims: Sequence[Claim], results: Results) -> tuple[list[Verdict],
 
 
 def controlled(verdicts: Sequence[Verdict]) -> list[Verdict]:
-    """Withdraws the verdicts that so many rows could well give by chance."""
-    places = [place for place, verdict in enumerate(verdicts) if not math.isnan(verdict.p_value)]
+    """Withdraws the verdicts that so many rows could well give by chance.
+
+    The rows that decide claims are one family. Those that restate a claim in another way are a
+    second, so that a strong effect, counted three times, cannot carry a weak one.
+    """
     found = list(verdicts)
-    for place, q in zip(
-        places, q_values(np.array([found[i].p_value for i in places])), strict=True
-    ):
-        verdict = found[place] = replace(found[place], q_value=float(q))
-        if q > FALSE_DISCOVERIES and verdict.verdict != "inconclusive":
-            note = (
-                f"Judged alone, it would be {verdict.verdict}. But {len(places)} results were "
-                "judged together, and among so many, chance could well give one as clear as this. "
-                "More seeds would tell."
-            )
-            found[place] = replace(verdict, verdict="inconclusive", notes=(note, *verdict.notes))
+    families: dict[bool, list[int]] = {}
+    for place, verdict in enumerate(found):
+        if not math.isnan(verdict.p_value):
+            families.setdefault(bool(verdict.claim.way), []).append(place)
+    for places in families.values():
+        qs = q_values(np.array([found[place].p_value for place in places]))
+        for place, q in zip(places, qs, strict=True):
+            verdict = found[place] = replace(found[place], q_value=float(q))
+            if q > FALSE_DISCOVERIES and verdict.verdict != "inconclusive":
+                found[place] = verdict.withdrawn(
+                    f"Judged alone, it would be {verdict.verdict}. But {len(places)} results were "
+                    "judged together, and among so many, chance could well give one as clear as "
+                    "this. More seeds would tell."
+                )
     return found
 
 
@@ -49,7 +54,7 @@ def judge(claim: Claim, results: Results) -> tuple[Verdict, ByGame]:
     try:
         effect = claim.effect(results)
     except Untestable as reason:
-        return Verdict(claim, notes=(f"Not tested: {reason}.",)), {}
+        return not_tested(Verdict(claim), str(reason)), {}
     twins, games = _with_twins(claim, results), effect.games
     alone = {game: _judge(claim, effect.on({game}), twins, results) for game in games if games[1:]}
     return _judge(claim, effect, twins, results), alone
@@ -66,71 +71,35 @@ def _with_twins(claim: Claim, results: Results) -> tuple[Effect, Effect] | None:
 def _judge(
     claim: Claim, effect: Effect, twins: tuple[Effect, Effect] | None, results: Results
 ) -> Verdict:
-    failures = {game: _unlearnt(effect, game, results) for game in effect.games}
-    kept = {game for game, arms in failures.items() if not arms}
-    if failures and not kept:
-        names = _listed(sorted({arm.title for arms in failures.values() for arm in arms}))
-        note = f"Not tested: the runs of {names} have not learnt; see learnt.csv."
-        raw = judge_effect(claim, effect)
-        return replace(raw, verdict="inconclusive", tested=False, p_value=math.nan, notes=(note,))
-    verdict = judge_effect(claim, effect := effect.on(kept))
+    try:
+        effect = admit(effect, results)
+    except Untestable as reason:
+        return not_tested(judge_effect(claim, effect), str(reason))
+    verdict = judge_effect(claim, effect)
     if not verdict.tested:
         return verdict
-    notes = [*verdict.notes, *_caveats(effect, results)]
-    if lost := sorted(failures.keys() - kept):
-        notes.append(f"Leaves out {_listed(lost)}, where its runs have not all learnt.")
-    twin = twins and _twin(twins[0].on(kept), twins[1].on(kept), effect)
+    twin = twins and _twin(twins[0].on(verdict.games), twins[1].on(verdict.games), effect)
     if not twin and claim.wants_twin and all(arm.can_be_shuffled for arm in effect.arms):
-        notes.append("It has no shuffled twin that measured this.")
-    return replace(verdict, twin=twin, notes=tuple(notes))
-
-
-def _unlearnt(effect: Effect, game: str, results: Results) -> list[Arm]:
-    """A twin is meant to learn nothing."""
-    groups = [[arm for arm in group if not arm.is_twin] for group in effect.needs]
-    failed = [group for group in groups if all(learnt.has_failed(a, game, results) for a in group)]
-    return [arm for group in failed for arm in group]
-
-
-def _caveats(effect: Effect, results: Results) -> list[str]:
-    """The controls that these runs lack."""
-    arms = [arm.on(effect.games) for arm in effect.arms if arm.trains and not arm.is_twin]
-    tests = [learnt.learning_test(run, results) for arm in arms for run in arm.runs]
-    notes = []
-    untold = [run for arm in arms for run in arm.runs if not learnt.learning_test(run, results)]
-    if any(not run.has("held_out") for run in untold):
-        notes.append("No held-out episodes show whether its runs have learnt.")
-    elif untold:
-        notes.append(
-            f"In {len(untold)} runs the held-out rewards never vary, so learning is not shown."
+        return replace(
+            verdict, notes=(*verdict.notes, "It has no shuffled twin that measured this.")
         )
-    if failed := sum(not test.passed for test in tests if test):
-        notes.append(f"{failed} of its {len(tests)} runs have not learnt.")
-    shared = results.shared_experts.intersection(effect.games)
-    if shared and any(arm.condition.source == "offline" for arm in arms):
-        notes.append("Its seeds share an expert, whose luck the interval leaves out.")
-    return notes
+    return replace(verdict, twin=twin)
 
 
 def _twin(real: Effect, shuffled: Effect, whole: Effect) -> Twin | None:
     """Both sides are taken over the games and seeds that both have."""
     gaps, arms = real - shuffled, len(real.arms)
-    if not len(gaps.by_seed()):
+    if not gaps.known():
         return None
     real, shuffled = (
         combine(lambda value, gap: value + 0 * gap, one, gaps) for one in (real, shuffled)
     )
     return Twin(
-        student(shuffled.by_seed()),
-        float(real.by_seed().mean()),
-        student(gaps.by_seed()),
+        shuffled.estimate().interval,
+        real.estimate().mean,
+        gaps.estimate().interval,
         arms,
         len(whole.arms),
         len(gaps.values),
         len(whole.values),
     )
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
-    return "; ".join(names[:_NAMED]) + more

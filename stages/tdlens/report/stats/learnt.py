@@ -1,6 +1,7 @@
 """Has a run learnt anything? The thresholds were set at the size `pilot`."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -8,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.results import Arm, Results, Stored
+from tdlens.report.loading.results import Results, Stored
 
 LEAST_FORESIGHT = 0.1
 CHANCE_ERRORS = 4
@@ -16,8 +17,8 @@ CHANCE_ERRORS = 4
 MOST_ERROR = 0.8
 """As a share of the error of the best prediction from the action alone."""
 SCORE_ERRORS = 3
-"""Standard errors of the difference by which an agent must lead random play and, if
-it was scored, its own untrained network."""
+"""Standard errors of the difference by which an agent must lead both random play and its own
+untrained network."""
 LEAST_SHARE = 0.8
 """Of an arm's runs on a game. All of them then count: to drop a seed would be to choose it."""
 
@@ -29,38 +30,62 @@ class Test(NamedTuple):
     passed: bool
 
 
-_KNOWN: WeakKeyDictionary[Stored, Test | None] = WeakKeyDictionary()
+_KNOWN: WeakKeyDictionary[Stored, Test | str] = WeakKeyDictionary()
 
 
 def learning_test(run: Stored, results: Results) -> Test | None:
     """None if the run recorded nothing that could tell."""
+    found = _known(run, results)
+    return found if isinstance(found, Test) else None
+
+
+def lacking(run: Stored, results: Results) -> str:
+    """Why a run has no test, and what to change; nothing, if it has one."""
+    found = _known(run, results)
+    return "" if isinstance(found, Test) else found
+
+
+def _known(run: Stored, results: Results) -> Test | str:
     if run not in _KNOWN:
         _KNOWN[run] = _test(run, results)
     return _KNOWN[run]
 
 
-def _test(run: Stored, results: Results) -> Test | None:
+def _test(run: Stored, results: Results) -> Test | str:
     if run.has("classification"):
         error, bound = m.final(run, "classification", "error"), 0.5 - 0.5 / run.setting("classes")
         return Test("classification error", error, bound, error < bound)
-    if run.has("evaluations") and len(chance := results.random_scores(run)):
-        played = run.trace("evaluations")
-        last, untrained = (
-            played.filter(rows)["score"].to_numpy()
-            for rows in (m.LAST_UPDATE, pl.col("update") == 0)
-        )
-        bound = max(_score_to_beat(last, rival) for rival in (chance, untrained) if len(rival))
-        return Test("score", float(last.mean()), bound, bool(last.mean() > bound))
-    if not run.has("held_out"):
-        return None
-    row = run.trace("held_out").row(-1, named=True)
-    if row["bootstrapped"]:
-        if math.isnan(row["foresight"]):  # The held-out rewards are all the same.
-            return None
-        bound = least_foresight(row["count"])
-        return Test("foresight", row["foresight"], bound, row["foresight"] > bound)
-    share = m.ratio(row["error"], row["action_error"])
-    return Test("held-out error", share, MOST_ERROR, share < MOST_ERROR)
+    if run.has("evaluations"):
+        return _by_score(run.trace("evaluations"), results.random_scores(run))
+    if run.has("held_out"):
+        return _on_held_out(run.trace("held_out"))
+    return "they have no held-out episodes. Set `rollouts.held_out` above 0"
+
+
+def _by_score(played: pl.DataFrame, chance: np.ndarray) -> Test | str:
+    last, untrained = (
+        played.filter(rows)["score"].to_numpy() for rows in (m.LAST_UPDATE, pl.col("update") == 0)
+    )
+    if not len(untrained):
+        return "their untrained networks were not scored. Set `online.evaluate_untrained: true`"
+    if not len(chance):
+        return "the score of random play is not known. Name the arms, and not their folders"
+    bound = max(_score_to_beat(last, rival) for rival in (chance, untrained))
+    return Test("score", float(last.mean()), bound, bool(last.mean() > bound))
+
+
+def _on_held_out(trace: pl.DataFrame) -> Test:
+    first, last = (trace.row(place, named=True) for place in (0, -1))
+    if last["bootstrapped"] and not math.isnan(last["foresight"]):
+        bound = least_foresight(last["count"])
+        return Test("foresight", last["foresight"], bound, last["foresight"] > bound)
+    before, share = (m.ratio(row["error"], row["action_error"]) for row in (first, last))
+    bound = MOST_ERROR
+    # Rewards that never vary cannot be foreseen. Such a run must predict its own targets instead,
+    # and any smooth network does that in part, so it must also do so better than it did untrained.
+    if last["bootstrapped"] and before < 1:
+        bound *= before
+    return Test("held-out error", share, bound, share < bound)
 
 
 def _score_to_beat(scores: np.ndarray, rival: np.ndarray) -> float:
@@ -74,15 +99,10 @@ def least_foresight(steps: float) -> float:
     return max(LEAST_FORESIGHT, CHANCE_ERRORS / math.sqrt(steps))
 
 
-def outcomes(arm: Arm, game: str, results: Results) -> list[bool]:
-    """Of those of an arm's runs on a game that could be tested."""
-    tests = (learning_test(run, results) for run in arm.runs if run.game == game)
-    return [test.passed for test in tests if test]
-
-
-def has_failed(arm: Arm, game: str, results: Results) -> bool:
-    passed = outcomes(arm, game, results)
-    return sum(passed) < LEAST_SHARE * len(passed) - 1e-9
+def have_learnt(runs: Sequence[Stored], results: Results) -> bool:
+    """Of an arm's runs on a game. One that has no test has not passed it."""
+    tests = (learning_test(run, results) for run in runs)
+    return sum(test.passed for test in tests if test) >= LEAST_SHARE * len(runs) - 1e-9
 
 
 def learnt_csv(results: Results) -> pl.DataFrame:
