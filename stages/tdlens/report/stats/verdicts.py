@@ -175,13 +175,14 @@ def _on_its_values(claim: Claim, effect: Effect) -> Verdict:
     if not seeds:
         return not_tested(Verdict(claim), "no game and seed gives an effect")
     games = sorted([game for game in seeds if seeds[game] > 1] or seeds)
-    found = (effect := effect.on(games)).estimate()
+    values = {cell: value for cell, value in effect.known().items() if cell[0] in games}
+    found = Effect(values).estimate()
     found = found._replace(error=max(found.error, claim.grain / 2 / math.sqrt(found.seeds)))
     verdict = Verdict(
         claim,
         "inconclusive",
         *map(float, found.interval),
-        seeds=len({seed for _, seed in effect.known()}),
+        seeds=len({seed for _, seed in values}),
         games=tuple(games),
         tested=True,
         arms=tuple(sorted(arm.condition.name for arm in effect.arms)),
