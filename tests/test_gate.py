@@ -17,6 +17,7 @@ from tdlens.report.loading.results import Results
 from tdlens.report.stats.contrasts import contrast
 from tdlens.report.stats.judging import judge, judge_all
 from tdlens.report.stats.learnt import learning_test
+from tdlens.store.records import Record
 
 BY_ID = {claim.id: claim for claim in CLAIMS}
 NOISE = [0.1, -0.1, 0.0, 0.2, -0.2]
@@ -88,6 +89,15 @@ def test_runs_that_are_not_alike_get_no_verdict(compared, first, second, reason)
 def test_runs_that_are_alike_or_differ_by_design_get_one(compared, first, second, note):
     found = compared(first, second)
     assert (found.verdict, found.effect, found.note) == ("higher", pytest.approx(40), note)
+
+
+@pytest.mark.parametrize(("last", "tested"), [(110, True), (150, False), (None, False)])
+def test_traces_with_a_large_or_unknown_hole_get_no_verdict(compared, tmp_path, last, tested):
+    compared(_side(50), _side(10))
+    record = Record.read(path := tmp_path / "a/2/record.json")
+    replace(record, results=record.results | {"holes": [[101, last]]}).write(path)
+    found = tdlens.compare(tmp_path / "a", tmp_path / "b")
+    assert (found.tested, "seed 2 on Pong" in found.note) == (tested, not tested)
 
 
 def _dormant(late, jitter=0.01):

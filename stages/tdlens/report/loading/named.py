@@ -51,10 +51,10 @@ def _grain(column: str) -> float:
 
 def _of_column(name: str, trace: str, column: str, words: str, figure: str) -> dict[str, Measure]:
     """Its value at the end, and its mean."""
-    grain, where = _grain(column), {"trace": trace, "column": column}
+    final, mean = (partial(read, trace=trace, column=column) for read in (m.final, m.settled_mean))
     return {
-        name: Measure(f"final {words}", partial(m.final, **where), figure, grain),
-        f"{name}_mean": Measure(f"mean {words}", partial(m.settled_mean, **where), figure, grain),
+        name: Measure(f"final {words}", final, figure, _grain(column)),
+        f"{name}_mean": Measure(f"mean {words}", mean, figure, _grain(column)),
     }
 
 
@@ -94,7 +94,8 @@ USUAL = (
 def named(name: str) -> Measure:
     """One of `MEASURES`, or any trace's column, as `trace.column` or `trace.column_mean`."""
     if parts := re.fullmatch(r"(\w+)\.(\w+)", name):
-        return Measure(f"`{name}`", partial(_any_column, *parts.groups()), grain=_grain(parts[2]))
+        trace, column = parts.groups()
+        return Measure(f"`{name}`", partial(_any_column, trace, column), grain=_grain(column))
     if name not in MEASURES:
         raise UserError(f"There is no measure `{name}`. {suggest(name, MEASURES)}")
     return MEASURES[name]

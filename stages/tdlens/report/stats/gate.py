@@ -1,14 +1,17 @@
 """Which runs can bear a verdict. Every claim, hypothesis and comparison passes through here."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tdlens.report.loading.readings import Term, finished, in_pipeline
-from tdlens.report.loading.results import Arm, Results, Stored, Untestable
+from tdlens.report.loading.results import Arm, Results, Stored, Untestable, updates_of
 from tdlens.report.stats import learnt
 from tdlens.report.stats.effects import Cell, Effect
 
 _NAMED = 3
+_MOST_UNSAVED = 0.05
+"""The share of its training that a resumed Lens's traces may lack."""
 
 
 def admit(effect: Effect, results: Results) -> Effect:
@@ -23,6 +26,7 @@ def admit(effect: Effect, results: Results) -> Effect:
         raise Untestable(_unlearnt(effect, results))
     effect = effect.on(kept)
     notes = [*effect.notes, *_lengths(effect), *_caveats(effect, results)]
+    _require_whole_traces(effect)
     _require_same_terms(effect)
     for reason in dict.fromkeys(filter(None, failures.values())):
         games = [game for game in failures if failures[game] == reason]
@@ -78,6 +82,18 @@ def _lengths(effect: Effect) -> list[str]:
             )
         notes.append(f"Its runs differ in length by design, {span} updates.")
     return list(dict.fromkeys(notes))
+
+
+def _require_whole_traces(effect: Effect) -> None:
+    """After a hole with no known end, not even the number of updates is known."""
+    for run in (run for arm in effect.arms for run in _counted(arm, effect)):
+        if holes := run.record.results.get("holes"):
+            lost = sum((last or math.inf) - first + 1 for first, last in holes)
+            if lost > _MOST_UNSAVED * updates_of(run):
+                raise Untestable(
+                    f"seed {run.seed} on {run.game} was resumed past its last save, so its traces "
+                    "lack part of its training. Run it again"
+                )
 
 
 def _require_same_terms(effect: Effect) -> None:

@@ -28,7 +28,8 @@ class Estimate(NamedTuple):
     @property
     def half_width(self) -> Any:
         """Of the 95% interval."""
-        return stdtrit(self.seeds - 1, 0.975) * self.error
+        half = stdtrit(self.seeds - 1, 0.975) * self.error
+        return half if half.ndim else float(half)
 
     @property
     def interval(self) -> Interval:

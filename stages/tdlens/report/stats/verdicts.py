@@ -181,7 +181,7 @@ def _on_its_values(claim: Claim, effect: Effect) -> Verdict:
     verdict = Verdict(
         claim,
         "inconclusive",
-        *map(float, found.interval),
+        *found.interval,
         seeds=len({seed for _, seed in values}),
         games=tuple(games),
         tested=True,
