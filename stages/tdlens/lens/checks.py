@@ -33,6 +33,7 @@ def inspect(subject: Subject, settings: Probing, rows: np.ndarray) -> None:
     with torch.no_grad():
         outputs = network(inputs)
         steady = all(_agree(outputs, network(data.inputs(rows))) for _ in range(2))
+        subject.loss_name = objective.loss_name(outputs)
     if not steady:
         notes.leave_out(
             *_DIFFERENCES,

@@ -255,6 +255,7 @@ class Keeper:
         results = self._history | {
             "updates": updates,
             "diverged_at": updates if diverged else None,
+            "loss": subject.loss_name,
             "left_out": notes.left_out,
             "cautions": notes.recorded(),
             "recipe": self.recipe,

@@ -17,6 +17,7 @@ from tdlens.lens.data import LoopData
 from tdlens.lens.episodes import Array, on_host
 from tdlens.lens.heads import Head
 from tdlens.lens.unseen import any_module_quiet
+from tdlens.store.records import fingerprint
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 Targets = Callable[..., Array]
@@ -145,6 +146,19 @@ class LoopScoring(Scoring):
         if self.own_loss is None:
             return self.head.loss(raw, targets.to(raw))
         return _one_each("loss", self.own_loss(raw, targets.to(raw)), len(raw))
+
+    def loss_name(self, like: Tensor) -> str:
+        """Gain is in units of the loss, so `compare` must know whether two runs have the same."""
+        if self.head.shape:
+            whose = "built-in" if self.own_loss is None else "own"
+            return f"{whose} {type(self.head).__name__.lower()} of {self.head.shape[0]}"
+        errors = like.new_tensor([-20, -3, -0.5, -0.01, 0.01, 0.5, 3, 20])
+        if self.own_loss is None:
+            return "squared"
+        losses = self.own_loss(errors, torch.zeros_like(errors)).flatten().to(errors)
+        if torch.allclose(losses, errors**2):
+            return "squared"
+        return f"own loss {fingerprint([f'{loss:.4g}' for loss in losses.tolist()])[:6]}"
 
 
 def _one_each(name: str, values: Tensor, count: int, shape: tuple[int, ...] = ()) -> Tensor:

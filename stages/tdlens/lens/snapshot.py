@@ -101,6 +101,7 @@ def snapshot(
     if home:
         results: dict[str, Any] = {
             "updates": trials,
+            "loss": subject.loss_name,
             "diverged_at": None,
             "left_out": notes.left_out,
         }

@@ -54,6 +54,7 @@ class Subject:
     ) -> None:
         self.optimizers, self.run, self.notes = optimizers, run, Notes()
         self.updates = self.began = 0
+        self.loss_name: str | None = None
         self.sizes: list[Tensor] | None = None
         """Those of the latest probed step."""
         head = _head(given.atoms, run.quantiles)

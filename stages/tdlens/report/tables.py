@@ -118,8 +118,8 @@ def label_errors(results: Results) -> pl.DataFrame:
             for place, arm in enumerate(group)
             for run in arm.runs
         }
-        seeds = Effect(errors).by_seed()
-        error, low, high = student(seeds) if len(seeds) else (None, None, None)
+        seeds = {seed for _, seed in errors}
+        error, low, high = Effect(errors).estimate().interval if errors else (None, None, None)
         (key, value), *others = cell.items()
         rows.append(
             dict.fromkeys(PAPER_ERRORS)

@@ -6,15 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-import polars as pl
-
 from tdlens.report.declare import RELATIVE, SRANKS, claim, figure
 from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import LAST, Layout, Panel, columns, curves
 from tdlens.report.drawing.style import PALETTE, Style, describe, styles_of, with_twins
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.gains import settled
-from tdlens.report.loading.results import REMEDIES, Arm, Results, Stored, Untestable
+from tdlens.report.loading.results import REMEDIES, Arm, Results, Untestable
 from tdlens.report.stats.effects import Effect, difference, score_gap, slope
 from tdlens.report.stats.verdicts import above, below
 
@@ -60,18 +57,7 @@ def _online_by_rate(results: Results) -> list[Arm]:
 def _change(
     arm: Arm, column: str, period: int = 1, scale: Callable[[float], float] = float
 ) -> Effect:
-    """The last measurement minus the first from the burn-in's end, of those at this period.
-
-    Any training at all lowers the rank of random weights, so that first fall is left out.
-    """
-
-    def change(run: Stored) -> float:
-        update = pl.col("update")
-        rows = run.trace("features", column).filter(update >= settled(run)[0], update % period == 0)
-        values = rows[column].drop_nulls()
-        return scale(values[-1]) - scale(values[0]) if len(values) > 1 else math.nan
-
-    return Effect.of(arm, change)
+    return Effect.of(arm, partial(m.feature_change, column=column, period=period, scale=scale))
 
 
 @figure(
