@@ -98,10 +98,12 @@ class Learner:
             # Dropout and batch statistics would put their noise into Δ.
             before = self._predict(inputs, columns) if self.look_back else None
             network.train()
-        outputs, layers = network.trace(inputs) if self.settings.penalty else (network(inputs), [])
+        outputs, hidden = (
+            network.trace(inputs) if self.settings.penalty else (network(inputs), None)
+        )
         total = loss = objective.loss(outputs, columns, targets).mean()
-        if self.settings.penalty:
-            total = loss + self.settings.penalty * singular_value_gap(layers[-1])
+        if hidden is not None:
+            total = loss + self.settings.penalty * singular_value_gap(hidden.features)
         self.optimizer.step(total)
         if self._has_modes:
             network.eval()

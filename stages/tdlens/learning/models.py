@@ -1,7 +1,7 @@
 """What learners and probes ask of a network, and how any torch model gives it."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,33 +9,23 @@ from torch import Tensor, nn
 
 from tdlens import plugins
 from tdlens.errors import UserError
+from tdlens.learning.dataflow import Dataflow, Hidden, NoFeatures
 from tdlens.learning.protocols import Inputs
 
 _CHUNK = {"cpu": 64, "cuda": 1024}
 """States in one forward pass outside training; on a CPU, few enough to stay in its cache."""
 
 
-class Hidden(NamedTuple):
-    """What rank and the dormant share are measured on."""
-
-    features: Tensor
-    layers: list[Tensor]
-    """Each hidden layer's activations, with its units last. Empty if they are not known."""
-    last: int = 1
-    """How many of them, at the end, lie side by side as the last hidden layer."""
-
-
 class Network(nn.Module):
-    def trace(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The outputs, and each hidden layer's with its units last. The last are the features Φ."""
-        return self(x), [x.flatten(1)]
-
-    def features(self, x: Tensor) -> Tensor:
-        return self.trace(x)[1][-1]
+    def trace(self, x: Tensor) -> tuple[Tensor, Hidden]:
+        """The outputs, with the features Φ and the units that gave them."""
+        return self(x), Hidden(x.flatten(1), [x.flatten(1)])
 
     def activations(self, x: Tensor) -> Hidden:
-        layers = self.trace(x)[1]
-        return Hidden(layers[-1], layers)
+        return self.trace(x)[1]
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.activations(x).features
 
     def hidden_weight(self) -> Tensor | None:
         """The matrix of the layer that gives the features, if there is one."""
@@ -76,63 +66,31 @@ def evaluate(function: Callable[[Tensor], Tensor], source: Inputs, index: np.nda
 
 
 class AnyNetwork(Network):
-    """The features are the output of the submodule named `features`, or else the input of the
-    last `nn.Linear` that runs. Units are those of the features and of activation modules."""
+    """Any torch model. Its features and units follow from the operations that it runs."""
 
-    def __init__(self, model: nn.Module, features: str | None = None) -> None:
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        self.model, self._features = model, features
-        self._hidden: str | None = None
+        self.model = model
+        self._hidden_weight: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
         return self.model(x)
 
-    def trace(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
-        names = {layer: name for name, layer in self.model.named_modules()}
-        units: list[Tensor] = []
-        linear: list[str] = []
-        found: list[tuple[Tensor, list[Tensor], list[str]]] = []
-
-        def watch(layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
-            if isinstance(layer, nn.Linear):
-                if self._features is None:
-                    found.append((inputs[0], units[:], linear[:]))
-                linear.append(names[layer])
-            elif type(layer).__module__ == nn.ReLU.__module__ and isinstance(output, Tensor):
-                units.append(output)
-            if names[layer] == self._features:
-                found.append((output, units[:], linear[:]))
-
-        hooks = [layer.register_forward_hook(watch) for layer in names]
-        try:
+    def trace(self, x: Tensor) -> tuple[Tensor, Hidden]:
+        with (flow := Dataflow(x, self.parameters())):
             outputs = self(x)
-        finally:
-            for hook in hooks:
-                hook.remove()
-        if not found:
+        try:
+            hidden, self._hidden_weight = flow.under(outputs, choose=False)
+        except NoFeatures as reason:
             raise UserError(
-                "The network has no features to measure: they are the input of its last "
-                "`nn.Linear`, and it ran none."
-            )
-        features, below, earlier = found[-1]
-        self._hidden = earlier[-1] if earlier else None
-        # A convolution's units are its channels.
-        layers = [
-            layer.movedim(1, -1) if layer.dim() == 4 else layer
-            for layer in below
-            if layer.data_ptr() != features.data_ptr()
-        ]
-        return outputs, [*layers, features.flatten(1)]
-
-    def draw(self, seed: int) -> None:
-        """By each layer's own `reset_parameters`."""
-        torch.manual_seed(seed)
-        for layer in self.model.modules():
-            getattr(layer, "reset_parameters", lambda: None)()
+                f"The network has no features to measure: {reason} End it in a linear layer, or "
+                "set `feature_probes`, `distance_period` and `penalty` to 0."
+            ) from None
+        return outputs, hidden
 
     def hidden_weight(self) -> Tensor | None:
         """Known once `trace` has run."""
-        return None if self._hidden is None else self.model.get_parameter(f"{self._hidden}.weight")
+        return self._hidden_weight
 
 
 class OwnNetwork(AnyNetwork):

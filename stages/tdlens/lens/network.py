@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tdlens.learning.models import Hidden, Network
+from tdlens.learning.dataflow import Dataflow, Hidden, NoFeatures
+from tdlens.learning.models import Network
 from tdlens.lens.critics import Critics
-from tdlens.lens.dataflow import Dataflow, NoFeatures
 from tdlens.lens.slots import Contents, Slot, cloned, contents, swapped
 from tdlens.lens.unseen import reseed
 
@@ -65,11 +65,11 @@ class LoopNetwork(Network):
                 raise NoFeatures(f"`{self._features}` gave no tensor when the model ran.")
             found = flow.named(*named[-1]) if named else flow.under(outputs, self.critics.joint)
         self._hidden_weight = found.weight
-        return found.hidden
+        features, layers, last = found.hidden
+        return Hidden(features.detach(), [layer.detach() for layer in layers], last)
 
-    def trace(self, x: Any) -> tuple[Tensor, list[Tensor]]:
-        features, layers, last = self.activations(x)
-        return self(x), [*layers[:-last], features]
+    def trace(self, x: Any) -> tuple[Tensor, Hidden]:
+        return self(x), self.activations(x)
 
     def hidden_weight(self) -> Tensor | None:
         """Known once `activations` has run."""

@@ -76,7 +76,7 @@ class GainByDistance(Probe):
     def _look(self, rows: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, list[torch.Tensor]]:
         """Each transition's loss, and its position under each metric."""
         traced = map(self.learner.network.trace, input_chunks(self.data, rows))
-        ends = [(outputs, layers[-1]) for outputs, layers in traced]
+        ends = [(outputs, hidden.features) for outputs, hidden in traced]
         outputs, features = (torch.cat(parts) for parts in zip(*ends, strict=True))
         scores = self.score(rows, targets, outputs)
         return scores.losses[0], [

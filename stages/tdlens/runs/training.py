@@ -6,6 +6,7 @@ from typing import Any
 from tdlens import plugins
 from tdlens.learning.learner import Learner, Minibatch, network_for
 from tdlens.learning.objectives import build_objective
+from tdlens.learning.steadiness import require_steady
 from tdlens.learning.transitions import Transitions
 from tdlens.probes.fit import Loss
 from tdlens.probes.registry import Probes, choose
@@ -23,8 +24,10 @@ class Training:
     def __init__(self, data: Transitions, run: TrainingRun) -> None:
         objective = build_objective(data, run.learning, run.seed)
         network = network_for(run.learning, data.state_shape, objective.outputs, data.grid)
+        if own := plugins.is_plugin(run.learning.network):
+            require_steady(network, data.state_shape, run.learning.network)
         # Δ evaluates a share of the states itself, unless dropout or TF32 could blur `before`.
-        blurred = plugins.is_plugin(run.learning.network) or run.learning.precision == "tf32"
+        blurred = own or run.learning.precision == "tf32"
         whole = run.probes.delta_states == 1 or blurred
         self.learner = Learner(network, objective, look_back=run.probes.delta and whole)
         self.total = run.updates

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tdlens.envs.settings import HISTORY
+from tdlens.learning.dataflow import Hidden
 from tdlens.learning.fast.products import dense, plain_dense
 from tdlens.learning.models import Network
 from tdlens.learning.networks import (
@@ -134,12 +135,12 @@ class QNetwork(Network):
         self.norm = nn.LayerNorm(width) if layer_norm else nn.Identity()
         self.head = nn.Linear(width, outputs)
 
-    def trace(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def trace(self, x: Tensor) -> tuple[Tensor, Hidden]:
         outputs = []
         for layer in self.layers:
             outputs.append(x := layer(x))
         features = F.leaky_relu(self.norm(self.hidden(x.flatten(1))), LEAK)
-        return self.head(features), [*outputs, features]
+        return self.head(features), Hidden(features, [*outputs, features])
 
     def forward(self, x: Tensor) -> Tensor:
         return self.trace(x)[0]

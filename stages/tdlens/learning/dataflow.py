@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from tdlens.learning.models import Hidden
-
 _GATES = {"sigmoid", "tanh", "hardsigmoid"}
 _ACTIVATIONS = _GATES | {"relu", "relu6", "leaky_relu", "prelu", "rrelu", "elu", "selu", "celu"}
 _ACTIVATIONS |= {"gelu", "silu", "mish", "glu", "softplus", "softsign", "hardtanh", "hardswish"}
@@ -19,10 +17,22 @@ _BENDS |= {"sin", "cos", "exp", "erf", "gt", "ge", "masked_fill", "softmax"}
 _RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell"}
 _ELEMENTWISE = {"add", "radd", "iadd", "sub", "mul", "rmul", "imul", "div", "layer_norm", "cat"}
 _SHAPE_ONLY = {"new_zeros", "new_ones", "new_empty", "zeros_like", "ones_like", "empty_like"}
+UNKNOWN_UNITS = "a hidden layer is recurrent, or has an activation that tdlens does not know."
+"""Why a network may have features, but no units."""
 
 
 class NoFeatures(Exception):
     """The message says why."""
+
+
+class Hidden(NamedTuple):
+    """What rank and the dormant share are measured on."""
+
+    features: Tensor
+    layers: list[Tensor]
+    """Each hidden layer's activations, with its units last. Empty if they are not known."""
+    last: int = 1
+    """How many of them, at the end, lie side by side as the last hidden layer."""
 
 
 @dataclass(eq=False)
@@ -34,7 +44,14 @@ class _Map:
     output: Tensor
     source: "_Flow"
     inputs: Tensor | None
-    """Kept if it is a linear map of one vector a state."""
+    """Kept if it is a linear map of one vector a state. Gradients flow through it."""
+
+    def shares_inputs(self, other: "_Map") -> bool:
+        """Values alone do not tell: two streams of dead units are equal, and yet two."""
+        first, second = ({m.weight.data_ptr() for m in one.source.maps} for one in (self, other))
+        assert self.inputs is not None and other.inputs is not None
+        alike = first == second and self.inputs.shape == other.inputs.shape
+        return alike and torch.allclose(self.inputs, other.inputs, 0, 0, equal_nan=True)
 
 
 @dataclass(eq=False)
@@ -126,7 +143,7 @@ class Dataflow(TorchFunctionMode):
         if matrices and name not in _ELEMENTWISE:
             x = moving[0]
             linear = name in ("linear", "matmul", "mm", "addmm") and matrices[0].dim() == 2
-            kept = x.detach().clone() if linear and x.shape[:1] == (self._states,) else None
+            kept = x.clone() if linear and x.shape[:1] == (self._states,) else None
             applied = _Map(name, matrices[0].detach(), out, flow, kept)
             unknown = flow.unknown or (flow.bare and flow.bent) or name in _RECURRENT
             return _Flow(frozenset([applied]), True, units=flow.units, unknown=unknown)
@@ -170,23 +187,26 @@ class Dataflow(TorchFunctionMode):
                 outputs.sum(), [head.output for head in heads], materialize_grads=True
             )
             heads = [head for head, pull in zip(heads, pulls, strict=True) if pull.any()]
-        inputs: list[Tensor] = []
+        inputs: dict[_Map, Tensor] = {}
         for head in heads:
             if head.inputs is None:
                 raise NoFeatures(f"the model ends in `{head.name}`, not in a linear layer.")
-            if not any(torch.equal(head.inputs, other) for other in inputs):
-                inputs.append(head.inputs)
+            if not any(map(head.shares_inputs, inputs)):
+                inputs[head] = head.inputs
         if not inputs:
             raise NoFeatures("no linear layer was seen to give the model's outputs.")
-        return _found(inputs, _merged([head.source for head in heads]))
+        return _found(list(inputs.values()), _merged([head.source for head in heads]))
 
 
 def _found(parts: list[Tensor], flow: _Flow) -> Found:
     features = torch.cat([part.flatten(1) for part in parts], dim=1)
-    ordered = sorted(flow.units, key=lambda units: (units in flow.last, units.order))
-    layers, last = [units.values for units in ordered], len(flow.last)
-    if flow.bare or not last:
-        layers, last = [*layers, features], 1
+    # After a residual block, the last hidden layer is the one inside it.
+    final = frozenset() if flow.bare else flow.last
+    ordered = sorted(flow.units, key=lambda units: (units in final, units.order))
+    layers = [units.values for units in ordered]
+    if not layers or (flow.bare and flow.bent):
+        # The features stand in for an activation that is missing, or written by hand.
+        layers.append(features)
     below = next(iter(flow.maps)) if len(flow.maps) == 1 else None
     weight = below.weight if below and below.inputs is not None else None
-    return Found(Hidden(features, [] if flow.unknown else layers, last), weight)
+    return Found(Hidden(features, [] if flow.unknown else layers, len(final) or 1), weight)
