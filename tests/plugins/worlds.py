@@ -82,6 +82,24 @@ class Lamps(Showing):
         return np.arange(40).reshape(4, 5, 2) == self.steps
 
 
+class Match(gymnasium.Env):
+    """Pays 1 for naming the side that it shows, and 0.1 for the other. It never ends."""
+
+    action_space, observation_space = spaces.Discrete(2), spaces.Box(0, 1, (2,))
+
+    def look(self):
+        self.side = int(self.np_random.integers(2))
+        return np.eye(2, dtype=np.float32)[self.side]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.look(), {}
+
+    def step(self, action):
+        reward = 1.0 if action == self.side else 0.1
+        return self.look(), reward, False, False, {}
+
+
 def car():
     return gymnasium.make("MountainCar-v0")
 

@@ -28,8 +28,11 @@ class Agent:
         *("noise", "rng", "steps", "curve"),
     )
 
-    def __init__(self, env: Environment, settings: Rainbow, device: torch.device) -> None:
-        self.settings, self.device = settings, device
+    def __init__(
+        self, env: Environment, settings: Rainbow, device: torch.device, clip: bool = True
+    ) -> None:
+        """With `clip`, it learns each reward's sign."""
+        self.settings, self.device, self.clip = settings, device, clip
         self.noise = torch.Generator().manual_seed(subseed(settings.seed, "expert weights"))
         self.rng = stream(settings.seed, "expert minibatches")
         self.online = RainbowNetwork(settings, env.actions, env.shape)
@@ -83,7 +86,8 @@ class Agent:
         replay, n = self.replay, self.settings.n_step
         row = replay.newest
         discount = 0.0 if step.terminated else self.settings.gamma
-        lost = replay.add(step.action, np.sign(step.reward), discount, step.frame, step.ram)
+        reward = np.sign(step.reward) if self.clip else step.reward
+        lost = replay.add(step.action, reward, discount, step.frame, step.ram)
         # A transition joins the draw once its n steps, or its episode's end, are known.
         back = np.arange(0 if step.over else n - 1, min(n, replay.position[row] + 1))
         ready = replay.after(row, -back)

@@ -48,8 +48,10 @@ class Several(Agent):
     saved = (*(name for name in Agent.saved if name != "player"), "players", "planned")
     replay: Lanes
 
-    def __init__(self, envs: list[Environment], settings: Rainbow, device: torch.device) -> None:
-        super().__init__(envs[0], settings, device)
+    def __init__(
+        self, envs: list[Environment], settings: Rainbow, device: torch.device, clip: bool
+    ) -> None:
+        super().__init__(envs[0], settings, device, clip)
         seeds = [subseed(settings.seed, "expert episodes", lane) for lane in range(1, len(envs))]
         self.players = (self.player, *map(Player, envs[1:], seeds))
         self.planned: list[int] = []
@@ -76,7 +78,9 @@ class Several(Agent):
 
 
 def agent_for(
-    open_env: Callable[[], Environment], settings: Rainbow, device: torch.device
+    open_env: Callable[[], Environment], settings: Rainbow, device: torch.device, clip: bool = True
 ) -> Agent:
     envs = [open_env() for _ in range(settings.emulators)]
-    return Several(envs, settings, device) if envs[1:] else Agent(envs[0], settings, device)
+    if len(envs) > 1:
+        return Several(envs, settings, device, clip)
+    return Agent(envs[0], settings, device, clip)

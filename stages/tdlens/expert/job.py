@@ -14,6 +14,7 @@ from tdlens.envs.games import open_game
 from tdlens.envs.play import Environment, play, score
 from tdlens.envs.settings import Game
 from tdlens.expert.agent import Agent
+from tdlens.expert.atoms import as_learnt, fitted_limit, random_play
 from tdlens.expert.emulators import agent_for
 from tdlens.expert.policy import OwnPolicy, Policy
 from tdlens.expert.settings import Rainbow
@@ -36,22 +37,26 @@ class _Progress:
 
 
 def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
-    """With `random_only`, there is no expert."""
+    """With `random_only`, there is no expert. With `raw_rewards`, Rainbow clips none."""
     open_env = partial(open_game, Game.pick(values))
     env = open_env()
-    trains = "expert" not in values and "random_only" not in values
-    agent = agent_for(open_env, Rainbow.pick(values), space.device) if trains else None
-    space.resume(state := _Progress(agent))
-    if agent is None:
+    if "expert" in values or "random_only" in values:
+        space.resume(state := _Progress(None))
         own = values.get("expert")
         _evaluate(env, own and OwnPolicy(own, values["game"], env.actions), values, state, space)
         return {}
+    rainbow, clip = Rainbow.pick(values), "raw_rewards" not in values
+    fitted = {}
+    if rainbow.value_limit == "auto":
+        fitted["value_limit"] = fitted_limit(as_learnt(random_play(env), clip), rainbow.gamma)
+    agent = agent_for(open_env, rainbow.with_results(fitted), space.device, clip)
+    space.resume(state := _Progress(agent))
     while agent.steps < agent.settings.steps:
         agent.step()
         space.tick(state, 0.9 * agent.steps / agent.settings.steps)
     _evaluate(env, Policy(copy.deepcopy(agent.online)), values, state, space)
     write_traces(space.out, {"curve": pl.DataFrame(agent.curve)})
-    return {"digest": save_weights(agent.online, space.out / WEIGHTS)}
+    return {"digest": save_weights(agent.online, space.out / WEIGHTS)} | fitted
 
 
 def _evaluate(

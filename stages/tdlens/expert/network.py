@@ -52,7 +52,7 @@ class RainbowNetwork(nn.Module):
             for outputs in (settings.atoms, actions * settings.atoms)
         )
         self._noisy = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
-        support = torch.linspace(-settings.value_limit, settings.value_limit, settings.atoms)
+        support = torch.linspace(-settings.limit, settings.limit, settings.atoms)
         self.register_buffer("support", support, persistent=False)
 
     @torch.no_grad()

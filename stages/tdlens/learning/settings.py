@@ -4,6 +4,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
+from tdlens.envs.rewards import Clipping
 from tdlens.plugins import is_plugin, one_of
 from tdlens.settings import BelowOne, Count, NonNegative, Positive, Probability, Settings, Whole
 
@@ -42,7 +43,8 @@ class Learning(Settings):
     gamma: Probability = 0.99
     batch_size: Annotated[Count, Field(le=4096)] = 32
     loss: Literal["squared", "squared_or_absolute", "huber"] = "squared"
-    clip_rewards: bool = True
+    clip_rewards: Clipping = "auto"
+    """A job is given what `auto` means on its game."""
     target_period: Count = 10_000
     tau: Annotated[float, Field(gt=0, le=1)] = 1.0
     double: bool = False

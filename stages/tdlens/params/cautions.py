@@ -4,26 +4,38 @@ from collections.abc import Mapping
 from typing import Any
 
 from tdlens.envs.settings import own_game
-from tdlens.expert.settings import rainbow_of
+from tdlens.expert.settings import expert_clips, rainbow_of
 from tdlens.learning.settings import SUPERVISED
 from tdlens.runs.kinds import OfflineRun
 from tdlens.runs.studies import expand
 
+Params = Mapping[str, Any]
 
-def unlike_the_expert(params: Mapping[str, Any], size: str) -> str:
-    """A warning if some runs mix Rainbow's values with rewards or a γ that it did not learn."""
-    gammas = {game: rainbow_of(params, size, game).gamma for game in params["sizes"][size]["games"]}
+
+def _learnt_by_rainbow(params: Params, size: str) -> dict[str, dict[str, Any]]:
+    """For each game, the settings that its expert's values are defined by."""
+    games = params["sizes"][size]["games"]
+    return {
+        game: {"gamma": rainbow_of(params, size, game).gamma}
+        | {"clip_rewards": expert_clips(params, size, game)}
+        for game in games
+        if not ((own := own_game(params, game)).expert or own.imported)
+    }
+
+
+def unlike_the_expert(params: Params, size: str) -> str:
+    """A warning if some runs are set to mix Rainbow's values with another γ or other rewards."""
+    experts = _learnt_by_rainbow(params, size)
     for study in params["studies"]:
         for run in expand(params, size, study):
             typed = run.condition.typed
             if not isinstance(typed, OfflineRun) or typed.learning.objective not in SUPERVISED:
                 continue
-            gamma = gammas[run.game]
-            own, alike = own_game(params, run.game), typed.learning.gamma == gamma
-            if not (own.expert or own.imported or (alike and typed.learning.clip_rewards)):
-                return (
-                    f"Rainbow learns clipped rewards at γ = {gamma}, but supervised runs of "
-                    f"`{study}` do not. Their `td` scoring, and `td_star`, mix the two. Match "
-                    "`learning.gamma` to `expert.gamma`, and keep `clip_rewards`."
-                )
+            for key, value in experts.get(run.game, {}).items():
+                if run.settings[key] != value:
+                    return (
+                        f"On {run.game}, Rainbow learns with `{key}: {str(value).lower()}`, but "
+                        f"supervised runs of `{study}` do not. Their `td` scoring, and `td_star`, "
+                        f"mix the two. Give both the same `{key}`."
+                    )
     return ""

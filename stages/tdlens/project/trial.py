@@ -13,19 +13,22 @@ from tdlens.envs.games import OwnEnvironment, open_game
 from tdlens.envs.gridworld import MOVES, Gridworld
 from tdlens.envs.play import play
 from tdlens.envs.ram import state_bytes
+from tdlens.envs.rewards import on_atari_scale
 from tdlens.envs.settings import SIDE, Game, environment_settings, is_own, own_game
 from tdlens.errors import UserError
+from tdlens.expert.atoms import random_play
 from tdlens.expert.policy import OwnPolicy
+from tdlens.expert.settings import rainbow_of
+from tdlens.learning.dataflow import UNKNOWN_UNITS
 from tdlens.learning.fast.cuts import cut_for
 from tdlens.learning.frames import Frames
-from tdlens.learning.models import OwnNetwork
 from tdlens.learning.settings import Learning
 from tdlens.learning.transitions import Transitions
-from tdlens.project import hidden
+from tdlens.runs.expert_values import check_random_play
 from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import GridworldRun, OnlineRun, TrainingRun
 from tdlens.runs.online import Control
-from tdlens.runs.studies import expand
+from tdlens.runs.studies import defaults, expand
 from tdlens.runs.training import Training
 from tdlens.store import layout
 from tdlens.store.records import Record
@@ -58,6 +61,7 @@ def try_out(params: dict[str, Any]) -> list[str]:
     size, forms = params["size"], cache(partial(form_of_game, params))
     games = [game for game in params["sizes"][size]["games"] if is_own(params, game)]
     warnings = [f"{game}: {caution}" for game in games for caution in forms(game).cautions]
+    warnings += [f"{game}: {caution}" for game in games for caution in _of_rewards(params, game)]
     tried = set()
     for study in params["studies"]:
         for run in expand(params, size, study):
@@ -81,11 +85,33 @@ def try_out(params: dict[str, Any]) -> list[str]:
                     "need a step that is a known multiple of each weight's gradient. Compare them "
                     "by `near_gain_excess`, or give the optimiser a `step_size` method."
                 )
-            network, data = training.learner.network, training.learner.objective.data
-            if values["feature_probes"] and isinstance(network, OwnNetwork):
-                found = hidden.cautions(network, data.inputs(np.flatnonzero(data.usable)[:4]))
-                warnings += [f"`{values['network']}`: {caution}" for caution in found]
+            if _lacks_units(training):
+                warnings.append(f"`{values['network']}` has no dormant share: {UNKNOWN_UNITS}")
     return list(dict.fromkeys(warnings))
+
+
+def _of_rewards(params: dict[str, Any], game: str) -> list[str]:
+    """Where settings that are meant for Atari were given to a game that they do not fit."""
+    size = params["size"]
+    clipped = defaults(params, size, game)["clip_rewards"] is True
+    fixed = rainbow_of(params, size, game).value_limit != "auto"
+    if on_atari_scale(params, game) or own_game(params, game).imported or not (clipped or fixed):
+        return []
+    with plugins.blamed_on(f"own_games.{game}"):
+        episodes = random_play(open_game(Game.pick(environment_settings(params, game))))
+    found = check_random_play(params, game, episodes)
+    rewards = np.concatenate([episode.rewards for episode in episodes])
+    if clipped and len(changed := rewards[rewards != np.sign(rewards)]):
+        found.append(
+            f"under `clip_rewards: true`, its reward of {changed[0]:g} is learnt as "
+            f"{np.sign(changed[0]):g}. Set `clip_rewards: auto` to clip only Atari's."
+        )
+    return found
+
+
+def _lacks_units(training: Training) -> bool:
+    features = training.probes.traces().get("features")
+    return features is not None and "dormant" in features and features["dormant"].has_nulls()
 
 
 def form_of_game(params: dict[str, Any], game: str) -> Form:

@@ -25,18 +25,23 @@ from tdlens.store.weights import load_weights
 from tdlens.store.workspace import Workspace
 
 
-def _expert(env: Environment, values: dict[str, Any], space: Workspace) -> Policy:
+def _expert(
+    env: Environment, values: dict[str, Any], space: Workspace
+) -> tuple[Policy, dict[str, float]]:
+    """With its `value_limit`, if that was fitted to the game."""
     if "expert" in values:
-        return OwnPolicy(values["expert"], values["game"], env.actions)
-    rainbow = Rainbow.pick(Record.read(space.inputs["expert"].with_name(RECORD)).settings)
+        return OwnPolicy(values["expert"], values["game"], env.actions), {}
+    record = Record.read(space.inputs["expert"].with_name(RECORD))
+    fitted = {key: value for key, value in record.results.items() if key == "value_limit"}
+    rainbow = Rainbow.pick(record.settings).with_results(fitted)
     network = RainbowNetwork(rainbow, env.actions, env.shape).to(space.device)
     load_weights(network, space.inputs["expert"])
-    return Policy(network)
+    return Policy(network), fitted
 
 
 def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
     settings, env = Recording.pick(values), open_game(Game.pick(values))
-    policy = _expert(env, values, space)
+    policy, fitted = _expert(env, values, space)
     purpose = "held-out rollout" if settings.held_out else "rollout"
     seed_of = partial(subseed, values["seed"], purpose)
     lengths: list[int] = []
@@ -71,7 +76,7 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
         "episodes": len(lengths),
         "frame_bytes": frame_bytes(env.shape),
         "mean_score": float(np.mean(scores)),
-    }
+    } | fitted
 
 
 def _path(space: Workspace, number: int) -> Path:
