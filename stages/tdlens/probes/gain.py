@@ -8,6 +8,7 @@ is cheap, and always covers the whole minibatch.
 
 import copy
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,16 @@ from tdlens.probes.settings import NEAR, Probing
 from tdlens.seeding import stream
 
 ESTIMATORS = ("step", "single")
+_LEAST_STEP = 1e-6
+"""As a share of the weights' norm. Float32 would round part of a shorter step away."""
+_NOTHING = 1e-20
+"""A step that is shorter still by this factor is not worth the risk of an overflow."""
+_LOW_RATE = 1e-4
+"""Of a step size over B. Above it, only errors too small to count give so short a step."""
+
+
+def _norm(tensors: Iterable[Tensor]) -> float:
+    return float(torch.stack([tensor.detach().square().sum() for tensor in tensors]).sum().sqrt())
 
 
 class Neighbours(NamedTuple):
@@ -154,21 +165,34 @@ class Gain(Probe):
         return self.objective.predictions(outputs.cpu().double(), columns).numpy().reshape(shape)
 
     def _single_steps(self, samples: np.ndarray, sizes: list[Tensor], batch: int) -> Tensor:
-        """For each sample t, its neighbours' outputs under θ′ = θ − (lr/B)·∇ℓ_t/(√v̂ + ε)."""
+        """For each sample t, its neighbours' outputs under θ′ = θ − (lr/B)·∇ℓ_t/(√v̂ + ε).
+
+        A step that is too short for float32 is stretched, and its effect shrunk by as much.
+        """
         self._trial.load_state_dict(self._old.state_dict())
         weights = trainable(self._old.parameters())
         pairs = zip(self._trial.parameters(), self._old.parameters(), strict=True)
         trials = [trial for trial, weight in pairs if weight.requires_grad]
         own_targets, outputs = self._around.targets[0, :, self.settings.window], []
+        stretches: list[float] = []
+        low_rate = all(size.max() < _LOW_RATE * batch for size in sizes)
+        least = _LEAST_STEP * _norm(weights) if low_rate else 0.0
         for t, target, rows in zip(samples, own_targets, self._around.rows, strict=True):
             loss = self.losses(self._old(self.data.inputs(t[None])), t[None], target[None])
             pulls = torch.autograd.grad(loss.sum(), weights, materialize_grads=True)
             gradients = [pull.to_dense() for pull in pulls]  # An embedding's may be sparse.
+            length = _norm(map(torch.mul, gradients, sizes)) / batch if low_rate else 0.0
+            stretches.append(least / length if _NOTHING * least < length < least else 1.0)
             with torch.no_grad():
                 for trial, *terms in zip(trials, weights, gradients, sizes, strict=True):
-                    torch.addcmul(*terms, value=-1 / batch, out=trial)
+                    torch.addcmul(*terms, value=-stretches[-1] / batch, out=trial)
                 outputs.append(self._tried(rows))
-        return torch.cat(outputs)
+        return self._shrunk(torch.cat(outputs), stretches) if low_rate else torch.cat(outputs)
+
+    def _shrunk(self, outputs: Tensor, stretches: list[float]) -> Tensor:
+        before = self._around.outputs.double()
+        moves = (outputs.cpu().double() - before).reshape(len(stretches), -1)
+        return before + (moves / moves.new_tensor(stretches)[:, None]).view_as(before)
 
     def _tried(self, rows: np.ndarray) -> Tensor:
         if max(self.settings.gain_stride, self.settings.far_stride) == 1:
@@ -189,7 +213,7 @@ class Gain(Probe):
     @torch.no_grad()
     def _step_norm(self) -> float:
         pairs = zip(self.learner.network.parameters(), self._old.parameters(), strict=True)
-        return float(torch.stack([(new - old).square().sum() for new, old in pairs]).sum().sqrt())
+        return _norm(new - old for new, old in pairs)
 
     def _by_offset(self, values: np.ndarray) -> np.ndarray:
         return np.where(self._around.counted[0], values, 0).sum(axis=0)[: len(self.offsets)]
