@@ -48,7 +48,7 @@ def test_one_function_written_two_ways_has_one_rank(way):
 def test_the_pipeline_and_a_lens_see_the_same_features_and_units(name, dormant):
     assert traces(_trained(name))["features"]["dormant"].to_list() == [dormant] * 2
     network, data = _network(name, inputs=4), walk()
-    found = tdlens.snapshot(network.model, data, gain_period=0, churn_period=0)
+    found = tdlens.snapshot(network.model, data, torch.optim.SGD(network.parameters()), trials=1)
     assert found["features"]["dormant"].to_list() == [dormant]
     spectrum = found["spectrum"].filter(matrix="features")["value"].to_numpy()
     ours = torch.linalg.svdvals(network.features(data.states).detach())

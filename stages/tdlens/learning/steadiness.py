@@ -55,7 +55,7 @@ def require_steady(network: nn.Module, state: tuple[int, ...], name: str) -> Non
     rng, twin = torch.Generator().manual_seed(0), copy.deepcopy(network).eval()
     for weight in twin.parameters():
         if weight.is_floating_point():  # A head that starts at zero would hide any noise.
-            weight += 0.01 * torch.randn(weight.shape, generator=rng)
+            weight.add_(torch.randn(weight.shape, generator=rng), alpha=0.01)
     values = 256 if len(state) > 1 else 2
     states, others = torch.randint(values, (2, _STATES, *state), generator=rng).float()
     with torch.random.fork_rng([]):
