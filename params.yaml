@@ -47,7 +47,7 @@ expert:
   emulators: 1 # games played side by side; steps count all of them together
   batch_size: 32
   atoms: 51
-  value_limit: 10 # the atoms span ± this
+  value_limit: auto # the atoms span ± this; `auto` is 10 on Atari, and fits a game of your own
   noise: 0.1 # σ₀ of the noisy layers
   priority_exponent: 0.5
   importance_start: 0.4 # β, which rises to 1
@@ -100,7 +100,7 @@ learning:
   double: false # Double DQN: θ picks the next action, and θ⁻ values it
   tau: 1 # each refresh moves θ⁻ this share of the way to θ; for a soft target, add `target_period: 1`
   n_step: 1 # rewards summed before q_learning or sarsa bootstraps
-  clip_rewards: true # learn from the reward's sign; scores are always reported raw
+  clip_rewards: auto # true learns each reward's sign; `auto` does so on Atari alone; scores are always raw
   lambda: 0 # of td_lambda
   lambda_form: v # v fits V(s) with one output, as in the paper's eq. 8; q fits Q(s, a)
   classes: 10 # N, of random_labels

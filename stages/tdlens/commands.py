@@ -284,6 +284,8 @@ def experts(size: str) -> None:
 
     _fan_out(survey.experts.plan, size)
     survey.experts.require_finite(size)
+    for line in survey.experts.fitted_atoms(size):
+        print(line)
 
 
 @app.command(rich_help_panel=_STAGES)
@@ -298,7 +300,9 @@ def rollouts(size: str) -> None:
 def runs(size: str, study: str) -> None:
     """Train and probe the runs of a study."""
     from tdlens.project import survey
+    from tdlens.runs.expert_values import check_rollouts
 
+    check_rollouts(load_params(size=size, study=[study]), size, study)
     _fan_out(survey.runs.plan, size, study)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tdlens.learning.dataflow import UNKNOWN_UNITS, NoFeatures
 from tdlens.lens import slots
-from tdlens.lens.dataflow import NoFeatures
 from tdlens.lens.slots import Contents
 from tdlens.lens.subject import Subject
 from tdlens.probes.interference import checked_gram
@@ -86,8 +86,7 @@ def _find_features(subject: Subject, inputs: Tensor) -> None:
         subject.notes.leave_out("rank", why=why)
         return
     if not layers:
-        why = "a hidden layer is recurrent, or has an activation that tdlens does not know."
-        subject.notes.leave_out("the dormant share", why=why)
+        subject.notes.leave_out("the dormant share", why=UNKNOWN_UNITS)
 
 
 def _try_a_copy(subject: Subject, inputs: Tensor, redrawn: bool) -> None:

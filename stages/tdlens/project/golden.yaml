@@ -5,7 +5,7 @@ shared:
   - &grid {game: Grid, environment: "tdlens.project.chase:Chase", observations: grid, max_steps: 20}
   - &rainbow {seed: 0, network: small, n_step: 3, lr: 1.0e-3, batch_size: 4, update_period: 8,
               target_period: 30, warmup: 80, replay: 100, steps: 130, evaluation_episodes: 1,
-              evaluation_epsilon: 0.1}
+              evaluation_epsilon: 0.1, value_limit: 10}
   - &learning {game: MsPacman, seed: 0, network: small, batch_size: 4, target_period: 4,
                weight_decay: 0.01, mc_tail: 0.8, gain_period: 4, window: 2, single_after: 2,
                lasting_lag: 2, phases: 2, delta: false, feature_probes: 0, feature_states: 16}
@@ -17,6 +17,7 @@ cases:
   expert:
     expert: {<<: [*atari, *rainbow]}
     expert on vectors: {<<: [*pole, *rainbow]}
+    expert with fitted atoms: {<<: [*pole, *rainbow], value_limit: auto, raw_rewards: true}
     expert on grids: {<<: [*grid, *rainbow]}
     expert on several emulators: {<<: [*atari, *rainbow], emulators: 3, max_frames: 120}
     random play alone: {<<: *pole, seed: 0, random_only: true, evaluation_episodes: 3,

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tdlens.expert.settings import experts_of
+from tdlens.expert.settings import experts_of, unclipped_games
 
 FOLDER = Path("data", ".checked")
 
@@ -28,6 +28,8 @@ def size_inputs(params: Mapping[str, Any], size: str) -> dict[Path, dict[str, An
     # Unless each seed has its own expert, a new seed is nothing to that stage.
     shared = all(name == game for name, (game, _) in experts_of(params, size).items())
     experts = keys("expert") | ({"seeds": [0]} if shared else {})
+    if games := unclipped_games(params, size):
+        experts["unclipped"] = games
     parts = {"experts": experts, "rollouts": keys("expert", "rollouts"), "report": sized}
     for study, blocks in sized["studies"].items():
         parts[f"runs/{study}"] = keys("rollouts", "runs") | {"studies": {study: blocks}}

@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from tdlens.errors import UserError
-from tdlens.expert.settings import experts_of
+from tdlens.expert.settings import experts_of, unclipped_games
 from tdlens.params.reading import PATH, read_yaml
 from tdlens.project.inputs import FOLDER
 
@@ -41,6 +41,8 @@ def track(params: Mapping[str, Any]) -> None:
             )
         if set(experts_of(params, size)) - set(params["sizes"][size]["games"]):
             needed.append(("experts", "params", _SEEDS, "the seeds, under `expert.per_seed`"))
+        if unclipped_games(params, size):
+            needed.append(("experts", "params", "learning", "the rewards that experts learn"))
     stages = YAML(typ="safe").load(_PIPELINE)["stages"] if needed and _PIPELINE.exists() else {}
     for stage, key, entry, what in needed:
         if stage in stages and entry not in stages[stage].get(key, ()):

@@ -16,6 +16,7 @@ from tdlens.published.pooling import pooled_traces
 from tdlens.report.loading.results import Stored
 from tdlens.rollouts import stage as rollouts
 from tdlens.runs import stage as runs
+from tdlens.runs.expert_values import check_rollouts
 from tdlens.runs.studies import Scope, defaults, expand
 from tdlens.store import layout
 from tdlens.store.layout import RECORD, WEIGHTS, JobStore
@@ -53,6 +54,7 @@ class Replicate:
         for plan in (experts.plan, rollouts.plan):
             run_stage(partial(plan, self.params, _WORKING), execution)
         for study in self.params["studies"]:
+            check_rollouts(self.params, _WORKING, study)
             run_stage(partial(runs.plan, self.params, _WORKING, study), execution)
 
     def move_to(self, project: Path) -> None:

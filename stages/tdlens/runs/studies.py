@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from tdlens.envs.per_game import covers, on_game
+from tdlens.envs.rewards import clips
 from tdlens.envs.settings import MAZE, Emulator, Maze, environment_settings
 from tdlens.keys.version1 import keyed
 from tdlens.learning.settings import Learning
@@ -89,7 +90,8 @@ class Run:
     game: str
     seed: int
     environment: dict[str, Any] = field(default_factory=dict)
-    """How an online run opens its game, or how many steps another one holds out."""
+    """How an online run opens its game, or how many steps another one holds out; and whether
+    this game's rewards are clipped."""
 
     @property
     def name(self) -> str:
@@ -207,6 +209,11 @@ def _labels(listed: Iterable[Condition]) -> dict[tuple[str, str], list[str]]:
 def _environment(
     params: Mapping[str, Any], sized: Mapping[str, Any], condition: Condition, game: str
 ) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    if "clip_rewards" in condition.values:
+        values["clip_rewards"] = clips(params, game, condition.values["clip_rewards"])
     if condition.typed.holds_out:
-        return Unseen.pick(params["rollouts"] | on_game(sized, game)["rollouts"]).plain()
-    return environment_settings(params, game) if isinstance(condition.typed, OnlineRun) else {}
+        values |= Unseen.pick(params["rollouts"] | on_game(sized, game)["rollouts"]).plain()
+    elif isinstance(condition.typed, OnlineRun):
+        values |= environment_settings(params, game)
+    return values

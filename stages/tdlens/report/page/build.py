@@ -172,14 +172,14 @@ def against_paper(params: Mapping[str, Any], results: Results) -> list[tuple[str
                 ("runs", Offline),
                 ("online", Online),
             )
-            for key, value in group.pick({}).plain().items()
+            for key, value in group.pick({"clip_rewards": True}).plain().items()
             if key not in _CHOSEN_BY_STUDIES | _NOT_IN_THE_PAPER
         ),
         ("runs: gain_period", results.base["gain_period"], 500),
     ]
     if sized["expert"] is None:
         rows = [row for row in rows if not row[0].startswith(("expert:", "rollouts:"))]
-    return [row for row in rows if row[1] != row[2]]
+    return [row for row in rows if row[1] not in (row[2], "auto")]
 
 
 def made_with(results: Results) -> dict[str, Counter[str]]:
