@@ -2,13 +2,24 @@
 # persist: a stale stage keeps every job whose settings, code and inputs are unchanged.
 # `${item}` becomes `--size … --study …`, the one form in which DVC quotes names for the shell.
 # A size may extend another, so `check` writes what each stage reads of it to data/.checked/.
+vars: ["stages/imports.yaml:watched"]
 stages:
+  imports:
+    desc: Notice a change to what plug-ins import. It exists only while they import other code.
+    matrix:
+      of: ${watched}
+    cmd: tdlens imports
+    always_changed: true
+    outs:
+      - stages/imports.yaml: {cache: false, persist: true}
+
   check:
     desc: Validate params.yaml, and try out plug-ins, before any work starts.
     cmd: tdlens check
     deps:
       - params.yaml
       - data/imported
+      - stages/imports.yaml
       - stages/plugins
       - stages/tdlens
     outs:
@@ -25,6 +36,7 @@ stages:
       - expert
     deps:
       - data/.checked/${item.size}/experts.json
+      - stages/imports.yaml
       - stages/plugins
       - stages/tdlens/envs
       - stages/tdlens/errors.py
@@ -53,6 +65,7 @@ stages:
     deps:
       - data/.checked/${item.size}/rollouts.json
       - data/${item.size}/experts
+      - stages/imports.yaml
       - stages/plugins
       - stages/tdlens/envs
       - stages/tdlens/errors.py
@@ -88,6 +101,7 @@ stages:
       - data/.checked/${item.size}/runs/${item.study}.json
       - data/${item.size}/rollouts
       - data/imported
+      - stages/imports.yaml
       - stages/plugins
       - stages/tdlens/envs
       - stages/tdlens/errors.py

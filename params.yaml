@@ -142,7 +142,7 @@ probes:
 
 online:
   epsilon_final: 0.05 # also the ε of evaluation episodes
-  evaluate_untrained: false # also score the network before its first update; it must then beat that
+  evaluate_untrained: true # also score the network before its first update; it must beat that
   updates_per_step: 1
   withhold: 0 # the share of transitions that are never trained on
   withhold_by: ram # ram or state: a hash of it, so always or never (without RAM, ram means state); random

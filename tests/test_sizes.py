@@ -125,13 +125,13 @@ def test_without_offline_runs_only_random_play_is_scored(load, size):
 
 def test_a_size_that_names_an_expert_keeps_it(load):
     size = ONLINE | {"expert": {"recipe": "canonical"}, "rollouts": {}}
-    assert _jobs(load(a=size)) == [["Pong-seed0"], ["Pong/seed0"]]
+    assert _jobs(load(a=size)) == [["Pong-seed0"], ["Pong/seed0", "Pong/held_out0"]]
 
 
 def test_an_own_expert_needs_no_recipe(load):
     size = ONLINE | {"studies": {"s": [{}]}, "rollouts": {"steps": 10}}
     params = load({"Pong": {"expert": "plugins.mine:policy"}}, a=size)
-    assert _jobs(params) == [["Pong"], ["Pong/seed0"]]
+    assert _jobs(params) == [["Pong"], ["Pong/seed0", "Pong/held_out0"]]
 
 
 @pytest.mark.parametrize(

@@ -234,7 +234,7 @@ def bench(
 @app.command(rich_help_panel=_STAGES)
 def check() -> None:
     """Validate params.yaml, try out plug-ins, and see that the work fits this machine."""
-    from tdlens.project import inputs, survey, wiring
+    from tdlens.project import imports, inputs, survey, wiring
 
     params = load_params()
     size, warnings = params["size"], warnings_for(params)
@@ -254,6 +254,7 @@ def check() -> None:
     for folder in (Path("data", size, "runs"), Path("reports", size)):
         folder.mkdir(parents=True, exist_ok=True)
     inputs.write_inputs(params, size)
+    imports.write_imports(params)
     wiring.track(params)
     (inputs.FOLDER / "stamp").touch()
     print(f"params.yaml is valid: size {size}")
@@ -262,11 +263,11 @@ def check() -> None:
 @app.command(rich_help_panel=_STAGES)
 def stamp() -> None:
     """Write the installed code's checksums, so that DVC sees an upgrade."""
+    from tdlens.project.imports import imported
     from tdlens.project.scaffold import write_stamps
     from tdlens.project.wiring import tie_check_to_stamps
 
-    load_params()
-    write_stamps()
+    write_stamps(imported(load_params()))
     tie_check_to_stamps()
 
 
@@ -324,6 +325,14 @@ def stage(name: str, size: Annotated[str, typer.Option()], study: str = "") -> N
     inputs.write_inputs(load_params(size=size), size)
     stages = {"experts": experts, "rollouts": rollouts, "report": report}
     (stages | {"runs": lambda size: runs(size, study)})[name](size)
+
+
+@app.command("imports", hidden=True)
+def note_imports() -> None:
+    """Write the digests of what plug-ins import, so that DVC sees an edit or an upgrade."""
+    from tdlens.project.imports import write_imports
+
+    write_imports(load_params())
 
 
 def _end_with_dvc() -> None:

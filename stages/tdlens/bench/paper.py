@@ -33,7 +33,8 @@ def offline(device: torch.device) -> Contestant:
 def online(device: torch.device) -> Contestant:
     """One update for each step of the real game."""
     steps = {"steps": _WARMUP + _UPDATES, "warmup": _WARMUP, "buffer": 50_000, "epsilon_steps": 1}
-    control = Control(OnlineRun.parse(_RUN | steps | {"evaluations": 1}), device)
+    scoring = {"evaluations": 1, "evaluate_untrained": False}
+    control = Control(OnlineRun.parse(_RUN | steps | scoring), device)
     while control.steps < _WARMUP:
         control.step()
     return rate(_turn(device), control.step, _turn(device))

@@ -121,7 +121,7 @@ def environment_settings(params: Mapping[str, Any], game: str) -> dict[str, Any]
     registered = plugins.is_id(name) or not plugins.is_plugin(name)
     if registered and own.max_steps == MAX_STEPS and "max_steps" in own.model_fields_set:
         settings["max_steps_given"] = True
-    return settings | own.model_dump(include={"observations", "remake"}, exclude_defaults=True)
+    return settings | own.model_dump(include={"observations", "remake"})
 
 
 def frame_bytes(frame: tuple[int, ...]) -> int:

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import shutil
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -20,7 +19,6 @@ from tdlens.fanout.reuse import Output, drop_spares
 from tdlens.fanout.settings import Execution
 from tdlens.fanout.slurm import run_on_slurm
 from tdlens.store.layout import FINISHED, RUNNING, SHARED, WORK
-from tdlens.store.records import Record
 
 _OWN_LOCK, _EXPERIMENTS_LOCK = LOCKS = WORK / "lock", WORK / "experiments.lock"
 _FAILURES_SHOWN = 5
@@ -89,7 +87,8 @@ def run_stage(make_plan: Callable[[], Plan], execution: Execution) -> None:
         tasks, output = pin(plan), Output(plan.store)
         missing = output.gather(tasks)
         if missing:
-            _say_why(plan.title, missing, output.replaced)
+            for why, count in output.reasons(missing).items():
+                print(f"{plan.title}: computing {count} again, because {why}.", flush=True)
             require_room([task.job for task in missing], execution)
             warn_if_pushed(plan, missing)
             shutil.rmtree(SHARED, ignore_errors=True)
@@ -101,19 +100,6 @@ def run_stage(make_plan: Callable[[], Plan], execution: Execution) -> None:
                 "run `dvc repro` again."
             )
         print(f"{plan.title}: {len(missing)} computed, {len(tasks) - len(missing)} reused")
-
-
-def _say_why(title: str, missing: list[Task], replaced: dict[str, Record]) -> None:
-    """Explain the jobs that are computed again although their settings are the same."""
-    reasons = Counter(
-        task.code.why_not(old.code)
-        for task in missing
-        if (old := replaced.get(task.job.name))
-        and old.settings == task.job.settings
-        and old.code != task.code.digest
-    )
-    for reason, count in reasons.items():
-        print(f"{title}: computing {count} again, because {reason.rstrip('.')}.", flush=True)
 
 
 def _identity(tasks: list[Task]) -> dict[str, str]:

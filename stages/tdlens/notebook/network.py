@@ -7,11 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tdlens import plugins
+from tdlens.envs.generators import Generators, import_plugins
 from tdlens.errors import UserError
 from tdlens.learning.fast.cuts import cut_for, state_input
 from tdlens.learning.learner import network_for
 from tdlens.learning.settings import Learning
 from tdlens.params import load_params
+from tdlens.report.loading.staleness import Expected
 from tdlens.settings import suggest
 from tdlens.store import layout
 from tdlens.store.records import Record
@@ -27,7 +30,11 @@ class Trained(nn.Module):
         grid = tuple(record.results.get("grid", ()))
         self._shape = (state[0], 84, 84) if len(state) > 1 else grid or state
         self._cut = cut_for(settings.network, grid or self._shape[-2:])
-        self.network = network_for(settings, state, record.results["outputs"], grid)
+        # A plug-in may keep what it draws outside its weights.
+        with plugins.afresh(), Generators(record.settings["seed"], "network"):
+            if plugins.is_plugin(settings.network):
+                import_plugins(record.settings)
+            self.network = network_for(settings, state, record.results["outputs"], grid)
 
     def forward(self, states: np.ndarray | Tensor) -> Tensor:
         """The outputs [n, outputs]: Q-values, under most objectives."""
@@ -55,14 +62,15 @@ def load_network(
     study: str, run: str, *, size: str | None = None, project: str | Path = "."
 ) -> Trained:
     """The final weights of a run, named as in the `run` column of `load_traces`."""
-    with contextlib.chdir(project), torch.random.fork_rng([]):
+    with contextlib.chdir(project):
         params = load_params(size=size, study=[study])
-        store = layout.runs(size or params["size"], study)
+        store = layout.runs(size := size or params["size"], study)
         if store.jobs() and run not in store.jobs():
             raise UserError(f"`{study}` has no run `{run}`. {suggest(run, store.jobs())}")
         record = Record.read(store.path(run, layout.RECORD))
         if layout.WEIGHTS not in record.files:
             raise UserError(f"`{run}` trained no network.")
+        Expected(params, size, [study]).require({(store, run): record}, raw=True)
         trained = Trained(record)
         load_weights(
             trained.network, record.verified(layout.WEIGHTS, store.path(run, layout.WEIGHTS))

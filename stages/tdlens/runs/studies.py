@@ -10,6 +10,7 @@ from typing import Any, Literal
 from tdlens.envs.per_game import covers, on_game
 from tdlens.envs.rewards import clips
 from tdlens.envs.settings import MAZE, Emulator, Maze, environment_settings
+from tdlens.envs.unseen import unseen_of
 from tdlens.keys.version1 import keyed
 from tdlens.learning.settings import Learning
 from tdlens.probes.settings import Probing
@@ -213,7 +214,7 @@ def _environment(
     if "clip_rewards" in condition.values:
         values["clip_rewards"] = clips(params, game, condition.values["clip_rewards"])
     if condition.typed.holds_out:
-        values |= Unseen.pick(params["rollouts"] | on_game(sized, game)["rollouts"]).plain()
+        values |= Unseen.pick(unseen_of(params, sized, game)).plain()
     elif isinstance(condition.typed, OnlineRun):
         values |= environment_settings(params, game)
     return values

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tdlens import plugins
+from tdlens.envs.generators import Generators, SavedGenerators
 from tdlens.learning.learner import Learner, Minibatch, network_for
 from tdlens.learning.objectives import build_objective
 from tdlens.learning.steadiness import require_steady
@@ -19,11 +20,15 @@ from tdlens.store.weights import save_weights
 class Training:
     """A run's updates on `data`. The caller brings the minibatches."""
 
-    saved = ("learner", "probes")
+    saved = ("learner", "probes", "generators")
+    saved_later = ("generators",)
 
     def __init__(self, data: Transitions, run: TrainingRun) -> None:
+        Generators(run.seed, "training").install()
+        self.generators = SavedGenerators()
         objective = build_objective(data, run.learning, run.seed)
-        network = network_for(run.learning, data.state_shape, objective.outputs, data.grid)
+        with Generators(run.seed, "network"):  # As `load_network` builds it again.
+            network = network_for(run.learning, data.state_shape, objective.outputs, data.grid)
         if own := plugins.is_plugin(run.learning.network):
             require_steady(network, data.state_shape, run.learning.network)
         # Δ evaluates a share of the states itself, unless dropout or TF32 could blur `before`.
