@@ -18,6 +18,7 @@ from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.policy import Policy
 from tdlens.expert.settings import Rainbow
 from tdlens.report.catalogue import CLAIMS
+from tdlens.report.page.build import SOURCES
 from tdlens.store.records import Record
 from tdlens.store.weights import load_weights
 
@@ -75,7 +76,8 @@ def test_claims_are_tested_or_say_why_not(tiny):
     claims = pl.read_csv(tiny.root / "reports/tiny/claims.csv")
     assert claims.columns[:6] == ["id", "verdict", "effect", "low", "high", "seeds"]
     assert claims["id"].to_list() == [claim.id for claim in CLAIMS]
-    assert claims.filter(verdict="inconclusive")["note"].null_count() == 0
+    unsettled = claims.filter(pl.col("verdict").is_in(["inconclusive", "not tested"]))
+    assert unsettled["note"].null_count() == 0
     # These need the `paper` network, or a game other than MsPacman.
     excess = pl.col("id").str.ends_with("-excess")
     short = claims.filter(pl.col("seeds") < 2, ~excess)
@@ -94,7 +96,8 @@ def test_after_forty_updates_no_claim_on_atari_is_tested(tiny):
     tested = claims.filter("tested")
     assert {"R7a", "R7b"} <= set(tested["id"])
     assert tested.filter(pl.col("id").str.contains(r"^G([1-7]|1[0-2])([abc-]|$)")).is_empty()
-    assert set(claims.filter(tested=False)["verdict"]) == {"inconclusive"}
+    assert set(claims.filter(tested=False)["verdict"]) == {"not tested"}
+    assert claims.filter(tested=False)["effect"].is_null().all()
     assert claims.filter(tested=False)["note"].str.starts_with("Not tested").all()
     tally = json.loads((tiny.root / "data/tiny/summary/metrics.json").read_text())["claims"]
     assert tally["not_tested"] == len(claims) - len(tested)
@@ -102,6 +105,7 @@ def test_after_forty_updates_no_claim_on_atari_is_tested(tiny):
 
 def test_each_seed_has_its_own_expert_and_unseen_episodes(tiny):
     assert counts(tiny.output)["experts"] == (2, 0)
+    assert re.search(r"MsPacman: the 2 experts average \d+, and random play \d+", tiny.output)
     weights = tiny.root.glob("data/tiny/experts/*/weights.safetensors")
     assert len({path.read_bytes() for path in weights}) == 2
     seeds = []
@@ -112,7 +116,7 @@ def test_each_seed_has_its_own_expert_and_unseen_episodes(tiny):
     assert len(set().union(*seeds)) == sum(map(len, seeds))
 
 
-def test_every_link_of_the_page_stays_on_disk(tiny):
+def test_every_link_of_the_page_but_the_papers_stays_on_disk(tiny):
     links, ids, folder = [], set(), tiny.root / "reports/tiny"
 
     class Collector(HTMLParser):
@@ -123,7 +127,8 @@ def test_every_link_of_the_page_stays_on_disk(tiny):
     Collector().feed(page := (folder / "index.html").read_text())
     assert len(links) > 200
     assert {link for link in links if link not in ids and not (folder / link).is_file()} == {
-        "data:,"
+        "data:,",
+        *(source.address for source in SOURCES.values() if source.address),
     }
     assert page.count("These runs.") == len(re.findall("<figure", page)) > 30
     assert "too few to summarise" not in page

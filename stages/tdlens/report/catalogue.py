@@ -26,6 +26,7 @@ CLAIMS = sorted(
 
 _ORDER = [
     "expert_curve",
+    "main_finding",
     "learning",
     *sorted(name for name in declare.FIGURES if re.match(r"fig\d", name)),
     *(name for name in declare.FIGURES if name.startswith(("narrow_peak", "control_early_gain"))),

@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from tdlens.errors import UserError
 from tdlens.fanout.machine import cores
 from tdlens.fanout.pool import forkserver
@@ -26,6 +24,7 @@ from tdlens.report.stats.contrasts import differences, hypothesis_claims
 from tdlens.report.stats.judging import judge_all
 from tdlens.report.stats.learnt import learnt_csv
 from tdlens.report.summary import write_summary
+from tdlens.report.tables import write_csv
 from tdlens.store.layout import WORK
 
 _MOST_WORKERS = 8
@@ -61,7 +60,8 @@ def write_report(
     files |= {f"{s}/differences.csv": tables.differences_csv(d) for s, d in differing.items()}
     for name, table in files.items():
         write_csv(table, draft / "report" / name)
-    for study, arms in results.studies.items():
+    for study in results.studies:
+        arms = [arm for part in results.parts for arm in part.studies[study]]
         write_csv(tables.gain_csv(arms), draft / "report" / study / "gain.csv")
     (clips := draft / "report" / "clips").mkdir(exist_ok=True)
     for expert in reversed(results.experts.values()):  # Each game's first expert is copied last.
@@ -69,9 +69,10 @@ def write_report(
             clip = expert.record.verified("clip.gif", expert.store.path(expert.name, "clip.gif"))
             shutil.copyfile(clip, clips / f"{expert.game}.gif")
     alone = {verdict.claim.id: games for verdict, games in zip(verdicts, by_game, strict=True)}
-    html = page(params, results, Judged(own, papers, differing, alone), drawn, skipped)
-    (draft / "report" / "index.html").write_text(html, encoding="utf-8")
     homes = {"report": elsewhere or Path("reports", size)}
+    root = homes["report"].absolute().parents[1]
+    html = page(params, results, Judged(own, papers, differing, alone), drawn, skipped, root)
+    (draft / "report" / "index.html").write_text(html, encoding="utf-8")
     if not elsewhere:
         write_summary(draft / "summary", results, verdicts, own_studies(results))
         homes = {"summary": Path("data", size, "summary")} | homes
@@ -115,9 +116,3 @@ def draw(
         for picture_done in rendering:
             picture_done.result()
     return drawn, skipped
-
-
-def write_csv(table: pl.DataFrame, path: Path) -> None:
-    if table.width:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        table.write_csv(path)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
+from tdlens.report.drawing import offsets
 from tdlens.report.drawing.figure import Measure, columns, xy
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import pooled_evaluation
@@ -18,7 +19,7 @@ from tdlens.report.loading.results import Arm, Results, Stored, Untestable
 from tdlens.report.stats.effects import Effect
 from tdlens.report.stats.intervals import band
 from tdlens.report.stats.verdicts import OUTCOMES, Verdict
-from tdlens.report.tables import diverged_csv, expert_scores
+from tdlens.report.tables import diverged_csv, expert_scores, write_csv
 
 _OF_EACH_ARM = ("gain", "near_gain", "near_gain_single", "delta", "srank", "centred_srank", "score")
 _TEMPLATE = Path(__file__).with_name("by_arm.json")
@@ -31,12 +32,12 @@ def write_summary(
     """It lists the arms of the `own` studies; without any, those of the pooled curves."""
     folder.mkdir(parents=True)
     first = "evaluation" if "evaluation" in results.studies else next(iter(results.studies), "")
-    studies = {study: results.studies.get(study, []) for study in own or [first]}
+    studies = {study: _titled(results, study) for study in own or [first]}
     tally = Counter(verdict.outcome for verdict in verdicts)
     experts = expert_scores(results).filter(player="expert").group_by("game", maintain_order=True)
     metrics = {
         "arms": {
-            study: {name: _numbers(arm) for name, arm in _titled(arms).items()}
+            study: {name: _numbers(arm) for name, arm in arms.items()}
             for study, arms in studies.items()
             if arms
         },
@@ -47,27 +48,35 @@ def write_summary(
     }
     (folder / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
     shutil.copyfile(_TEMPLATE, folder / _TEMPLATE.name)
-    pooled = pooled_evaluation(results) or results.studies.get(first, [])
+    part = next((part for part in results.parts if part.studies.get(first)), results)
+    pooled = pooled_evaluation(part) or part.studies.get(first, [])
     for name, x, measure in (
         ("gain", "offset", _gain),
         ("srank", "update", columns("features", "update", "srank")),
     ):
         names = {"x": x, "mean": name}
-        _curve(pooled, measure).rename(names).write_csv(folder / f"{name}.csv")
+        write_csv(_curve(pooled, measure).rename(names), folder / f"{name}.csv")
         curves = [
             _curve([arm], measure).with_columns(
-                arm=pl.lit(f"{study}/" * (len(studies) > 1) + title)
+                arm=pl.lit(f"{study}/{title}" if len(studies) > 1 else title)
             )
             for study, arms in studies.items()
-            for title, arm in _titled(arms).items()
+            for title, arm in arms.items()
         ]
         empty = _curve([], measure).with_columns(arm=pl.lit(""))
-        pl.concat([empty, *curves]).rename(names).write_csv(folder / f"{name}_by_arm.csv")
+        write_csv(pl.concat([empty, *curves]).rename(names), folder / f"{name}_by_arm.csv")
 
 
-def _titled(arms: Sequence[Arm]) -> dict[str, Arm]:
-    uses = Counter(arm.title for arm in arms)
-    return {arm.title if uses[arm.title] == 1 else arm.condition.name: arm for arm in arms}
+def _titled(results: Results, study: str) -> dict[str, Arm]:
+    """A study's arms. Games with different networks or lengths are listed apart."""
+    parts = [arms for part in results.parts if (arms := part.studies.get(study))]
+    titled = {}
+    for arms in parts:
+        uses = Counter(arm.title for arm in arms)
+        for arm in arms:
+            title = arm.title if uses[arm.title] == 1 else arm.condition.name
+            titled[f"{title} on {', '.join(sorted(arm.games))}" if parts[1:] else title] = arm
+    return titled
 
 
 def _numbers(arm: Arm) -> dict[str, float]:
@@ -83,7 +92,7 @@ def _numbers(arm: Arm) -> dict[str, float]:
 
 def _gain(run: Stored) -> pl.DataFrame:
     curve = m.gain_table(run).filter(estimator="step", scored_by="td")
-    return xy(curve.drop_nulls("offset"), "offset", "gain")
+    return offsets.binned(run, xy(curve.drop_nulls("offset"), "offset", "gain"))
 
 
 def _curve(arms: Sequence[Arm], measure: Measure) -> pl.DataFrame:

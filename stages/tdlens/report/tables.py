@@ -1,8 +1,10 @@
 """The CSV files of a report that are not a figure's."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 import polars as pl
+import polars.selectors as cs
 
 from tdlens.report.loading import measures
 from tdlens.report.loading.arms import random_labels, varying_keys
@@ -18,6 +20,20 @@ PAPER_ERRORS = {
     "classes": {2: 0.144, 50: 0.161},
 }
 """The gain paper's final errors on random labels (its section 3.4)."""
+_FORMULA = r"^[=+\-@\t\r]"
+
+
+def write_csv(table: pl.DataFrame, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula, such as `=cmd`, gets a leading `'`."""
+    if table.width:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        table.with_columns(map(_as_text, table.select(cs.string()).columns)).write_csv(path)
+
+
+def _as_text(column: str) -> pl.Expr:
+    text = pl.col(column)
+    formula = text.str.contains(_FORMULA) & text.cast(pl.Float64, strict=False).is_null()
+    return pl.when(formula).then("'" + text).otherwise(text).alias(column)
 
 
 def gain_csv(arms: Sequence[Arm]) -> pl.DataFrame:
@@ -56,23 +72,27 @@ _CLAIM_COLUMNS = {
     **{"p_value": float, "q_value": float, "seeds_needed": int, "arms": str, "figure": str},
     **dict.fromkeys(("twin_effect", "twin_low", "twin_high", "twinned_arms_effect"), float),
     **dict.fromkeys(("beyond_twin", "beyond_twin_low", "beyond_twin_high"), float),
+    "on_games": str,
 }
 
 
 def claims_csv(verdicts: Sequence[Verdict]) -> pl.DataFrame:
+    """A claim that is not tested has no effect, just as on the page."""
     rows = [
         (
-            *(claim.id, v.verdict, v.effect, v.low, v.high, v.seeds, len(v.games)),
+            *(claim.id, v.outcome, v.effect, v.low, v.high, v.seeds, len(v.games)),
             claim.statement,
-            claim.measure + f" ({claim.way})" * bool(claim.way),
+            f"{claim.measure} ({claim.way})" if claim.way else claim.measure,
             *(str(claim.region), v.note or None, v.tested, v.p_value, v.q_value, v.seeds_needed),
             *(" ".join(v.arms) or None, claim.figure),
             *((*v.twin.effect, v.twin.real, *v.twin.gap) if v.twin else [None] * 7),
+            " ".join(v.games) or None,
         )
         for v in verdicts
         for claim in [v.claim]
     ]
-    return pl.DataFrame(rows, _CLAIM_COLUMNS, orient="row").fill_nan(None)
+    table = pl.DataFrame(rows, _CLAIM_COLUMNS, orient="row").fill_nan(None)
+    return table.with_columns(pl.when("tested").then(cs.float()))
 
 
 def claims_by_game_csv(judged: Iterable[Mapping[str, Verdict]]) -> pl.DataFrame:
@@ -80,7 +100,7 @@ def claims_by_game_csv(judged: Iterable[Mapping[str, Verdict]]) -> pl.DataFrame:
     if not pairs:
         return pl.DataFrame()
     games, verdicts = zip(*pairs, strict=True)
-    table = claims_csv(verdicts).drop("games", "claim", "measure", "arms", "figure")
+    table = claims_csv(verdicts).drop("games", "claim", "measure", "arms", "figure", "on_games")
     return table.insert_column(1, pl.Series("game", games))
 
 
@@ -104,9 +124,14 @@ def differences_csv(found: Sequence[Difference]) -> pl.DataFrame:
 def label_errors(results: Results) -> pl.DataFrame:
     """Final errors on random labels: each cell, then by size and by N beside the paper's."""
     try:
-        labels = random_labels(results)
+        parts = results.in_each_part(random_labels, ["memorisation"])
     except Untestable:
         return pl.DataFrame()
+    return pl.concat([_label_errors(labels) for _, labels in parts], how="vertical_relaxed")
+
+
+def _label_errors(labels: list[Arm]) -> pl.DataFrame:
+    games = " ".join(sorted({game for arm in labels for game in arm.games}))
     groups = [({key: arm[key] for key in PAPER_ERRORS}, [arm]) for arm in labels]
     for key, paper in PAPER_ERRORS.items():
         for value in sorted({arm[key] for arm in labels} | set(paper)):
@@ -125,7 +150,7 @@ def label_errors(results: Results) -> pl.DataFrame:
             dict.fromkeys(PAPER_ERRORS)
             | cell
             | {"error": error, "low": low, "high": high, "seeds": len(seeds)}
-            | {"paper": None if others else PAPER_ERRORS[key].get(value)}
+            | {"paper": None if others else PAPER_ERRORS[key].get(value), "on_games": games}
         )
     return pl.DataFrame(rows).fill_nan(None)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
 import polars as pl
 from typing_extensions import Self
 
@@ -24,11 +25,19 @@ class Series:
     """`game`, `seed`, `x` and `y`."""
     exact: bool = field(default=False, kw_only=True)
     """A reference line, which rests on no seeds."""
+    sources: tuple[Stored, ...] = field(default=(), kw_only=True)
+    """The runs that its table was made from."""
 
     @property
     def runs(self) -> pl.DataFrame:
         """The `game` and `seed` of each run that it shows."""
         return self.table.select("game", "seed").unique()
+
+    @property
+    def shown(self) -> list[Stored]:
+        """Those of its sources that it still shows."""
+        kept = set(self.runs.rows())
+        return [run for run in self.sources if (run.game, run.seed) in kept]
 
     @property
     def games(self) -> set[str]:
@@ -84,6 +93,10 @@ class Panel:
     """For the caption: words, and the rows over which each series is averaged."""
     level: float | None = None
     """A threshold, drawn as a dotted line."""
+    note: str = ""
+    """What the caption says of this panel, if it is drawn."""
+    part: int = 0
+    """Its place among `Results.parts`. Each part has its own rows and legend."""
 
     def on(self, games: set[str]) -> Self:
         """This panel, for some of its games."""
@@ -120,6 +133,7 @@ class Figure:
     """It is filed under the first of these that is switched on; without any, at the top."""
     title: str
     drawn: str
+    """What it measures. Words on particular runs belong in the `note` of a style or a panel."""
     source: str
     """What the source found."""
     layout: Callable[[Results], Layout]
@@ -134,8 +148,11 @@ SCORE = "score (raw points)"
 
 def curves(arms: Sequence[Arm], measure: Measure, styles: Sequence[Style] = ()) -> list[Series]:
     """One series for each arm that has the measure."""
-    pairs = zip(styles or styles_of(arms), (arm.table(measure) for arm in arms), strict=True)
-    return [Series(style, table) for style, table in pairs if not table.is_empty()]
+    return [
+        Series(style, table, sources=arm.runs)
+        for style, arm in zip(styles or styles_of(arms), arms, strict=True)
+        if not (table := arm.table(measure)).is_empty()
+    ]
 
 
 def numbers(arms: Sequence[Arm], measure: Scalar, styles: Sequence[Style] = ()) -> list[Series]:
@@ -160,11 +177,23 @@ def heat_maps(arms: Sequence[Arm], cells: Measure, styles: Sequence[Style]) -> l
         tables, members, known = [], [], _finite("value")
         for game in sorted(arm.games):
             if not (table := arm.on({game}).table(cells)).is_empty():
-                tables.append(game_cells(table.filter(known)))
+                tables.append(game_cells(_on_one_grid(table.filter(known))))
                 members.append(table.group_by("game", "seed").agg(defined=known.any()))
         if tables:
-            maps.append(Heat(style, pl.concat(tables), pl.concat(members)))
+            means = _on_one_grid(pl.concat(tables))
+            maps.append(Heat(style, means, pl.concat(members), sources=arm.runs))
     return maps
+
+
+def _on_one_grid(cells: pl.DataFrame) -> pl.DataFrame:
+    """Each cell, cut wherever another begins or ends, as when a run stops in mid-phase."""
+    for start, end in (("x", "x_end"), ("y", "y_end")):
+        edges = np.union1d(cells[start].unique(), cells[end].unique())
+        first, last = (np.searchsorted(edges, cells[name]) for name in (start, end))
+        whole = np.repeat(np.arange(len(cells)), last - first)
+        piece = first[whole] + np.arange(len(whole)) - np.searchsorted(whole, whole)
+        cells = cells[whole].with_columns(**{start: edges[piece], end: edges[piece + 1]})
+    return cells
 
 
 def game_cells(table: pl.DataFrame) -> pl.DataFrame:

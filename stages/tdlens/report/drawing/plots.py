@@ -6,6 +6,7 @@ from functools import partial
 
 import polars as pl
 
+from tdlens.report.drawing import offsets
 from tdlens.report.drawing.figure import (
     END,
     LINEAR_WITHIN,
@@ -76,17 +77,18 @@ def gain_panel(
 
     def measure(run: Stored) -> pl.DataFrame:
         scale = m.ratio(1, m.gain(run, estimator, "self", "own", span)) if scaled else 1
-        offsets, gains = mean_gains(run, [span or settled(run)])[0].curve(
-            estimator, scoring, baseline=True
-        )
-        shown = (offsets != 0) | peak
-        return pl.DataFrame({"x": offsets[shown], "y": gains[shown] * scale})
+        means = mean_gains(run, [span or settled(run)])[0]
+        k, gains = means.curve(estimator, scoring, baseline=True)
+        shown = (k != 0) | peak
+        return pl.DataFrame({"x": offsets.centres(run, k[shown]), "y": gains[shown] * scale})
 
     unit = f"{name} gain ÷ own gain at 0" if scaled else f"{name} gain (drop in loss)"
-    summary = (f"{name} gain at 0", pl.col("x") == 0) if peak else (f"Near {name} gain", NEAR)
+    near = "own gain" if scoring == "own" else f"{name} gain"
+    summary = (f"{name} gain at 0", pl.col("x") == 0) if peak else (f"Near {near}", NEAR)
     if scaled:
-        summary = (f"As a share of own gain at 0, near {name} gain", NEAR)
-    return Panel(title, OFFSET, unit, curves(arms, measure, styles), "gain", summary=summary)
+        summary = (f"As a share of own gain at 0, near {near}", NEAR)
+    series = curves(arms, measure, styles)
+    return Panel(title, OFFSET, unit, series, "gain", summary=summary, note=offsets.note(arms))
 
 
 def three_views(
@@ -109,9 +111,11 @@ def three_views(
 def reach_panel(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Panel:
     def measure(run: Stored) -> pl.DataFrame:
         curve = m.factors(run).filter(factor="same_output")
-        return xy(curve, pl.col("offset").cast(pl.Float64).fill_null(float("inf")), "value")
+        k = pl.col("offset").cast(pl.Float64).fill_null(float("inf"))
+        return offsets.binned(run, xy(curve, k, "value"))
 
-    return Panel("By offset", OFFSET, "same-output reach", curves(arms, measure, styles), "gain")
+    series = curves(arms, measure, styles)
+    return Panel("By offset", OFFSET, "same-output reach", series, "gain", note=offsets.note(arms))
 
 
 def control_beside_evaluation(results: Results) -> tuple[list[Arm], list[Style]]:
@@ -127,7 +131,8 @@ def control_beside_evaluation(results: Results) -> tuple[list[Arm], list[Style]]
             style = styles[results.one("control", optimizer=way)].lighter()
         except Untestable:
             continue
-        styles[offline] = replace(style, label=f"evaluation: {describe(offline, ['optimizer'])}")
+        label = f"evaluation: {describe(offline, ['optimizer'])}"
+        styles[offline] = replace(style, label=label, note="Lighter lines are Q-learning on D*.")
     return list(styles), list(styles.values())
 
 

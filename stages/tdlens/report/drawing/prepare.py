@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from string import ascii_lowercase
 
 import polars as pl
 
+from tdlens.report.drawing import fonts
 from tdlens.report.drawing.figure import (
     SCORE,
     Figure,
@@ -38,6 +40,7 @@ class PreparedFigure:
     pictures: list[Picture]
     """The pooled one, then those with a row for each game if a panel has several."""
     table: pl.DataFrame
+    caption: str
     findings: list[str]
 
     def without_numbers(self) -> "PreparedFigure":
@@ -55,16 +58,14 @@ def prepare(figure: Figure, results: Results) -> PreparedFigure:
     if figure.studies and not homes:
         raise Untestable(f"the study `{figure.studies[0]}` is switched off")
     study = homes[0] if homes else ""
-    layout = _layout(figure, results)
-    shown = [panel for panel in layout.panels if panel.kind != "quoted"]
-    drawn = [panel for panel in _split_by_game(shown) if _finite(panel).series]
-    if not (whole := [_finite(panel) for panel in drawn]):
-        raise Untestable("no finished run recorded what it shows")
+    layouts = _layouts(figure, results)
+    asked = [panel for layout in layouts for panel in layout.panels]
+    drawn = [panel for panel in asked if panel.kind != "quoted"]
+    whole = [_finite(panel) for panel in drawn]
     if len(whole) > 1:
         whole = [replace(p, title=f"({_letter(i)}) {p.title}") for i, p in enumerate(whole)]
-    path, games = Path(study, figure.name), _games(whole)
-    remarks = [layout.remark, _undefined(drawn, whole), _unlearnt(study, games, results)]
-    remark = " ".join(filter(None, remarks))
+    remarks = [*dict.fromkeys(layout.remark for layout in layouts), _undefined(drawn, whole)]
+    footer = partial(_footer, results=results, remark=" ".join(filter(None, remarks)))
     panels = [panel.comparable() for panel in whole]
     pooled, pooled_games = [_reduced(p) for p in panels], [_games([p]) for p in panels]
     rows = [_rows(p, POOLED if g[1:] else g[0]) for p, g in zip(pooled, pooled_games, strict=True)]
@@ -73,47 +74,80 @@ def prepare(figure: Figure, results: Results) -> PreparedFigure:
             replace(p, title=f"{p.title.rstrip()} ({_listed(g)})")
             for p, g in zip(pooled, pooled_games, strict=True)
         ]
-    footer = _footer(panels, results, remark)
-    pictures = [
-        Picture(path, figure.title, footer, [*pooled], layout.columns, colour_limit(pooled))
-    ]
-    if any(len(_games([panel])) > 1 for panel in whole):
-        grid: dict[str, list[Panel | None]] = {game: [] for game in games}
-        for game, row in grid.items():
-            for panel, together in zip(whole, pooled_games, strict=True):
-                alone = _reduced(panel.on({game}))
-                row.append(replace(alone, title=f"{game}: {alone.title}") if alone.series else None)
-                if alone.series and together != (game,):
-                    rows.append(_rows(alone, game))
+    path, (slots, columns) = Path(study, figure.name), _arranged(pooled, layouts)
+    pictures = [Picture(path, figure.title, footer(panels), slots, columns, colour_limit(pooled))]
+    for part in range(len(layouts)):
+        own = [panel for panel in whole if panel.part == part]
+        if all(len(_games([panel])) == 1 for panel in own):
+            continue
+        grid, more = _by_game(own)
+        rows += more
         limit = colour_limit([panel for row in grid.values() for panel in row if panel])
-        for number, (some, slots, columns) in enumerate(_pages(grid), start=1):
-            name = f"{figure.name}_by_game" + f"_{number}" * (number > 1)
-            footer = _footer([panel.on(set(some)) for panel in whole], results, remark)
-            title = figure.title + f": {some[0]} to {some[-1]}" * (len(some) < len(games))
-            pictures.append(Picture(path.with_name(name), title, footer, slots, columns, limit))
-    quoted = panels + [_finite(p).comparable() for p in layout.panels if p.kind == "quoted"]
-    findings = [sentence for panel in quoted if (sentence := _finding(panel))]
-    return PreparedFigure(
-        figure, study, pictures, pl.concat(rows, how="diagonal_relaxed"), findings
-    )
+        for some, slots, columns in _pages(grid):
+            ending = f"_{len(pictures)}" if pictures[1:] else ""
+            name = path.with_name(f"{figure.name}_by_game{ending}")
+            title = figure.title
+            if len(some) < len(grid):
+                title += f": {some[0]} to {some[-1]}"
+            below = footer([panel.on(set(some)) for panel in own])
+            pictures.append(Picture(name, title, below, slots, columns, limit))
+    quoted = panels + [_finite(p).comparable() for p in asked if p.kind == "quoted"]
+    findings = [sentence for panel in quoted for sentence in _findings(panel)]
+    notes = [*(p.note for p in panels), *(one.style.note for p in panels for one in p.series)]
+    caption = " ".join(filter(None, dict.fromkeys([figure.drawn, *notes])))
+    table = pl.concat(rows, how="diagonal_relaxed")
+    return PreparedFigure(figure, study, pictures, table, caption, findings)
 
 
-def _layout(figure: Figure, results: Results) -> Layout:
-    """Games with different networks or lengths are never pooled: each part gets its own panels."""
-    layouts = [layout for _, layout in results.in_each_part(figure.layout, figure.studies)]
-    drawn = [one for one in layouts if any(p.series for p in one.panels if p.kind != "quoted")]
-    if len(drawn) < 2:
-        return (drawn or layouts)[0]
-    panels = [_about_its_games(panel) for layout in drawn for panel in layout.panels]
-    remarks = dict.fromkeys(layout.remark for layout in drawn if layout.remark)
-    return Layout(panels, max(layout.columns for layout in drawn), " ".join(remarks))
+def _layouts(figure: Figure, results: Results) -> list[Layout]:
+    """One for each part that has something to draw, without its empty panels.
+
+    Games with different networks or lengths are never pooled.
+    """
+    answers = [layout for _, layout in results.in_each_part(figure.layout, figure.studies)]
+    answers = [one for one in answers if any(p.kind != "quoted" for p in _filled(one.panels))]
+    if not answers:
+        raise Untestable("no finished run recorded what it shows")
+    layouts = []
+    for part, layout in enumerate(answers):
+        panels, remark = [replace(panel, part=part) for panel in layout.panels], layout.remark
+        if remark and any(other.remark != remark for other in answers):
+            remark = f"{_listed(_games(panels))}: {remark}"
+        panels = _filled(_split_by_game(panels, name_games=len(answers) > 1))
+        layouts.append(Layout(panels, layout.columns, remark))
+    return layouts
 
 
-def _about_its_games(panel: Panel) -> Panel:
-    if not panel.summary or SCORE in (panel.x, panel.y):  # Scores are quoted for each game anyway.
-        return panel
-    words, rows = panel.summary
-    return replace(panel, summary=(f"{words} on {_listed(_games([panel]))}", rows))
+def _filled(panels: list[Panel]) -> list[Panel]:
+    return [panel for panel in panels if _finite(panel).series]
+
+
+def _arranged(panels: list[Panel], layouts: list[Layout]) -> tuple[list[Panel | None], int]:
+    """The slots and the columns of the pooled picture, in which each part begins a row."""
+    parts = [[panel for panel in panels if panel.part == part] for part in range(len(layouts))]
+    legends = {frozenset(one.style for p in part for one in p.series) for part in parts}
+    if len(parts) == 1 or (len(legends) == 1 and len(panels) <= layouts[0].columns):
+        return [replace(panel, part=0) for panel in panels], layouts[0].columns
+    widths = [min(len(part), layout.columns) for part, layout in zip(parts, layouts, strict=True)]
+    slots: list[Panel | None] = []
+    for part, width in zip(parts, widths, strict=True):
+        for start in range(0, len(part), width):
+            row = part[start : start + width]
+            slots += [*row, *[None] * (max(widths) - len(row))]
+    return slots, max(widths)
+
+
+def _by_game(panels: list[Panel]) -> tuple[dict[str, list[Panel | None]], list[pl.DataFrame]]:
+    """Each game's row of panels, and the CSV's rows for those that the pooled picture lacks."""
+    grid: dict[str, list[Panel | None]] = {game: [] for game in _games(panels)}
+    pooled_games, rows = [_games([panel.comparable()]) for panel in panels], []
+    for game, row in grid.items():
+        for panel, together in zip(panels, pooled_games, strict=True):
+            alone = _reduced(panel.on({game}))
+            row.append(replace(alone, title=f"{game}: {alone.title}") if alone.series else None)
+            if alone.series and together != (game,):
+                rows.append(_rows(alone, game))
+    return grid, rows
 
 
 def _pages(
@@ -129,19 +163,27 @@ def _pages(
         yield some, [slot for row in zip(*used, strict=True) for slot in row], len(used) * across
 
 
-def _split_by_game(panels: list[Panel]) -> list[Panel]:
-    """A panel whose curves have no game in common, or are raw scores, becomes one for each."""
+def _split_by_game(panels: list[Panel], name_games: bool) -> list[Panel]:
+    """A panel whose curves have no game in common, or are raw scores, becomes one for each.
+
+    Their summaries name that game and, with `name_games`, so do the others'.
+    """
     pooled: list[Panel] = []
     mixed: list[Panel] = []
     for panel in panels:
         comparable = panel.kind == "scatter" or shared_games(_finite(panel).series)
         raw = SCORE in (panel.x, panel.y) and len(_games([panel])) > 1
         (pooled if comparable and not raw else mixed).append(panel)
-    for game in _games(mixed):
-        for panel in mixed:
-            summary = panel.summary and (f"{panel.summary[0]} on {game}", panel.summary[1])
-            pooled.append(replace(panel.on({game}), summary=summary))
-    return pooled
+    if name_games:
+        pooled = [_about(panel, _games([_finite(panel).comparable()])) for panel in pooled]
+    return pooled + [_about(p.on({game}), (game,)) for game in _games(mixed) for p in mixed]
+
+
+def _about(panel: Panel, games: tuple[str, ...]) -> Panel:
+    if not panel.summary:
+        return panel
+    words, rows = panel.summary
+    return replace(panel, summary=(f"On {_listed(games)}: {words}", rows))
 
 
 def _letter(place: int) -> str:
@@ -168,12 +210,16 @@ def _undefined(asked: list[Panel], drawn: list[Panel]) -> str:
     return f"{reason}: {', '.join(losses)}." if losses else ""
 
 
-def _unlearnt(study: str, games: tuple[str, ...], results: Results) -> str:
-    """Figures draw such runs, though no claim is tested on them."""
-    runs = [run for arm in results.arms(study) for run in arm.runs if run.game in games]
-    tests = [learning_test(run, results) for run in runs]
-    failed = sum(not test.passed for test in tests if test)
-    return f"{failed} of the {len(tests)} runs of {study} have not learnt." if failed else ""
+def _unlearnt(panels: list[Panel], results: Results) -> str:
+    """Figures draw such runs, though no claim is tested on them. Twins are not meant to learn."""
+    real = {run for study in results.studies for arm in results.arms(study) for run in arm.runs}
+    shown = real & {run for panel in panels for one in panel.series for run in one.shown}
+    failed = sum(not test.passed for run in shown if (test := learning_test(run, results)))
+    if not failed:
+        return ""
+    aside = ", twins aside," if any(one.style.shuffled for p in panels for one in p.series) else ""
+    verb = "has" if failed == 1 else "have"
+    return f"{failed} of the {len(shown)} runs drawn{aside} {verb} not learnt."
 
 
 def _games(panels: list[Panel]) -> tuple[str, ...]:
@@ -186,6 +232,7 @@ def _listed(games: tuple[str, ...]) -> str:
 
 def _reduced(panel: Panel) -> Panel:
     def reduce(one: Series) -> Series:
+        one = replace(one, sources=())
         if panel.kind == "heat":
             return Series(one.style, cell_means(one.table))
         if panel.kind == "scatter":
@@ -213,7 +260,7 @@ def _rows(panel: Panel, game: str) -> pl.DataFrame:
 
 def _footer(panels: list[Panel], results: Results, remark: str) -> str:
     seeds = sorted({seed for p in panels for one in p.series for seed in one.runs["seed"]})
-    listed = f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+    listed = f"{'seeds' if seeds[1:] else 'seed'} {', '.join(map(str, seeds))}"
     listed = listed if len(seeds) <= 10 else f"{len(seeds)} seeds"
     size = f"Size {results.size}; " if results.size else ""
     words = [f"{size}{_listed(_games(panels))}; {listed}."]
@@ -223,7 +270,9 @@ def _footer(panels: list[Panel], results: Results, remark: str) -> str:
         words.append("Hollow marks rest on under three seeds, or on fewer runs than their curve.")
     if lost := sum(run.diverged_at is not None for _, run in results.every_run()):
         words.append(f"{lost} runs of this report diverged, and no figure includes them.")
-    return " ".join([*words, remark]).strip()
+    if fonts.lacking(" ".join(one.style.label for panel in panels for one in panel.series)):
+        words.append("[U+…] stands for a character that no installed font has.")
+    return " ".join(filter(None, [*words, remark, _unlearnt(panels, results)]))
 
 
 def _has_thin_points(panel: Panel) -> bool:
@@ -236,14 +285,23 @@ def _with_interval(mean: float, low: float | None, high: float | None) -> str:
     return format_number(mean) + interval
 
 
-def _finding(panel: Panel) -> str:
-    """The series that are highest and lowest on a panel's summary."""
+def _findings(panel: Panel) -> list[str]:
+    """A panel's summary for its real runs, and then for their twins."""
     if not panel.summary:
-        return ""
+        return []
     words, rows = panel.summary
-    means = [(mean, s.style.label) for s in panel.series if (mean := overall(s.table, rows))]
+    real = _quoted([one for one in panel.series if not one.style.shuffled], rows)
+    twins = _quoted([one for one in panel.series if one.style.shuffled], rows)
+    if real and twins:
+        return [f"{words} {real}.", f"In the twins it {twins}."]
+    return [f"{words} {real or twins}."] if real or twins else []
+
+
+def _quoted(series: list[Series], rows: pl.Expr) -> str:
+    """Each one's mean; or, of many, the lowest and the highest."""
+    means = [(mean, one.style.label) for one in series if (mean := overall(one.table, rows))]
     means.sort(key=lambda entry: -entry[0][0])
     quotes = [f"{_with_interval(*mean)} for {label}" for mean, label in means]
     if len(quotes) > 3:
-        return f"{words} ranges from {quotes[-1]} to {quotes[0]}."
-    return f"{words} is {'; '.join(quotes)}." if quotes else ""
+        return f"ranges from {quotes[-1]} to {quotes[0]}"
+    return f"is {'; '.join(quotes)}" if quotes else ""

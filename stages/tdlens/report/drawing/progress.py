@@ -11,12 +11,12 @@ from tdlens.report.loading import measures as m
 from tdlens.report.loading.results import Arm, Stored, updates_of
 from tdlens.report.stats.learnt import MOST_ERROR, least_foresight
 
-LEARNING_DRAWN = (
-    "On episodes that no run trains on. Foresight is the correlation of the reward with the drop "
-    "in value, and a bootstrapped run has learnt if it ends above the dotted line. A run with "
-    "fixed targets has if its error ends below the line. The gap is the loss there minus the "
-    "loss on D*."
+LEARNING_DRAWN = "Measures of learning, on held-out episodes: those that no run trains on."
+_FORESIGHT = (
+    "Foresight is the correlation of the reward with the drop in value, and a bootstrapped run has "
+    "learnt if it ends above the dotted line."
 )
+_ERROR = "A run with fixed targets has learnt if its error ends below the dotted line."
 INTERFERENCE_DRAWN = (
     "The mean product of two random transitions' gradients, and their mean cosine: for the run's "
     "loss ℓ, and for its prediction Q. Above zero, a step on one helps the other."
@@ -44,9 +44,9 @@ def learning(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Layout:
     gap = panel("Generalisation gap", "loss", pl.col("gap"), pl.lit(True))
     return Layout(
         [
-            replace(foresight, level=least_foresight(min(steps, default=1))),
-            replace(error, level=MOST_ERROR, y_scale="log"),
-            gap,
+            replace(foresight, level=least_foresight(min(steps, default=1)), note=_FORESIGHT),
+            replace(error, level=MOST_ERROR, y_scale="log", note=_ERROR),
+            replace(gap, note="The gap is the held-out loss minus the loss on D*."),
         ]
     )
 

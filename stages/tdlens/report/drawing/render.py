@@ -2,11 +2,12 @@
 
 import gc
 import math
+import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.style
 import numpy as np
@@ -20,12 +21,15 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from tdlens.report.drawing import fonts
 from tdlens.report.drawing.figure import LINEAR_WITHIN, Panel, Series
 from tdlens.report.drawing.style import PRINTED, RC, Style
 
 VECTORS = {".pdf": "CreationDate", ".svg": "Date"}
 """Each with the field that would make its bytes depend on the time."""
 _PANEL_INCHES = (3.9, 2.8)
+_NARROWEST_PICTURE = 5.0
+"""Inches. Shrunk to a phone's width, its type can still be read."""
 _NARROWEST_PANEL = 2.1
 THIN = (pl.col("seeds") < 3) | (pl.col("runs") < pl.col("runs").max())
 """The points of a curve that are drawn hollow."""
@@ -47,10 +51,17 @@ class Picture:
     colour_limit: float = 1.0
     """Where the colour scale of its heat maps ends."""
 
+    @property
+    def words(self) -> str:
+        """All of its text that a user may have named."""
+        panels = [panel for panel in self.panels if panel]
+        labels = [one.style.label for panel in panels for one in panel.series]
+        return " ".join([self.title, self.footer, *(panel.title for panel in panels), *labels])
+
 
 def render(picture: Picture) -> None:
     """Write the PNG and the PDF."""
-    with matplotlib.style.context(["default", RC]):
+    with matplotlib.style.context(["default", RC, fonts.with_fonts(picture.words)]):
         figure = _compose(picture)
         figure.savefig(picture.path.with_suffix(".png"))
         figure.savefig(picture.path.with_suffix(".pdf"), metadata={"CreationDate": None})
@@ -61,64 +72,108 @@ def render(picture: Picture) -> None:
 
 def render_bare(picture: Picture, path: Path, width: float) -> None:
     """For a paper: so many inches wide, with type of the size that it will be printed at."""
-    with matplotlib.style.context(["default", RC, PRINTED]):
+    with matplotlib.style.context(["default", RC, PRINTED, fonts.with_fonts(picture.words)]):
         _compose(picture, width).savefig(path, metadata={VECTORS[path.suffix]: None}, dpi=300)
 
 
+class _Block(NamedTuple):
+    """The panels of one part, and the legend below them."""
+
+    slots: list[Panel | None]
+    rows: int
+    handles: list[Line2D]
+    across: int
+
+    @property
+    def legend_inches(self) -> float:
+        return 0.19 * math.ceil(len(self.handles) / self.across) + 0.1 if self.handles else 0
+
+
+def _blocks(picture: Picture, columns: int, width: float) -> Iterator[_Block]:
+    parts: dict[int, list[Panel | None]] = {}
+    part = next(panel.part for panel in picture.panels if panel)
+    for panel in picture.panels:
+        part = panel.part if panel else part
+        parts.setdefault(part, []).append(panel)
+    for slots in parts.values():
+        keyed = [panel for panel in slots if panel and panel.kind not in ("heat", "dots")]
+        kinds = {one.style: panel.kind for panel in keyed for one in panel.series}
+        handles = [_handle(style, kind) for style, kind in kinds.items()]
+        longest = max((len(fonts.legible(style.label)) for style in kinds), default=1)
+        lines = math.ceil(len(handles) / max(1, int(width / (0.75 + 0.065 * longest))))
+        across = math.ceil(len(handles) / lines) if handles else 1
+        yield _Block(slots, math.ceil(len(slots) / columns), handles, across)
+
+
 def _compose(picture: Picture, printed_width: float = 0) -> Figure:
-    columns = min(picture.columns, len(picture.panels))
-    if printed_width:
-        columns = max(1, min(columns, int(printed_width / _NARROWEST_PANEL)))
-    rows = math.ceil(len(picture.panels) / columns)
-    panels = [panel for panel in picture.panels if panel]
-    keys = {s.style: p.kind for p in panels if p.kind not in ("heat", "dots") for s in p.series}
-    width = printed_width or max(6.0, _PANEL_INCHES[0] * columns)
-    longest = max((len(style.label) for style in keys), default=1)
-    across = max(1, min(len(keys), int(width / (0.75 + 0.065 * longest))))
-    lines = math.ceil(len(keys) / across)
-    across = math.ceil(len(keys) / max(1, lines))
+    columns, tall = min(picture.columns, len(picture.panels)), _PANEL_INCHES[1]
+    width = printed_width or max(_NARROWEST_PICTURE, _PANEL_INCHES[0] * columns)
+    title = textwrap.fill(_literal(picture.title), int(width * 10))
     footer = textwrap.fill(_literal(picture.footer), int(width * 17))
-    below = 0.04 if printed_width else 0.14 * footer.count("\n") + 0.22
-    legend = 0.19 * lines + 0.1 * bool(keys)
-    tall = (
-        min(_PANEL_INCHES[1], 0.6 + 0.45 * width / columns) if printed_width else _PANEL_INCHES[1]
-    )
-    height = tall * rows + 0.35 * (not printed_width) + below + legend
-    top = (below + legend) / height
+    above, below = 0.35 + 0.18 * title.count("\n"), 0.22 + 0.14 * footer.count("\n")
+    if printed_width:
+        columns = max(1, min(columns, int(width / _NARROWEST_PANEL)))
+        above, below, tall = 0, 0.04, min(tall, 0.6 + 0.45 * width / columns)
+    blocks = [*_blocks(picture, columns, width)]
+    height = above + sum(tall * block.rows + block.legend_inches for block in blocks) + below
+    top = (below + blocks[-1].legend_inches) / height
     layout = ConstrainedLayoutEngine(rect=(0, top, 1, 1 - top))
     figure = Figure((width, height), dpi=RC["savefig.dpi"], layout=layout)
     FigureCanvasAgg(figure)
     if not printed_width:
-        figure.suptitle(picture.title, x=0.008, ha="left", fontweight="bold", fontsize=11)
+        figure.suptitle(title, x=0.008, ha="left", fontweight="bold", fontsize=11)
         figure.text(0.008, 0.06 / height, footer, fontsize=7.5, color="#555555", va="bottom")
-    limit, densities = picture.colour_limit, any(p.y_scale == "symlog" for p in panels)
-    norm = Normalize(0 if densities else -limit, limit)
-    maps = []
-    for place, panel in enumerate(picture.panels):
-        if panel:
-            axes = figure.add_subplot(rows, columns, place + 1)
-            title = textwrap.fill(_literal(panel.title), min(40, int(12 * width / columns)))
-            axes.set(title=title, xlabel=panel.x, ylabel=panel.y)
-            if panel.kind == "heat":
-                maps.append((_heat(axes, panel, norm), axes, panel.value))
-            else:
-                _plot(axes, panel)
-    if maps:
-        (mesh, _, label), beyond = maps[0], "max" if densities else "both"
-        figure.colorbar(mesh, ax=[m[1] for m in maps], label=label, aspect=18 * rows, extend=beyond)
-    if keys:
-        handles = [_handle(style, kind) for style, kind in keys.items()]
-        anchor = (0.5, (below - 0.04) / height)
-        figure.legend(handles=handles, loc="lower center", bbox_to_anchor=anchor, ncols=across)
+    placed, gaps = _add_axes(figure, blocks, columns, tall)
+    _fill(figure, placed, picture.colour_limit, min(40, int(12 * width / columns)))
     layout.execute(figure)
     # With any engine left, even that of "none", Matplotlib draws each file twice.
     figure.set_layout_engine(None)
+    floors = [*(gap.get_position().y0 for gap in gaps), (below - 0.04) / height]
+    for block, floor in zip(blocks, floors, strict=True):
+        if block.handles:
+            where = {"loc": "lower center", "bbox_to_anchor": (0.5, floor)}
+            figure.legend(handles=block.handles, ncols=block.across, **where)
     return figure
+
+
+def _add_axes(
+    figure: Figure, blocks: list[_Block], columns: int, tall: float
+) -> tuple[dict[Axes, Panel], list[Axes]]:
+    """Each panel's axes, and blank ones that keep room for the legends between blocks."""
+    inner = 0.7 * tall  # A title, ticks and a label take the rest of a row.
+    heights = [h for block in blocks for h in (*[inner] * block.rows, block.legend_inches + 0.05)]
+    grid = figure.add_gridspec(len(heights) - 1, columns, height_ratios=heights[:-1])
+    placed, gaps, row = {}, [], 0
+    for block in blocks:
+        if row:
+            gaps.append(figure.add_subplot(grid[row - 1, 0]))
+            gaps[-1].set_axis_off()
+        for place, panel in enumerate(block.slots):
+            if panel:
+                placed[figure.add_subplot(grid[row * columns + place])] = panel
+        row += block.rows + 1
+    return placed, gaps
+
+
+def _fill(figure: Figure, placed: dict[Axes, Panel], limit: float, title_letters: int) -> None:
+    densities = any(panel.y_scale == "symlog" for panel in placed.values())
+    norm, maps = Normalize(0 if densities else -limit, limit), []
+    for axes, panel in placed.items():
+        title = textwrap.fill(_literal(panel.title), title_letters)
+        axes.set(title=title, xlabel=panel.x, ylabel=panel.y)
+        if panel.kind == "heat":
+            maps.append((_heat(axes, panel, norm), axes, panel.value))
+        else:
+            _plot(axes, panel)
+    if maps:
+        (mesh, _, label), beyond = maps[0], "max" if densities else "both"
+        rows = next(iter(placed)).get_gridspec().nrows  # type: ignore[union-attr]
+        figure.colorbar(mesh, ax=[m[1] for m in maps], label=label, aspect=18 * rows, extend=beyond)
 
 
 def _literal(text: str) -> str:
     """Users' labels are not formulas, and a leading underscore must not hide one."""
-    return (" " * text.startswith("_") + text).replace("$", r"\$")
+    return re.sub("^_", " _", fonts.legible(text)).replace("$", r"\$")
 
 
 def _number(tick: float) -> str:

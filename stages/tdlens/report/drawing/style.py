@@ -1,7 +1,7 @@
 """One style for every figure. The colours are Okabe and Ito's, safe for colour-blind readers."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from matplotlib import colormaps
@@ -60,7 +60,10 @@ _WORDS = {
     "updates": "{:,} updates",
     "shuffle_states": "shuffled",
 }
+IN_WORDS = {"reg": "regression", "q_learning": "Q-learning", "sarsa": "Sarsa"}
+"""The objectives of the main finding, for a reader who has not met their names."""
 _OFF_AT_ZERO = ("reset_period", "penalty", "dataset_steps", "probe")
+_TWINS = "Runs marked as shuffled are twins, in which neighbours in time look nothing alike."
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,12 @@ class Style:
     colour: str = PALETTE[0]
     dash: str = "solid"
     marker: str = "o"
+    note: str = field(default="", compare=False)
+    """What the caption says of a series in this style, if one is drawn."""
+    shuffled: bool = False
+
+    def noted(self, note: str) -> "Style":
+        return replace(self, note=note)
 
     def named(self, pattern: str) -> "Style":
         return replace(self, label=pattern.format(self.label))
@@ -174,7 +183,8 @@ def with_twins(
     for arm, style in list(drawn.items()):
         twin = results.twin(arm)
         if twin and (anywhere or twin.games >= set.intersection(*(a.games for a in arms))):
-            drawn[twin] = replace(style.lighter().named("{}, shuffled"), marker="X")
+            lighter = style.lighter().named("{}, shuffled").noted(_TWINS)
+            drawn[twin] = replace(lighter, marker="X", shuffled=True)
     return list(drawn), list(drawn.values())
 
 

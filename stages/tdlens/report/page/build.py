@@ -1,17 +1,17 @@
 """What the page's templates are told."""
 
-import io
 import itertools
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
-from ruamel.yaml import YAML
+from markupsafe import Markup, escape
 
-from tdlens.envs.settings import Emulator
-from tdlens.expert.settings import resolve_expert
-from tdlens.learning.settings import Learning
+from tdlens.expert.standing import standings
 from tdlens.params.cautions import unlike_the_expert
 from tdlens.report import tables
 from tdlens.report.declare import ESTIMATORS
@@ -20,37 +20,40 @@ from tdlens.report.drawing.prepare import PreparedFigure
 from tdlens.report.drawing.style import format_number
 from tdlens.report.loading.named import MEASURES, USUAL
 from tdlens.report.loading.results import Arm, Results
-from tdlens.report.page.answers import answers, twin_reading
+from tdlens.report.page import answers, provenance, scope
 from tdlens.report.page.glossary import TERMS, terms_in
+from tdlens.report.page.next_steps import next_steps
 from tdlens.report.stats.contrasts import Difference
 from tdlens.report.stats.judging import ByGame
-from tdlens.report.stats.learnt import learning_test
 from tdlens.report.stats.verdicts import OUTCOMES, Verdict
-from tdlens.rollouts.settings import Recording
-from tdlens.runs.settings import Offline, Online
 
-_SOURCES = {
-    "G": "The gain paper: Assessing Generalization in TD methods for Deep Reinforcement Learning",
-    "I": "Its successor: Bengio et al., Interference and Generalization in Temporal Difference "
-    "Learning",
-    "R": "The rank poster: Kumar et al., Implicit Under-Parameterization Inhibits Data-Efficient "
-    "Deep Reinforcement Learning",
-    "X": "This project's own hypotheses",
+
+class Source(NamedTuple):
+    name: str
+    title: str = ""
+    address: str = ""
+
+
+SOURCES = {
+    "G": Source(
+        "The gain paper",
+        "Assessing Generalization in TD methods for Deep Reinforcement Learning",
+        "https://openreview.net/forum?id=Hyl8yANFDB",
+    ),
+    "I": Source(
+        "Its successor",
+        "Bengio et al., Interference and Generalization in Temporal Difference Learning",
+        "https://arxiv.org/abs/2003.06350",
+    ),
+    "R": Source(
+        "The rank poster",
+        "Kumar et al., Implicit Under-Parameterization Inhibits Data-Efficient Deep Reinforcement "
+        "Learning",
+        "https://arxiv.org/abs/2010.14498",
+    ),
+    "X": Source("This project's own hypotheses"),
 }
 """By the letter with which their claims' ids start."""
-_CHOSEN_BY_STUDIES = {"objective", "optimizer", "lambda", "classes", "withhold", "withhold_by"}
-_NOT_IN_THE_PAPER = {"evaluations", "evaluation_episodes", "divergence_loss", "mc_tail", "held_out"}
-_NOT_IN_THE_PAPER |= {"evaluate_untrained"}
-_PAPER_EXPERT = {"network": "nature", "steps": 50_000_000, "n_step": 3, "lr": 6.25e-5}
-_PAPER_EXPERT |= {"update_period": 4, "target_period": 8000, "warmup": 20_000, "replay": 1_000_000}
-
-
-def _settings(params: Mapping[str, Any], size: str) -> str:
-    """The parameters that decided these results; how the work was spread did not."""
-    shown = {key: value for key, value in params.items() if key not in ("execution", "sizes")}
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.dump(shown | {"size": size, "sizes": {size: params["sizes"][size]}}, text)
-    return text.getvalue()
 
 
 class Judged(NamedTuple):
@@ -66,8 +69,19 @@ def _families(verdicts: Sequence[Verdict]) -> list[list[Verdict]]:
     return [list(rows) for _, rows in itertools.groupby(verdicts, lambda v: v.claim.family)]
 
 
-def _source(rows: Sequence[Verdict]) -> str:
-    return _SOURCES.get(rows[0].claim.id[0], "Your own claims")
+def _source(rows: Sequence[Verdict]) -> Source:
+    return SOURCES.get(rows[0].claim.id[0], Source("Your own claims"))
+
+
+def _anchor(judged: Judged, verdict: Verdict) -> str:
+    """Of its claim's entry. A user may name a hypothesis like a figure or a section."""
+    if any(verdict is hypothesis for hypothesis in judged.hypotheses):
+        return f"hypothesis:{verdict.claim.id}"
+    return verdict.claim.family
+
+
+def _with_code(text: str) -> Markup:
+    return Markup(re.sub("`(.+?)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _by_measure(found: Sequence[Difference]) -> dict[str, dict[Arm, Verdict]]:
@@ -90,7 +104,9 @@ def page(
     judged: Judged,
     figures: Sequence[PreparedFigure],
     skipped: Sequence[tuple[Figure, str]],
+    root: Path,
 ) -> str:
+    """`root` is the project's folder."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -98,19 +114,32 @@ def page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": format_number, "direction": tables.direction}
-    environment.filters |= {"terms_in": terms_in, "twin_reading": twin_reading}
+    environment.filters |= {
+        "anchor": partial(_anchor, judged),
+        "basis": partial(answers.basis, results),
+        "direction": tables.direction,
+        "figure": format_number,
+        "listed": answers.listed,
+        "terms_in": terms_in,
+        "twin_reading": answers.twin_reading,
+        "with_code": _with_code,
+    }
     papers, drawn = _families(judged.papers), {prepared.figure.name for prepared in figures}
-    real = [run for study in results.studies for arm in results.arms(study) for run in arm.runs]
-    tested = {run.record.key: t.passed for run in real if (t := learning_test(run, results))}
+    experts, lengths = results.experts, scope.lengths(results)
     return environment.get_template("page.html").render(
         size=results.size,
         sized=params["sizes"][results.size],
-        runs=len({run.record.key for _, run in results.every_run()}),
+        studies=[*results.studies],
+        games=results.games,
+        census=scope.census(results),
+        lengths=lengths,
+        finding=answers.finding(papers, results),
+        next_steps=next_steps(params, results.size, bool(papers), lengths, root),
         verdicts=judged.hypotheses + judged.papers,
-        hypotheses=_families(judged.hypotheses),
+        hypotheses=[[verdict] for verdict in judged.hypotheses],
         papers=papers,
-        answers=answers(papers),
+        answers=answers.answers(papers),
+        links=SOURCES,
         sources={
             source: [rows for rows in papers if _source(rows) == source]
             for source in map(_source, papers)
@@ -125,8 +154,6 @@ def page(
         by_game=judged.by_game,
         outcomes=OUTCOMES,
         tally=Counter(rows[0].outcome for rows in papers),
-        learnt=(sum(tested.values()), len(tested)),
-        share_of_updates=results.base["updates"] / Offline().updates,
         figures=[one for one in figures if _main(one.figure.name, drawn) == one.figure.name],
         estimators={
             name: [
@@ -136,57 +163,13 @@ def page(
         },
         drawn=drawn,
         skipped=skipped,
-        clips={e.game for e in results.experts.values() if "clip.gif" in e.record.files},
-        scores=tables.expert_scores(results).to_dicts(),
+        clips={e.game for e in experts.values() if "clip.gif" in e.record.files},
+        standings=standings((name, e.game, e.trace("scores")) for name, e in experts.items()),
         label_errors=tables.label_errors(results).to_dicts(),
         diverged=tables.diverged_csv(results).to_dicts(),
         caution=unlike_the_expert(params, results.size),
-        against_paper=against_paper(params, results),
-        made_with=made_with(results),
-        settings=_settings(params, results.size),
+        against_paper=scope.against_paper(params, results),
+        commits=provenance.commits(),
+        made_with=provenance.made_with(results),
+        settings=provenance.settings(params, results.size),
     )
-
-
-def against_paper(params: Mapping[str, Any], results: Results) -> list[tuple[str, Any, Any]]:
-    """Each setting that differs, with its value here and in the paper.
-
-    The settings classes' defaults are the paper's.
-    """
-    sized = params["sizes"][results.size]
-    expert = resolve_expert(params["expert"], sized["expert"]).plain()
-    recording = Recording.model_validate(params["rollouts"] | sized["rollouts"]).plain()
-    rows = [
-        ("games", len(sized["games"]), 24),
-        ("seeds", len(sized["seeds"]), 10),
-        *((f"expert: {key}", expert[key], value) for key, value in _PAPER_EXPERT.items()),
-        *(
-            (f"rollouts: {key}", recording[key], value)
-            for key, value in Recording().plain().items()
-            if key not in _NOT_IN_THE_PAPER
-        ),
-        *(
-            (f"{words}: {key}", results.base[key], value)
-            for words, group in (
-                ("atari", Emulator),
-                ("runs", Learning),
-                ("runs", Offline),
-                ("online", Online),
-            )
-            for key, value in group.pick({}).plain().items()
-            if key not in _CHOSEN_BY_STUDIES | _NOT_IN_THE_PAPER
-        ),
-        ("runs: gain_period", results.base["gain_period"], 500),
-    ]
-    if sized["expert"] is None:
-        rows = [row for row in rows if not row[0].startswith(("expert:", "rollouts:"))]
-    return [row for row in rows if row[1] != row[2]]
-
-
-def made_with(results: Results) -> dict[str, Counter[str]]:
-    """The device and each library, with how many jobs used each of its values."""
-    jobs = [*results.experts.values(), *(run for _, run in results.every_run())]
-    used: dict[str, Counter[str]] = {}
-    for record in {job.record.key: job.record for job in jobs}.values():
-        for name, value in ({"device": record.device} | record.versions).items():
-            used.setdefault(name, Counter())[value] += 1
-    return used

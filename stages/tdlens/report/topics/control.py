@@ -36,9 +36,8 @@ def _beside_offline(results: Results) -> tuple[list[Arm], list[Style]]:
     arms, styles = plots.control_beside_evaluation(results)
     regression = results.arms("supervised", objective="reg") if arms else []
     for arm, style in zip(regression, styles_of(regression), strict=True):
-        styles.append(
-            replace(style, label=f"reg: {describe(arm, ['optimizer'])}", colour=PALETTE[6])
-        )
+        label, note = f"reg: {describe(arm, ['optimizer'])}", "Black lines are regression."
+        styles.append(replace(style, label=label, colour=PALETTE[6], note=note))
     return arms + regression, styles
 
 
@@ -46,7 +45,7 @@ def _beside_offline(results: Results) -> tuple[list[Arm], list[Style]]:
     "fig04_control_gain",
     ("control",),
     "Figure 4. Gain in online Q-learning",
-    f"{plots.GAIN_DRAWN} Lighter lines are Q-learning on D*, and black ones regression.",
+    plots.GAIN_DRAWN,
     "Neighbours gain more than in policy evaluation, and less than under regression. Momentum "
     "resembles Adam, and plain SGD resembles RMSProp.",
 )
@@ -117,17 +116,26 @@ def rmsprop_score(results: Results) -> Effect:
     return score_gap(*results.grid("control", ["q_learning"], ["rmsprop", "adam"]))
 
 
+_WITHHELD_BY = {
+    "ram": "By ram, a hash of the RAM chooses them, or of the state in a game that has no RAM.",
+    "state": "By state, a hash of the state chooses them.",
+    "random": "By random, the control, they are chosen at random.",
+}
+
+
 @figure(
     "fig06_withholding",
     ("withholding",),
     "Figure 6. Withholding states from training",
-    "Scores of agents that may not train on a share p of their transitions, chosen by a hash "
-    "of the RAM or, as a control, at random; and their TD error on what they never trained on.",
+    "Scores of agents that may not train on a share p of their transitions.",
     "The larger p is, the lower the score. The paper has no random control.",
 )
 def figure_6(results: Results) -> Layout:
     arms = results.arms("withholding")
-    styles = styles_of(arms)
+    styles = [
+        style.noted(_WITHHELD_BY.get(arm["withhold_by"], ""))
+        for arm, style in zip(arms, styles_of(arms), strict=True)
+    ]
     errors = [
         replace(one, style=replace(style, label=f"{one.style.label}: {states}"))
         for states in ("withheld", "kept")
@@ -137,7 +145,10 @@ def figure_6(results: Results) -> Layout:
         ]
     ]
     title, summary = "TD error, withheld against kept", ("The final TD error", LAST)
-    error = Panel(title, "updates", "mean one-step loss", errors, "marked", summary=summary)
+    note = "The TD error is on the transitions that they never trained on, and on the others."
+    error = Panel(
+        title, "updates", "mean one-step loss", errors, "marked", summary=summary, note=note
+    )
     return Layout([*plots.score_panels(results, arms), error])
 
 

@@ -63,7 +63,8 @@ def figure_7(results: Results) -> Layout:
         for metric, name in (("ram", "RAM"), ("value", "Value")):
             styles = styles_of(arms, by_objective=True)
             panels += _by_distance(arms, styles, metric, f"{name}: {words}")
-    bare = sorted({g for p in panels[::2] for s in p.series for g in s.games} - ANNOTATED.keys())
+    by_ram = [panel for panel in panels if panel.x == _DISTANCES["ram"]]
+    bare = sorted({g for p in by_ram for s in p.series for g in s.games} - ANNOTATED.keys())
     remark = f"Without RAM annotations, so using all 128 bytes: {', '.join(bare)}." if bare else ""
     return Layout(panels, 2, remark)
 

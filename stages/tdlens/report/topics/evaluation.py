@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from operator import sub
 
+import numpy as np
 import polars as pl
 
 from tdlens.learning.settings import SUPERVISED
@@ -14,18 +15,20 @@ from tdlens.report.declare import (
     SCORINGS,
     SHAPE,
     Way,
+    figure,
     gain_claim,
     gain_figure,
 )
-from tdlens.report.drawing import plots
+from tdlens.report.drawing import offsets, plots
 from tdlens.report.drawing.figure import Layout, Panel, Series, dots, heat_maps, numbers
-from tdlens.report.drawing.style import PALETTE, Style, styles_of, with_twins
+from tdlens.report.drawing.style import IN_WORDS, PALETTE, Style, styles_of, with_twins
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
 from tdlens.report.loading.gains import halves, mean_gains
-from tdlens.report.loading.results import Results, Stored, Untestable
+from tdlens.report.loading.results import Arm, Results, Stored, Untestable
 from tdlens.report.stats.effects import Effect, combine, mean, means, outside, rmsprop_against_adam
 from tdlens.report.stats.intervals import student
+from tdlens.report.stats.judging import judge
 from tdlens.report.stats.verdicts import above, below, within
 
 
@@ -47,7 +50,7 @@ def figure_2(results: Results, estimator: str) -> Layout:
     ("evaluation",),
     "TD's peak beside regression's",
     "Gain on a sample's neighbours, as a share of its own gain: in the one-step TD loss, and in "
-    "each run's own loss. Lighter lines are shuffled twins, whose neighbours look nothing alike.",
+    "each run's own loss.",
     "Regression helps its neighbours, and TD barely does.",
 )
 def narrow_peak(results: Results, estimator: str) -> Layout:
@@ -65,10 +68,38 @@ def _narrowing(results: Results, estimator: str, scoring: str) -> Effect:
     return sub(*means(m.shape_of(estimator, "near", scoring), "optimizer", regression, td))
 
 
-@gain_claim("G4", above(), narrow_peak, f"near gain of reg minus theirs, {SHAPE}", SCORINGS)
+@gain_claim("G4", above(), narrow_peak, f"near gain of reg minus TD's, {SHAPE}", SCORINGS)
 def regression_over_td(results: Results, estimator: str, scoring: str) -> Effect:
-    """The peak is narrower for Q-learning and Sarsa than for regression."""
+    """The peak is narrower for one-step TD than for regression on the expert's values."""
     return _narrowing(results, estimator, scoring)
+
+
+@figure(
+    "main_finding",
+    ("evaluation",),
+    "How much an update helps nearby states",
+    "The runs and games that decide G4, with each objective's optimisers averaged. The curves are "
+    "the drop in TD loss k steps from a sample that an update used, as a share of that sample's "
+    "own gain. The marks on the right are random transitions of other episodes.",
+    "Regression helps its neighbours, and TD barely does.",
+)
+def main_finding(results: Results) -> Layout:
+    if not (verdict := judge(regression_over_td, results)[0]).tested:
+        raise Untestable("the claim that it shows, G4, is not tested")
+    every = results.arms("supervised") + results.arms("evaluation")
+    decisive = [arm.on(verdict.games) for arm in every if arm.condition.name in verdict.arms]
+    arms, styles = [], []
+    for objective, words in IN_WORDS.items():
+        if alike := [arm for arm in decisive if arm["objective"] == objective]:
+            arms.append(_together(alike))
+            styles.append(Style(words, styles_of(alike, by_objective=True)[0].colour))
+    panel = plots.gain_panel(arms, "step", "", peak=False, scaled=True, styles=styles)
+    x, y = "steps from the updated state", "gain ÷ the updated state's gain"
+    return Layout([replace(panel, x=x, y=y)], columns=1)
+
+
+def _together(arms: list[Arm]) -> Arm:
+    return replace(arms[0], runs=tuple(run for arm in arms for run in arm.runs))
 
 
 _TWINNED = "G4's effect with shuffled states minus half the real one, MsPacman aside"
@@ -121,8 +152,8 @@ _DRIFTING = {"supervised": SUPERVISED, "evaluation": ONE_STEP, "control": ("q_le
     ("control", "evaluation", "supervised"),
     "Figure 11. Gain through training",
     "TD gain by offset and training time, as a share of own gain at 0 at that time, averaged over "
-    "each study's Adam and RMSProp arms. Offset 0 is blank, since it would drown the rest. The "
-    "last panel has the numbers that the claims compare.",
+    "each study's arms with an adaptive optimiser. Offset 0 is blank, since it would drown the "
+    "rest. The dots are the numbers that the claims compare.",
     "After the first updates, the pattern barely changes.",
 )
 def figure_11(results: Results, estimator: str) -> Layout:
@@ -131,12 +162,13 @@ def figure_11(results: Results, estimator: str) -> Layout:
         for span in m.phases(run):
             k, gains = mean_gains(run, [span])[0].curve(estimator, "td")
             shares = gains * m.ratio(1, m.gain(run, estimator, "self", "own", span))
+            _, bins = np.unique(offsets.centres(run, k), return_inverse=True)
             table = {
                 "x": span[0],
                 "x_end": span[1],
                 "y": k - 0.5,
                 "y_end": k + 0.5,
-                "value": shares,
+                "value": (np.bincount(bins, shares) / np.bincount(bins))[bins],
             }
             tables.append(pl.DataFrame(table).filter(k != 0).cast(pl.Float64))
         return pl.concat(tables)
@@ -145,15 +177,16 @@ def figure_11(results: Results, estimator: str) -> Layout:
     for place, (study, objectives) in enumerate(_DRIFTING.items()):
         with contextlib.suppress(Untestable):
             arms = results.pool(study, objectives, ADAPTIVE)
-            together = replace(arms[0], runs=tuple(run for arm in arms for run in arm.runs))
-            for one in heat_maps([together], cells, [Style(study)]):
+            style = Style(study, note=offsets.note(arms))
+            for one in heat_maps([_together(arms)], cells, [style]):
                 unit = "TD gain ÷ own gain at 0"
                 panels.append(Panel(study, "updates", plots.OFFSET, [one], "heat", value=unit))
             for late, words in enumerate(("early", "late")):
                 values = mean(arms, partial(_half, estimator=estimator, late=late)).values
                 rows = [(game, seed, 0.0, value) for (game, seed), value in values.items()]
                 table = pl.DataFrame(rows, ["game", "seed", "x", "y"], orient="row")
-                halved += [Series(Style(f"{study}, {words}", PALETTE[place]), table)] * bool(rows)
+                if rows:
+                    halved.append(Series(Style(f"{study}, {words}", PALETTE[place]), table))
     words = "After the burn-in, near gain as a share of own gain at 0"
     return Layout(
         [*panels, dots("After the burn-in", "near gain ÷ own gain at 0", halved, words)], 2

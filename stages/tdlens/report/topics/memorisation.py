@@ -22,7 +22,7 @@ _error = partial(m.final, trace="classification", column="error")
     "fig03_delta",
     ("evaluation", "memorisation", "supervised", "td_lambda"),
     "Figure 3. Δ, the change since the last visit",
-    f"{plots.DELTA_DRAWN} For random labels, the prediction is the labelled class's logit.",
+    plots.DELTA_DRAWN,
     "Random labels keep Δ tightly at 0. TD spreads it more, and Monte-Carlo and large λ more "
     "again; positive values are the more common.",
 )
@@ -41,9 +41,9 @@ def figure_3(results: Results) -> Layout:
         *dict.fromkeys(sweep[len(sweep) // 2 :][:1] + sweep[-1:]),
     ]
     keys = ["objective", "classes", "lambda", "optimizer"]
-    return plots.delta_maps(
-        *with_twins(results, arms, [Style(describe(arm, keys)) for arm in arms])
-    )
+    logit = "For random labels, the prediction is the labelled class's logit."
+    styles = [Style(describe(arm, keys), note=logit if arm in labels else "") for arm in arms]
+    return plots.delta_maps(*with_twins(results, arms, styles))
 
 
 @claim(

@@ -6,7 +6,7 @@ from operator import sub, truediv
 import polars as pl
 
 from tdlens.report.declare import RELATIVE, claim, figure
-from tdlens.report.drawing import plots
+from tdlens.report.drawing import offsets, plots
 from tdlens.report.drawing.figure import Layout, Panel, Series, curves, dots, numbers, quote, xy
 from tdlens.report.drawing.style import Style, styles_of, with_twins
 from tdlens.report.loading import measures as m
@@ -31,19 +31,20 @@ _REG = "reg's, MsPacman aside"
     "The gain paper reads a narrow peak as short reach, and measures neither factor.",
 )
 def factors(results: Results) -> Layout:
-    studies = [study for study in _STUDIES if study in results.studies]
+    studies = [study for study in _STUDIES if results.arms(study)]
     panels = []
     for factor, name in (("movement", "Reach"), ("error_product", "Error correlation")):
 
         def measure(run: Stored, factor: str = factor) -> pl.DataFrame:
-            return xy(m.factors(run).filter(factor=factor), "offset", "value")
+            return offsets.binned(run, xy(m.factors(run).filter(factor=factor), "offset", "value"))
 
         for study in studies:
             arms = pooled_evaluation(results) if study == "evaluation" else results.arms(study)
             words, series = _STUDIES[study], curves(arms, measure)
             summary = (f"In {study}, near {name.lower()}", plots.NEAR)
             unit = f"{name.lower()} (1 at k = 0)"
-            panels.append(Panel(f"{name}: {words}", plots.OFFSET, unit, series, summary=summary))
+            title, note = f"{name}: {words}", offsets.note(arms)
+            panels.append(Panel(title, plots.OFFSET, unit, series, summary=summary, note=note))
     return Layout(panels, columns=len(studies))
 
 
@@ -53,8 +54,7 @@ def factors(results: Results) -> Layout:
     "How far an update reaches",
     "How far a step on one transition moves the same output in other states, as a share of how far "
     "it moves its own. A table has 0 everywhere else, and a constant has 1. The marks on the "
-    "right are states of other episodes, and lighter lines are shuffled twins. Most of reach is a "
-    "shift of all states at once, which centred reach takes off.",
+    "right are states of other episodes. Centred reach takes off the shift that all states share.",
     "The gain paper concludes that TD acts much as a table does, but does not measure this.",
 )
 def same_output(results: Results) -> Layout:

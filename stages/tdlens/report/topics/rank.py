@@ -57,6 +57,11 @@ def _online_by_rate(results: Results) -> list[Arm]:
     return results.sweep("rank", "updates_per_step", source="online")
 
 
+def _decay(arms: list[Arm]) -> str:
+    """Weight decay lowers srank by itself."""
+    return "" if any(arm["weight_decay"] for arm in arms) else "Without weight decay."
+
+
 def _change(
     arm: Arm, column: str, period: int = 1, scale: Callable[[float], float] = float
 ) -> Effect:
@@ -78,7 +83,7 @@ def _change(
     "rank_offline",
     _RANK,
     "Rank on D*, by gradient steps an iteration",
-    "Q-learning without weight decay. An iteration is the time between two target refreshes.",
+    "Q-learning on D*. An iteration is the time between two target refreshes.",
     "srank falls, large singular values pull away, and the training error rises; all the more "
     "with more steps an iteration.",
 )
@@ -86,7 +91,8 @@ def offline(results: Results) -> Layout:
     base = _offline(results, "q_learning")
     arms = results.variants("rank", base, "target_period", "updates")
     arms, styles = with_twins(results, arms, styles_of(arms, "updates"))
-    return Layout([plots.rank_panel(arms, styles, name, "iterations") for name in _MEASURES], 2)
+    panels = [plots.rank_panel(arms, styles, name, "iterations") for name in _MEASURES]
+    return Layout(panels, 2, _decay(arms))
 
 
 @claim("R2a", below(), offline, _SRANK_SLOPE, SRANKS, grain=0.5)
@@ -108,12 +114,17 @@ def ratio_growth(results: Results) -> Effect:
 
 
 def _control_arms(results: Results) -> tuple[list[Arm], list[Style]]:
+    returns = "mc learns from the returns that followed."
+    played = "sarsa bootstraps from the action that was played, and not from the best."
+    penalty = "The penalty is on σ²max − σ²min of the features."
     wanted: dict[Style, Callable[[Results], Arm]] = {
         Style("q_learning", PALETTE[0]): partial(_offline, objective="q_learning"),
-        Style("mc: no bootstrapping", PALETTE[1]): partial(_offline, objective="mc"),
-        Style("sarsa: a fixed policy", PALETTE[4]): partial(_offline, objective="sarsa"),
+        Style("mc: no bootstrapping", PALETTE[1], note=returns): partial(_offline, objective="mc"),
+        Style("sarsa: a fixed policy", PALETTE[4], note=played): partial(
+            _offline, objective="sarsa"
+        ),
         Style("q_learning, fresh weights at each iteration", PALETTE[6]): _fresh_weights,
-        Style("q_learning with the penalty", PALETTE[2]): _penalised,
+        Style("q_learning with the penalty", PALETTE[2], note=penalty): _penalised,
     }
     found = {}
     for style, find in wanted.items():
@@ -126,13 +137,12 @@ def _control_arms(results: Results) -> tuple[list[Arm], list[Style]]:
     "rank_controls",
     _RANK,
     "Does bootstrapping lower the rank? The controls",
-    "The same run with Monte-Carlo targets, with a fixed policy, with weights drawn afresh at "
-    "each iteration, and with the penalty on σ²max − σ²min.",
+    "The rank of the features, and the training error, through training on D*.",
     "Only Monte-Carlo targets and the penalty keep srank up.",
 )
 def controls(results: Results) -> Layout:
     arms, styles = _control_arms(results)
-    return Layout([plots.rank_panel(arms, styles, name) for name in _MEASURES], 2)
+    return Layout([plots.rank_panel(arms, styles, name) for name in _MEASURES], 2, _decay(arms))
 
 
 @figure(
@@ -178,7 +188,7 @@ def penalty_lift(results: Results, srank: str) -> Effect:
     "rank_remedies",
     _RANK,
     "What the remedies do to rank and to gain",
-    "Q-learning on D* with the singular-value penalty, with LayerNorm, and with resets.",
+    "Q-learning on D*, alone and with each remedy that the legend names.",
     "The poster finds that its penalty keeps srank up. Neither source measures gain under it.",
 )
 def remedies(results: Results) -> Layout:
@@ -202,7 +212,7 @@ def remedies(results: Results) -> Layout:
     "rank_online",
     _RANK,
     "Rank online, by updates a step",
-    "Online Q-learning without weight decay, against environment steps and against updates.",
+    "Online Q-learning, against environment steps and against updates.",
     "More updates a step give a lower srank, a larger training error and a lower score.",
 )
 def online(results: Results) -> Layout:
@@ -218,7 +228,7 @@ def online(results: Results) -> Layout:
             Panel("Score", clock, plots.SCORE, plots.with_random_play(results, scores), "marked")
         )
         panels += row if clock == "steps" else [replace(panel, summary=None) for panel in row]
-    return Layout([*panels, plots.score_panels(results, arms)[1]], 4)
+    return Layout([*panels, plots.score_panels(results, arms)[1]], 4, _decay(arms))
 
 
 @claim("R2b", below(), online, _SRANK_SLOPE, SRANKS, grain=0.5)
@@ -244,14 +254,20 @@ def online_score(results: Results) -> Effect:
     "rank_gridworld",
     _RANK,
     "Rank on the gridworld",
-    "Fitted Q-iteration against regression to the exact Q*. The return is the greedy policy's, "
-    "solved exactly. The regression takes as many steps as the longer Q-iteration.",
+    "Q* is the exact solution, and the return is the greedy policy's, solved exactly.",
     "Bootstrapping ends at a lower srank than regression, and lower still with longer iterations.",
 )
 def gridworld(results: Results) -> Layout:
     if not (arms := results.arms("rank", "gridworld")):
         raise Untestable("`rank` has no runs on the gridworld")
-    styles = styles_of(arms, "updates")
+    notes = {
+        "q_learning": "q_learning is fitted Q-iteration.",
+        "reg": "reg is regression to Q*, whose updates are counted in the longest iterations.",
+    }
+    styles = [
+        style.noted(notes.get(arm["objective"], ""))
+        for arm, style in zip(arms, styles_of(arms, "updates"), strict=True)
+    ]
     names = ("srank", "centred_srank", "error", "return")
     panels = [plots.rank_panel(arms, styles, name, "iterations") for name in names]
     best = [Style("optimal policy", "#777777", "dotted")]

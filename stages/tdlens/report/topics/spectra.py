@@ -30,16 +30,16 @@ def _spectra(arms: Sequence[Arm], styles: Sequence[Style], early: bool) -> list[
 @figure(
     "fig09_early_spectra",
     ("control", "evaluation"),
-    "Figure 9. Singular values in control and in policy evaluation",
-    "The spectrum of the last hidden layer's weight matrix under Q-learning, early and at the "
-    "end. Lighter lines are runs on D*.",
+    "Figure 9. Singular values, early and late in training",
+    "The spectrum of the last hidden layer's weight matrix.",
     "Early on, policy evaluation has the wider spectrum, and RMSProp the larger values.",
 )
 def figure_9(results: Results) -> Layout:
     arms, styles = plots.control_beside_evaluation(results)
     if not arms:
-        styles = styles_of(arms := results.arms("evaluation"))
-    return Layout(_spectra(arms, styles, early=True) + _spectra(arms, styles, early=False))
+        arms = results.arms("evaluation")
+        styles = [style.named("evaluation: {}") for style in styles_of(arms)]
+    return Layout(_spectra(arms, styles, early=True) + _spectra(arms, styles, early=False), 2)
 
 
 @claim("G15a", above(), figure_9, f"{RELATIVE} of the singular values' standard deviation")

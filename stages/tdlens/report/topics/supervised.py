@@ -24,7 +24,7 @@ ABOUT_ZERO = 0.02
     ("supervised",),
     "Figure 1. Gain under fixed targets",
     "How much one update lowers the loss k steps from a sample that it used, scored by the "
-    "one-step TD loss and by the Monte-Carlo loss. The lower panels divide by the sample's own "
+    "one-step TD loss and by the Monte-Carlo loss. A curve's shape is that, over the sample's own "
     "gain. The marks on the right are random transitions of other episodes.",
     "A broad peak about ten steps wide on each side. reg and td_star nearly coincide, mc leans "
     "to the future under the TD score only, and RMSProp dips below zero far out.",

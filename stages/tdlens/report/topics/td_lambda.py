@@ -19,7 +19,7 @@ _SCALED = "over the sweep's mean own gain at 0"
     "fig05_lambda_gain",
     ("td_lambda",),
     "Figure 5. Gain under TD(λ)",
-    f"{plots.GAIN_DRAWN} The lower row scores each run by its own loss, to the λ-return.",
+    f"{plots.GAIN_DRAWN} Own gain scores each run by its own loss, to the λ-return.",
     "Neighbours gain more as λ nears 1, and future ones more than past ones.",
 )
 def figure_5(results: Results, estimator: str) -> Layout:
