@@ -172,20 +172,18 @@ def test_a_claim_names_its_games_and_says_why_a_game_has_no_verdict(page, publis
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("start", ["#G4 > summary", "#finding .badge"])
+@pytest.mark.parametrize("start", ["", "#X1"])
 def test_back_returns_to_where_a_link_was(page, published, start):
-    page.goto(published.write())
-    page.click(start)
-    for link, target in (
-        ("#G4 >> text=See the figure", "#narrow_peak"),
-        ("#narrow_peak .badge", "#G4"),
-    ):
-        page.click(link)
-        assert _on_screen(page, target)
-    for link in ("#narrow_peak .badge", "#G4 >> text=See the figure"):
+    page.goto(published.write() + start)
+    page.click("#G4 > summary")
+    page.click("#G4 >> text=See the figure")
+    assert _on_screen(page, "#narrow_peak")
+    page.click("#narrow_peak .badge")
+    assert _on_screen(page, "#G4")
+    for place in ("#narrow_peak figcaption", "#G4 >> text=See the figure"):
         page.go_back()
         page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
-        assert _on_screen(page, link)
+        assert _on_screen(page, place)
 
 
 @pytest.mark.slow
