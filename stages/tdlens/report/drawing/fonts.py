@@ -1,6 +1,7 @@
 """Fonts for labels in any script. Matplotlib's own would draw Chinese, for one, as boxes."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from functools import cache
 
@@ -44,7 +45,14 @@ def lacking(text: str) -> set[str]:
 def with_fonts(text: str) -> dict[str, list[str]]:
     """Matplotlib's settings for a picture with this text."""
     needed = {_family(one) for one in text if not one.isascii()} - {_USUAL}
+    if needed:
+        logging.getLogger(font_manager.__name__).addFilter(_matters)
     return {"font.family": [_USUAL, *sorted(filter(None, needed))]}
+
+
+def _matters(record: logging.LogRecord) -> bool:
+    """Matplotlib complains of each font that has no bold face, though the regular one serves."""
+    return "font weight" not in record.getMessage()
 
 
 def legible(text: str) -> str:

@@ -36,7 +36,7 @@ def next_steps(
             "each on one core."
         )
     plan, run = (".venv/bin/tdlens plan", "make repro") if clone else ("tdlens plan", "dvc repro")
-    change = "Choose a size" if redrawn else f"Add seeds, games or arms to `{size}`"
+    change = "Choose a size" if redrawn else f"Add seeds, updates or arms to `{size}`"
     steps.append(
         f"{change} in `params.yaml`. `{plan}` gives the time on this machine, and `{run}` "
         "computes only the new runs."

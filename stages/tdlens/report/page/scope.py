@@ -20,6 +20,7 @@ _NOT_IN_THE_PAPER |= {"evaluate_untrained"}
 _PAPER_EXPERT = {"network": "nature", "steps": 50_000_000, "n_step": 3, "lr": 6.25e-5}
 _PAPER_EXPERT |= {"update_period": 4, "target_period": 8000, "warmup": 20_000, "replay": 1_000_000}
 _PAPER_GAMES, _PAPER_SEEDS, _PAPER_GAIN_PERIOD = 24, 10, 500
+_PAPER_REWARDS = {"clip_rewards": True}
 
 
 def census(results: Results) -> Counter[str]:
@@ -81,7 +82,7 @@ def against_paper(params: Mapping[str, Any], results: Results) -> Departures:
     rows = []
     for name in dict.fromkeys(name for values, _ in columns for name in values):
         pairs = [values.get(name) for values, _ in columns]
-        if differing := [pair for pair in pairs if pair and pair[0] != pair[1]]:
+        if differing := [pair for pair in pairs if pair and pair[0] not in (pair[1], "auto")]:
             rows.append((name, [pair[0] if pair else None for pair in pairs], differing[0][1]))
     if len(sized["games"]) != _PAPER_GAMES:
         rows.insert(0, ("games", [len(games) for _, games in columns], _PAPER_GAMES))
@@ -106,7 +107,7 @@ def _beside_the_paper(
     if experts:
         add("rollouts", recording_of(params, size, game).plain(), Recording().plain())
     add("atari", base, Emulator.pick({}).plain())
-    add("runs", base, Learning.pick({}).plain() | Offline.pick({}).plain())
+    add("runs", base, Learning.pick(_PAPER_REWARDS).plain() | Offline.pick({}).plain())
     add("runs", base, {"gain_period": _PAPER_GAIN_PERIOD})
     add("online", base, Online.pick({}).plain())
     return pairs
