@@ -70,10 +70,7 @@ def prepare(figure: Figure, results: Results) -> PreparedFigure:
     pooled, pooled_games = [_reduced(p) for p in panels], [_games([p]) for p in panels]
     rows = [_rows(p, POOLED if g[1:] else g[0]) for p, g in zip(pooled, pooled_games, strict=True)]
     if len(set(pooled_games)) > 1:
-        pooled = [
-            replace(p, title=f"{p.title.rstrip()} ({_listed(g)})")
-            for p, g in zip(pooled, pooled_games, strict=True)
-        ]
+        pooled = [_naming(p, g) for p, g in zip(pooled, pooled_games, strict=True)]
     path, (slots, columns) = Path(study, figure.name), _arranged(pooled, layouts)
     pictures = [Picture(path, figure.title, footer(panels), slots, columns, colour_limit(pooled))]
     for part in range(len(layouts)):
@@ -177,6 +174,12 @@ def _split_by_game(panels: list[Panel], name_games: bool) -> list[Panel]:
     if name_games:
         pooled = [_about(panel, _games([_finite(panel).comparable()])) for panel in pooled]
     return pooled + [_about(p.on({game}), (game,)) for game in _games(mixed) for p in mixed]
+
+
+def _naming(panel: Panel, games: tuple[str, ...]) -> Panel:
+    letter, _, words = panel.title.partition(" ")
+    title = f"{panel.title} ({_listed(games)})" if words else f"{letter} {_listed(games)}"
+    return replace(panel, title=title)
 
 
 def _about(panel: Panel, games: tuple[str, ...]) -> Panel:

@@ -159,7 +159,8 @@ def _fill(figure: Figure, placed: dict[Axes, Panel], limit: float, title_letters
     densities = any(panel.y_scale == "symlog" for panel in placed.values())
     norm, maps = Normalize(0 if densities else -limit, limit), []
     for axes, panel in placed.items():
-        title = textwrap.fill(_literal(panel.title), title_letters)
+        letters = int(0.8 * title_letters) if panel.kind == "heat" else title_letters
+        title = textwrap.fill(_literal(panel.title), letters)
         axes.set(title=title, xlabel=panel.x, ylabel=panel.y)
         if panel.kind == "heat":
             maps.append((_heat(axes, panel, norm), axes, panel.value))

@@ -117,9 +117,9 @@ def rmsprop_score(results: Results) -> Effect:
 
 
 _WITHHELD_BY = {
-    "ram": "By ram, a hash of the RAM chooses them, or of the state in a game that has no RAM.",
-    "state": "By state, a hash of the state chooses them.",
-    "random": "By random, the control, they are chosen at random.",
+    "ram": "By ram, a hash of the RAM decides what is withheld; without RAM, one of the state.",
+    "state": "By state, a hash of the state decides what is withheld.",
+    "random": "By random, the control, chance decides what is withheld.",
 }
 
 

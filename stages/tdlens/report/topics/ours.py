@@ -40,7 +40,8 @@ def factors(results: Results) -> Layout:
 
         for study in studies:
             arms = pooled_evaluation(results) if study == "evaluation" else results.arms(study)
-            words, series = _STUDIES[study], curves(arms, measure)
+            styles = styles_of(arms, by_objective=study != "td_lambda")
+            words, series = _STUDIES[study], curves(arms, measure, styles)
             summary = (f"In {study}, near {name.lower()}", plots.NEAR)
             unit = f"{name.lower()} (1 at k = 0)"
             title, note = f"{name}: {words}", offsets.note(arms)
