@@ -1,6 +1,7 @@
 """Does an expert play better than chance? If not, D* is little more than random play."""
 
 import math
+import statistics
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -38,7 +39,7 @@ class Standing(NamedTuple):
 
     @property
     def summary(self) -> str:
-        mean, count = np.mean([*self.scores.values()]), len(self.scores)
+        mean, count = statistics.mean(self.scores.values()), len(self.scores)
         who = "the expert scores" if count == 1 else f"the {count} experts average"
         return f"{self.game}: {who} {_points(mean)}, and random play {_points(self.random)}."
 

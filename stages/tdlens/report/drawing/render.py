@@ -131,8 +131,12 @@ def _compose(picture: Picture, printed_width: float = 0) -> Figure:
     floors = [*(gap.get_position().y0 for gap in gaps), (below - 0.04) / height]
     for block, floor in zip(blocks, floors, strict=True):
         if block.handles:
-            where = {"loc": "lower center", "bbox_to_anchor": (0.5, floor)}
-            figure.legend(handles=block.handles, ncols=block.across, **where)
+            figure.legend(
+                handles=block.handles,
+                ncols=block.across,
+                loc="lower center",
+                bbox_to_anchor=(0.5, floor),
+            )
     return figure
 
 
