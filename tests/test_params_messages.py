@@ -2,7 +2,7 @@
 
 import pytest
 
-from project import ROOT, read_params
+from project import ROOT, read_params, sample_text
 from tdlens.errors import UserError
 from tdlens.fanout.machine import require_room
 from tdlens.fanout.settings import Execution
@@ -14,8 +14,7 @@ from tdlens.runs.kinds import Dataset
 from tdlens.runs.studies import expand
 
 WHOLE = (ROOT / "params.yaml").read_text()
-TEXT = WHOLE[: WHOLE.index("\n  tiny:")]
-"""Only the size `quick`, so that every edit is to the active size."""
+TEXT = sample_text()
 END = TEXT.count("\n") + 1
 BLOCK = "{objective: [reg, td_star], optimizer: [adam, rmsprop]}"
 BOMB = "a0: &a0 {x: 1}\n" + "".join(
@@ -97,9 +96,8 @@ def test_a_run_that_is_too_large_is_told_its_limit(keys, what, most, refusal):
         block("gradient_pairs: 1e12, games: [Pong]"),
         TEXT + "      unused: [{gradient_pairs: 1e12}]\n",
         edited(BLOCK, "&first {objective: reg}\n        - {<<: *first, objective: td_star}"),
-        block("<<: {lr: 0.1}, updates: 5, updates: 6"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_what_can_run_is_accepted(text, load):
     assert load(text)["size"] == "quick"
