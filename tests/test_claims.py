@@ -89,7 +89,14 @@ def test_the_manuals_four_steps_add_a_probe_a_figure_and_a_claim(project):
         "X5",
         "The weights end larger under RMSProp than under Adam",
     )
-    assert row["effect"] == pytest.approx(norms["y"][1] - norms["y"][0])
+    assert (row["verdict"], row["effect"]) == ("not tested", None)  # Forty updates learn nothing.
+    script = (
+        "from tdlens.params import load_params;"
+        "from tdlens.report.catalogue import CLAIMS, Results;"
+        "print(*CLAIMS[-1].effect(Results.load(load_params(), 'tiny')).values.values())"
+    )
+    effect = float(project.run("python", "-c", script))
+    assert effect == pytest.approx(norms["y"][1] - norms["y"][0])
 
 
 def test_errors_that_depend_on_n_contradict_g8c():

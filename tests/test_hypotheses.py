@@ -246,7 +246,10 @@ def test_dvcs_own_tools_show_each_arm(project):
     found = json.loads(
         project.run("tdlens", "compare", "penalised", "plain", "--measure", "srank", "--json")
     )
-    assert found["effect"] == pl.read_csv(project.root / "reports/tiny/claims.csv")["effect"].item()
+    claim = pl.read_csv(project.root / "reports/tiny/claims.csv").row(0, named=True)
+    assert found["verdict"] == claim["verdict"] == "not tested"
+    each = json.loads((project.root / "data/tiny/summary/metrics.json").read_text())["arms"]["mine"]
+    assert found["effect"] == each["penalised"]["srank"] - each["plain"]["srank"]
     project.run("tdlens", "figure", "mine_rank", "--panels", "b,a")
     assert (project.root / "mine_rank.pdf").read_bytes().startswith(b"%PDF")
 

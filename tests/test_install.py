@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from pages import reports_of
 from project import ROOT, Project, computed, counts
 from support import differing
 
@@ -48,7 +49,7 @@ def test_a_wheel_runs_the_main_job_and_notices_an_upgrade(finished, tmp_path):
     assert "exists already" in user.run("tdlens", "init", ".", fails=True)
     shutil.copy(finished.root / "params.yaml", user.root)
     assert computed(user.repro()) == {"experts": 1, "rollouts": 1, "memorisation": 2}
-    assert differing(finished.files("reports"), user.files("reports")) == []
+    assert differing(reports_of(finished), reports_of(user)) == []
 
     probe = libraries / "tdlens/probes/base.py"
     probe.write_text(probe.read_text().replace("return 5", "return 4"))

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import servers
+from pages import reports_of
 from project import Project, computed
 from support import differing
 from tdlens.report.catalogue import CLAIMS
@@ -29,7 +30,7 @@ def test_a_colleague_computes_only_what_is_new(project, tmp_path):
     colleague = _clone(project, tmp_path / "colleague")
     colleague.run("dvc", "pull")
     assert computed(colleague.repro()) == {}
-    assert differing(project.files("reports"), colleague.files("reports")) == []
+    assert differing(reports_of(project), reports_of(colleague)) == []
     with colleague.params() as params:
         params["sizes"]["tiny"]["seeds"].append(1)
     assert colleague.repro("runs") == {"rollouts": (1, 1), "memorisation": (2, 2)}
@@ -42,7 +43,7 @@ def test_traces_alone_redraw_the_figures(project, tmp_path):
     reader.run("dvc", "pull", "data/tiny/experts", "data/tiny/runs/memorisation")
     assert computed(reader.repro("--allow-missing")) == {}
     assert not (reader.root / "data/tiny/rollouts").exists()
-    assert differing(project.files("reports"), reader.files("reports")) == []
+    assert differing(reports_of(project), reports_of(reader)) == []
     assert "2 were not pulled" in reader.run("tdlens", "verify")
 
 

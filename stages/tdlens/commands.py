@@ -281,12 +281,15 @@ def _fan_out(planner: Callable[..., Plan], size: str, *study: Any) -> None:
 @app.command(rich_help_panel=_STAGES)
 def experts(size: str) -> None:
     """Train a Rainbow expert for each game and seed."""
+    from tdlens.expert.standing import stored_standings
     from tdlens.project import survey
 
     _fan_out(survey.experts.plan, size)
     survey.experts.require_finite(size)
     for line in survey.experts.fitted_atoms(size):
         print(line)
+    for standing in stored_standings(load_params(size=size), size):
+        print(f"{standing.summary} {standing.warning}".strip())
 
 
 @app.command(rich_help_panel=_STAGES)

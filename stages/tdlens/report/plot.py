@@ -12,8 +12,8 @@ from tdlens.report.drawing.prepare import prepare
 from tdlens.report.drawing.render import VECTORS, render_bare
 from tdlens.report.loading.folders import arms_of, find_runs
 from tdlens.report.loading.results import Results, Untestable
-from tdlens.report.stage import draw, write_csv
-from tdlens.report.tables import gain_csv
+from tdlens.report.stage import draw
+from tdlens.report.tables import gain_csv, write_csv
 from tdlens.settings import suggest
 
 _STUDY = "runs"
