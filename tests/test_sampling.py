@@ -1,11 +1,12 @@
 """Sampled probes against full ones, on the same updates."""
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from support import ALL_PROBES, NO_PROBES, dataset, fitting, trained, vectors, weights
+from support import ALL_PROBES, NO_PROBES, dataset, fitting, traces, trained, vectors, weights
 from tdlens.probes.delta import Delta
 from tdlens.probes.gain import Gain
 from tdlens.probes.registry import Probes
@@ -59,6 +60,17 @@ def test_sampled_gain_has_the_full_gains_expectation(window, sampling):
     # The real step's gain on its own minibatch is never sampled.
     own = np.tile(full.gains[0, 0, :, window], (draws, 1))
     assert_allclose(sums[:, 0, :, window], own, atol=1e-5)
+
+
+def test_a_stride_leaves_out_trial_steps_and_nothing_else():
+    settings = NO_PROBES | {"gain_period": 2, "window": 2, "single_after": 0}
+    full, some = (
+        traces(trained(vectors(), 12, **settings, single_stride=stride))["gain"]
+        for stride in (1, 3)
+    )
+    kept = full["update"].unique().sort()[::3].to_list()
+    wanted = full.filter((pl.col("estimator") == "step") | pl.col("update").is_in(kept))
+    assert len(kept) == 2 and len(some) < len(full) and some.equals(wanted)
 
 
 def test_sampling_keeps_the_expectation_of_the_baseline_and_the_factors():

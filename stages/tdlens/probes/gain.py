@@ -139,7 +139,8 @@ class Gain(Probe):
             self._record_whole(at, self._whole)
 
         ripe = update - self.learner.reset_at > self.settings.single_after
-        if self.settings.single and ripe and (sizes := self.learner.step_sizes()):
+        due = self.settings.single and at % self.settings.single_stride == 0
+        if due and ripe and (sizes := self.learner.step_sizes()):
             samples = rows[:, self.settings.window]
             trials = self._single_steps(samples, sizes, len(batch.rows))
             after = self._scored(trials, rows, targets)

@@ -26,6 +26,7 @@ class Probing(Settings):
     far_stride: Annotated[Whole, Field(le=1000)] = 0
     window: Annotated[Count, Field(le=1000)] = 30
     single: bool = True
+    single_stride: Count = 1
     single_after: Whole = 100
     baseline_samples: Annotated[Count, Field(le=1000)] = 4
     lasting_lag: Count = 30
