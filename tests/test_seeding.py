@@ -139,7 +139,21 @@ def test_only_a_plug_in_that_drew_unseeded_is_corrected(key, text, draws, plugge
     other = HEAD + CLASS.format("step", "np.random.rand()").replace("Own", "Drawing")
     Path("stages/plugins/other.py").write_text(other)
     wanted = {f"own_{key}"} | ({"draws"} if draws else set())
-    assert plugin_traits(Source(), {key: "plugins.own:Own"}).keys() == wanted
+    assert plugin_traits(Source(), {key: "plugins.own:Own"}).keys() - {"wired"} == wanted
+
+
+@pytest.mark.parametrize(
+    ("body", "corrected"),
+    [
+        ("nn.Sequential(nn.Linear(2, 4), nn.ReLU(), nn.Linear(4, 2))", False),
+        ("nn.Sequential(nn.Linear(2, 4), nn.Linear(4, 2))", True),
+        ("nn.Sequential(nn.Conv2d(2, 4, 1), nn.ReLU(), nn.Flatten(), nn.Linear(4, 2))", True),
+        ("nn.Sequential(nn.Linear(2, 4), nn.ReLU(), Streams(), nn.Linear(4, 2))", True),
+    ],
+)
+def test_a_plain_chain_of_layers_was_always_measured_whole(body, corrected, plugged):
+    Path("stages/plugins/own.py").write_text(f"{HEAD}def Own(shape, outputs): return {body}")
+    assert ("wired" in plugin_traits(Source(), {"network": "plugins.own:Own"})) == corrected
 
 
 @pytest.mark.parametrize(

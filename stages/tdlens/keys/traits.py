@@ -2,14 +2,14 @@
 
 import ast
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tdlens import plugins
 from tdlens.keys.code import Module, Source
 
-NAMES = (*(f"own_{key}" for key in plugins.KEYS), "hooks", "draws")
+NAMES = (*(f"own_{key}" for key in plugins.KEYS), "hooks", "draws", "wired")
 
 _PYTHON_OR_NUMPY = re.compile(r"(numpy\.)?random(\.(?!default_rng)[a-z*].*)?|.*\.rvs")
 _TORCH = re.compile(
@@ -19,6 +19,8 @@ _TORCH = re.compile(
 _LAYER = re.compile(
     r"torch\.nn\.(\w*Linear|Bilinear|\w*Conv\w+|Embedding\w*|LSTM\w*|GRU\w*|RNN\w*)"
 )
+_ACTIVATIONS = ("ReLU", "LeakyReLU", "ELU", "GELU", "SiLU", "Tanh")
+_LINKS = ("Sequential", "Linear", "Conv2d", "Flatten", "AvgPool2d", "MaxPool2d")
 _Function = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -27,7 +29,7 @@ def plugin_traits(source: Source, settings: Mapping[str, Any]) -> dict[str, bool
 
     `own_network` and its like: that setting names a plug-in. `hooks`: the objective has a method
     that is handed θ. `draws`: a plug-in may draw from a generator that the first releases left
-    unseeded.
+    unseeded. `wired`: the network may be more than a chain of torch's plain layers.
     """
     found = set()
     for key in plugins.KEYS:
@@ -39,7 +41,20 @@ def plugin_traits(source: Source, settings: Mapping[str, Any]) -> dict[str, bool
                 found.add("hooks")
             if _draws(files, key, name):
                 found.add("draws")
+            if key == "network" and not _is_chain(files, name):
+                found.add("wired")
     return dict.fromkeys(sorted(found), True)
+
+
+def _is_chain(files: "_Files", name: str) -> bool:
+    """A `Sequential` of torch's own layers, with a dense hidden one and an activation for each."""
+    calls = Counter(used.removeprefix("torch.nn.") for used in files.calls_in(name))
+    hidden = calls["Linear"] + calls["Conv2d"] - 1
+    return (
+        calls.keys() <= {*_ACTIVATIONS, *_LINKS}
+        and calls["Linear"] > 1
+        and sum(calls[activation] for activation in _ACTIVATIONS) == hidden
+    )
 
 
 def _draws(files: "_Files", key: str, name: str) -> bool:
@@ -98,6 +113,12 @@ class _Files:
             else:
                 nodes.append(node)
         return nodes
+
+    def calls_in(self, name: str) -> list[str]:
+        """Each call that this definition makes itself."""
+        nodes = (node for top in self.building(name) for node in ast.walk(top))
+        written = (ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call))
+        return [meaning for one in written for meaning in self._meanings(one)]
 
     def called(self, start: list[ast.AST]) -> set[str]:
         """All that this code calls, at any depth."""
