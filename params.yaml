@@ -122,6 +122,7 @@ probes:
   gain_stride: 1 # each of them scores every so-manyth offset, from a random start
   far_stride: 0 # the same beyond 10 steps; 0 is `gain_stride`
   single: true # also measure gain by the `single` estimator
+  single_stride: 1 # every so-manyth gain probe takes those trial steps, which cost the most
   single_after: 100 # updates to wait, while the optimiser's second moment is raw
   baseline_samples: 4 # random transitions of other episodes, for each minibatch sample
   lasting_lag: 30 # updates until a probed minibatch is scored again
@@ -173,76 +174,84 @@ theory:
 # A size with `extends: <size>` starts from that one. Without offline runs, a size needs no `expert`
 # and no `rollouts`. `per_game` gives a game, or a kind of game, its own `expert`, `rollouts` and `runs`.
 sizes:
-  quick: # a first run: about 7 minutes on 2 cores
-    games: [MsPacman]
-    seeds: [0, 1, 2]
-    expert: {recipe: data_efficient, steps: 4000, update_period: 8, evaluation_episodes: 3}
+  quick: # a first run: each study where its networks learn within minutes
+    games: [MsPacman, MinAtarBreakout]
+    seeds: [0, 1, 2, 3]
+    # These three sections are for Atari. `per_game`, below, has MinAtar's and the gridworld's.
+    expert: {recipe: data_efficient, steps: 11000, update_period: 4, lr: 7.0e-4, target_period: 1000,
+             emulators: 2, evaluation_episodes: 10}
     rollouts:
-      steps: 2000 # at least; episodes are whole
-      held_out: 400 # steps of further episodes, which tell whether a run has learnt; 0 is none
+      steps: 13000 # at least; episodes are whole
+      held_out: 2000 # steps of further episodes, which tell whether a run has learnt
+      emulators: 4
     runs:
       network: small # paper, nature or small; grid for small grids; mlp for vectors
-      updates: 160 # of an offline run
+      lr: 1.5e-4 # at the paper's 1.0e-4, Q-learning has not learnt by the end
+      updates: 4500 # of an offline run
       dataset_steps: 0 # train on only the first so many steps of D*; 0 is all
-      target_period: 40 # updates between refreshes of θ⁻
-      gain_period: 40 # updates between gain probes, on average; 0 is off
+      target_period: 450 # updates between refreshes of θ⁻
+      gain_period: 25 # updates between gain probes, on average; 0 is off
       gain_samples: 12
-      single_after: 40
-      lasting_lag: 10
-      phases: 4 # parts of training in which Δ and the loss are summed
-      gradient_centres: 8 # transitions whose neighbours' gradient cosines are measured
-      feature_probes: 3 # rank measurements after the one at the start; 0 is off
+      gain_stride: 3
+      far_stride: 10
+      baseline_samples: 1
+      single_stride: 4
+      delta_states: 0.125
+      phases: 5 # parts of training in which Δ and the loss are summed
+      gradient_centres: 12 # transitions whose neighbours' gradient cosines are measured
+      feature_probes: 5 # rank measurements after the one at the start; 0 is off
       feature_states: 512
-      fixed_states: 128
-      distance_samples: 512
+      distance_samples: 256
       held_out_probes: 1
-      interference_probes: 2 # measurements of interference; 0 is off
-      interference_samples: 32
-      churn_period: 50 # updates between measurements of policy churn, on average; 0 is off
-      capacity_probes: 1 # measurements of capacity after the one at the start; 0 is off
-      capacity_steps: 20
-      snapshot_update: 80 # when figure 9's spectra are taken
-      steps: 860 # of an online run, warm-up included
-      warmup: 700 # random steps before the first update
-      buffer: 1000 # states
-      epsilon_steps: 100 # steps over which ε falls from 1, after the warm-up
+      interference_probes: 0 # measurements of interference; 0 is off
+      churn_period: 0 # updates between measurements of policy churn, on average; 0 is off
+      capacity_probes: 0 # measurements of capacity after the one at the start; 0 is off
+      snapshot_update: 900 # when figure 9's spectra are taken
+      steps: 6000 # of an online run, warm-up included
+      warmup: 1500 # random steps before the first update
+      buffer: 6000 # states
+      epsilon_steps: 1000 # steps over which ε falls from 1, after the warm-up
       evaluations: 1 # times that an online agent is scored
-      evaluation_episodes: 2 # episodes each time
+      evaluation_episodes: 10 # episodes each time
+    per_game:
+      MinAtar:
+        expert: {recipe: minatar, steps: 5000}
+        rollouts: {steps: 5000, held_out: 1500, emulators: 1}
+        runs: {network: grid, lr: 1.0e-3, updates: 1000, target_period: 50, gain_period: 12,
+               delta_states: 0.25, feature_probes: 10, held_out_probes: 2, snapshot_update: 200,
+               steps: 3300, warmup: 2000, buffer: 3300, epsilon_steps: 650, evaluation_episodes: 60}
+      Gridworld:
+        runs: {network: mlp, lr: 1.0e-3, gamma: 0.95, updates: 2000, target_period: 40, gain_period: 0,
+               feature_probes: 10, maze_steps: 10000}
     studies:
-      supervised:
-        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 80}
-        - {objective: [reg, td_star], optimizer: [adam, rmsprop]}
+      # On Atari, RMSProp: one update's gain is far less noisy than under Adam's momentum.
+      supervised: # regression's gain is noisier than TD's, so it is probed more often
+        - {games: [Atari], objective: reg, optimizer: rmsprop, gain_period: 7, single_stride: 14, delta: false}
       evaluation:
-        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 80}
-        - {objective: q_learning, optimizer: sgd, lr: 0.05, distance_period: 80}
+        - {games: [Atari], objective: q_learning, optimizer: rmsprop, distance_period: 100}
+        - {games: [MinAtar], objective: q_learning, interference_probes: 5, interference_samples: 32,
+           churn_period: 100, capacity_probes: 1, capacity_steps: 50}
+        - {games: [MinAtar], objective: q_learning, optimizer: rmsprop}
       td_lambda:
-        - {objective: td_lambda, lambda: [0, 0.5, 0.9], gradient_pairs: 300}
+        - {games: [MinAtar], objective: td_lambda, lambda: [0, 0.8], gradient_pairs: 200}
       memorisation:
-        - {objective: random_labels, classes: [2, 50], dataset_steps: [500, 2000], gain_period: 0}
+        - {games: [MinAtar], objective: random_labels, classes: 2, dataset_steps: [300, 5000], gain_period: 0,
+           feature_probes: 0}
       control:
-        - {source: online, optimizer: [adam, rmsprop]}
-        - {source: online, optimizer: sgd, lr: 0.05} # at 1e-4, neither SGD leaves its initial weights
-        - {source: online, optimizer: momentum, lr: 0.01}
+        - {games: [MinAtar], source: online, optimizer: [adam, rmsprop]}
       withholding:
-        - {source: online, withhold: 0}
-        - {source: online, withhold: 0.5, withhold_by: [ram, random], gain_period: 0, delta: false}
+        - {games: [MinAtar], source: online, withhold: 0}
+        - {games: [MinAtar], source: online, withhold: 0.5, withhold_by: state, gain_period: 0, delta: false}
       rank: # without L2, which lowers srank by itself
-        - {weight_decay: 0, delta: false, target_period: 10, updates: 40, gain_period: 0}
-        - {weight_decay: 0, delta: false, objective: q_learning}
-        - {weight_decay: 0, delta: false, objective: [mc, sarsa], gain_period: 0}
-        - {weight_decay: 0, delta: false, reset_period: 40, gain_period: 0} # fresh weights each iteration
-        - {weight_decay: 0, delta: false, penalty: 0.001}
-        - {weight_decay: 0, delta: false, layer_norm: true}
-        - {weight_decay: 0, delta: false, reset_period: 100}
-        - {source: online, weight_decay: 0, delta: false, gain_period: 0, updates_per_step: [0.25, 1, 2],
-           steps: 800}
-        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
-           delta: false, feature_probes: 20, target_period: 10, updates: 1000}
-        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
-           delta: false, feature_probes: 20, target_period: 50, updates: 5000, objective: [q_learning, reg]}
+        - {games: [MinAtar], weight_decay: 0, delta: false, gain_period: 0, objective: [q_learning, mc]}
+        - {games: [MinAtar], weight_decay: 0, delta: false, gain_period: 0, penalty: 0.001}
+        - {games: [MinAtar], weight_decay: 0, delta: false, gain_period: 0, source: online,
+           updates_per_step: [0.5, 1]}
+        - {source: gridworld, weight_decay: 0, delta: false, objective: [q_learning, reg]}
         - {source: theory}
       twins: # each state is given another state's frames; an effect that stays is not about states
-        - {shuffle_states: true, objective: [q_learning, reg]}
+        - {games: [Atari], shuffle_states: true, objective: [q_learning, reg], optimizer: rmsprop,
+           gain_period: 40, delta: false, feature_probes: 0, max_seeds: 3}
 
   tiny: # for tests: every stage on real Atari, for seconds
     games: [MsPacman]
