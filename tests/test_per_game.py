@@ -1,8 +1,12 @@
 """One size whose games have their own expert, D* and runs."""
 
+import math
+
+import polars as pl
 import pytest
 from ruamel.yaml import YAML
 
+import tdlens
 from project import read_params
 from tdlens.errors import UserError
 from tdlens.expert import stage as experts
@@ -10,6 +14,9 @@ from tdlens.params import load_params
 from tdlens.params.overrides import overridden
 from tdlens.project.inputs import size_inputs
 from tdlens.published.replicates import replicates
+from tdlens.report.catalogue import declare
+from tdlens.report.drawing.prepare import prepare
+from tdlens.report.loading.results import Results
 from tdlens.rollouts import stage as rollouts
 from tdlens.runs.studies import expand
 
@@ -125,3 +132,31 @@ def test_every_game_needs_an_expert_if_the_size_has_none_of_its_own(load):
     with pytest.raises(UserError, match="on Pong need an expert"):
         load(expert=None)
     assert len(experts.plan(load(expert=None, games=GAMES[1:]), "mixed").jobs) == 2
+
+
+def test_claims_and_figures_take_each_games_own_settings(small):
+    """The default arm refreshes every 2 updates on one game, and every 4 on the other."""
+    small.write("plugins/expert.py", "def make(game, actions):\n    return lambda state: 0\n")
+    with small.params() as params:
+        pole = params["own_games"]["Pole"] | {"expert": "plugins.expert:make"}
+        params["own_games"] = {"Pole": pole, "Stick": dict(pole)}
+    size = {"games": ["Pole", "Stick"], "rollouts": {"steps": 40, "held_out": 10}}
+    per_game = {"Stick": {"runs": {"target_period": 4, "updates": 8, "lr": 0.01}}}
+    small.study({}, {"target_period": 1}, per_game=per_game, **size)
+    assert small.run() == (4, 0)
+    loss = tdlens.load_traces("one", "loss", settings=["target_period"])
+    assert loss["arm"].n_unique() == 2
+
+    results = Results.load(load_params(), "mine")
+    for part in (results, *results.parts):
+        part.studies = {"rank": part.studies["one"]}
+    last = loss.filter(pl.col("update") > 0.8 * pl.col("update").max().over("run"))
+    late = {(g, p): rows["loss"].mean() for (g, p), rows in last.group_by("game", "target_period")}
+    assert declare.CLAIMS["R3a"].effect(results).values == pytest.approx(
+        {
+            ("Pole", 0): math.log(late["Pole", 2] / late["Pole", 1]),
+            ("Stick", 0): math.log(late["Stick", 4] / late["Stick", 1]) / 2,  # two doublings
+        }
+    )
+    table = prepare(declare.FIGURES["rank_offline"], results).table
+    assert set(table["game"]) == {"Pole", "Stick"}

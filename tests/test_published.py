@@ -6,9 +6,12 @@ from polars.testing import assert_frame_equal
 
 import tdlens
 from project import Project, counts, read_params
-from tdlens.params import check_params
+from tdlens.params import check_params, load_params
 from tdlens.published.replicates import replicates
+from tdlens.report.catalogue import declare
+from tdlens.report.loading.results import Results
 from tdlens.runs.studies import expand
+from tdlens.store.chdir import chdir
 
 pytestmark = pytest.mark.xdist_group("several")
 
@@ -35,6 +38,11 @@ def test_the_replicates_hold_each_run_of_a_size_once(size):
         if store.root.name != "experts"
     ]
     assert sorted(parts) == sorted(whole)
+
+
+def _excess(root):
+    with chdir(root):
+        return declare.CLAIMS["G4-excess"].effect(Results.load(load_params(), "tiny")).known()
 
 
 def test_a_clone_redraws_what_the_pipeline_drew(several, tmp_path):
@@ -74,7 +82,9 @@ def test_a_clone_redraws_what_the_pipeline_drew(several, tmp_path):
     for name in tables:
         wanted, found = (pl.read_csv(r / name, infer_schema_length=None) for r in (drawn, redrawn))
         assert_frame_equal(found, wanted, rel_tol=1e-4, abs_tol=1e-6)
-    assert pl.read_csv(redrawn / "claims.csv").filter("tested", id="G4-excess").height == 1
+    # These runs bear no verdict, so the tables have no effect to compare.
+    wanted, found = (_excess(root) for root in (several.root, reader.root / "published/tiny"))
+    assert wanted and found == pytest.approx(wanted, rel=1e-4, abs=1e-6)
     assert "begun with other parameters" in reader.run("tdlens", "publish", "tiny", fails=True)
 
     whole, pooled = (

@@ -21,6 +21,18 @@ def _watched(loop, probes):
         loop.advance()
 
 
+@pytest.fixture
+def exact_products(monkeypatch):
+    """On some processors, a row's float32 product is rounded by how many rows are beside it. Where
+    nothing is sampled, that would be the only difference, and look like a bias."""
+    linear = torch.nn.functional.linear
+
+    def in_double(*tensors):
+        return linear(*(None if one is None else one.double() for one in tensors)).float()
+
+    monkeypatch.setattr(torch.nn.functional, "linear", in_double)
+
+
 def _assert_unbiased(sums, counts, wanted):
     residuals = sums - wanted * counts
     errors = residuals.std(axis=0) / np.sqrt(len(sums))
@@ -38,7 +50,7 @@ def _assert_unbiased(sums, counts, wanted):
         (14, {"gain_stride": 2, "far_stride": 7}),
     ],
 )
-def test_sampled_gain_has_the_full_gains_expectation(window, sampling):
+def test_sampled_gain_has_the_full_gains_expectation(window, sampling, exact_products):
     loop, draws = fitting(vectors((30, 25)), 5, lr=1e-2, **NO_PROBES), 600
     settings = {"gain_period": 1, "window": window, "single_after": 0}
     full, *sampled = probes = [

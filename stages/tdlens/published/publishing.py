@@ -1,6 +1,7 @@
 """`tdlens publish` and `tdlens redraw`."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,12 +60,12 @@ def redraw(sizes: Sequence[str], folder: Path) -> Iterator[str]:
     for size in set(sizes) - set(known):
         raise UserError(f"No size `{size}` is published. {suggest(size, known)}")
     for size in sizes or known:
-        params = load_params((home := folder / size) / PATH)
+        params = load_params((home := folder / size) / PATH, strict=False)
         every = [*replicates(params)]
         if (done := sum(replicate.is_in(home) for replicate in every)) < len(every):
             yield f"{size} is not drawn: it has {done} of its {len(every)} replicates."
             continue
         report = Path("reports", size).resolve()
         with chdir(home), work_lock():
-            page = write_report(load_params, params["size"], report)
+            page = write_report(partial(load_params, strict=False), params["size"], report)
         yield f"Report: {page}"
