@@ -12,8 +12,9 @@ import plain
 import tdlens
 from support import ALL_PROBES, NO_PROBES, fitting, traces, trained, vectors, weights
 from tdlens import plugins
+from tdlens.keys.code import Source
+from tdlens.keys.traits import plugin_traits
 from tdlens.learning.models import evaluate
-from tdlens.runs.stage import _has_hooks
 
 pytestmark = pytest.mark.usefixtures("plugged")
 QUICK = {"lr": 0.01, "target_period": 4, "weight_decay": 0.0}
@@ -161,3 +162,7 @@ def test_muon_takes_the_hidden_matrix_and_has_no_single_gain():
     muon, adamw = (part.param_groups[0]["params"] for part in run.learner.optimizer.inner)
     assert ([*map(id, muon)], len(adamw)) == ([id(run.learner.network.hidden.weight)], 5)
     assert set(traces(run)["gain"]["estimator"]) == {"step"}
+
+
+def _has_hooks(objective):
+    return "hooks" in plugin_traits(Source(), {"objective": objective})
