@@ -176,10 +176,10 @@ theory:
 sizes:
   quick: # a first run: each study where its networks learn within minutes
     games: [MsPacman, MinAtarBreakout]
-    seeds: [0, 1, 2, 3]
+    seeds: [0, 1, 2, 3, 4]
     # These three sections are for Atari. `per_game`, below, has MinAtar's and the gridworld's.
     expert: {recipe: data_efficient, steps: 11000, update_period: 4, lr: 7.0e-4, target_period: 1000,
-             emulators: 2, evaluation_episodes: 10}
+             emulators: 4, evaluation_episodes: 8}
     rollouts:
       steps: 13000 # at least; episodes are whole
       held_out: 2000 # steps of further episodes, which tell whether a run has learnt
@@ -190,13 +190,13 @@ sizes:
       updates: 4500 # of an offline run
       dataset_steps: 0 # train on only the first so many steps of D*; 0 is all
       target_period: 450 # updates between refreshes of θ⁻
-      gain_period: 25 # updates between gain probes, on average; 0 is off
+      gain_period: 30 # updates between gain probes, on average; 0 is off
       gain_samples: 12
       gain_stride: 3
       far_stride: 10
       baseline_samples: 1
-      single_stride: 4
-      delta_states: 0.125
+      single_stride: 5
+      delta_states: 0.25
       phases: 5 # parts of training in which Δ and the loss are summed
       gradient_centres: 12 # transitions whose neighbours' gradient cosines are measured
       feature_probes: 5 # rank measurements after the one at the start; 0 is off
@@ -217,28 +217,28 @@ sizes:
       MinAtar:
         expert: {recipe: minatar, steps: 5000}
         rollouts: {steps: 5000, held_out: 1500, emulators: 1}
-        runs: {network: grid, lr: 1.0e-3, updates: 1000, target_period: 50, gain_period: 12,
-               delta_states: 0.25, feature_probes: 10, held_out_probes: 2, snapshot_update: 200,
-               steps: 3300, warmup: 2000, buffer: 3300, epsilon_steps: 650, evaluation_episodes: 60}
+        runs: {network: grid, lr: 1.0e-3, updates: 1000, target_period: 50, gain_period: 16,
+               feature_probes: 10, held_out_probes: 2, snapshot_update: 200,
+               steps: 3300, warmup: 2000, buffer: 3300, epsilon_steps: 650, evaluation_episodes: 50}
       Gridworld:
         runs: {network: mlp, lr: 1.0e-3, gamma: 0.95, updates: 2000, target_period: 40, gain_period: 0,
                feature_probes: 10, maze_steps: 10000}
     studies:
       # On Atari, RMSProp: one update's gain is far less noisy than under Adam's momentum.
       supervised: # regression's gain is noisier than TD's, so it is probed more often
-        - {games: [Atari], objective: reg, optimizer: rmsprop, gain_period: 7, single_stride: 14, delta: false}
+        - {games: [Atari], objective: reg, optimizer: rmsprop, gain_period: 7, single_stride: 21, delta: false}
       evaluation:
-        - {games: [Atari], objective: q_learning, optimizer: rmsprop, distance_period: 100}
+        - {games: [Atari], objective: q_learning, optimizer: rmsprop, distance_period: 150, delta: false}
         - {games: [MinAtar], objective: q_learning, interference_probes: 5, interference_samples: 32,
            churn_period: 100, capacity_probes: 1, capacity_steps: 50}
         - {games: [MinAtar], objective: q_learning, optimizer: rmsprop}
       td_lambda:
         - {games: [MinAtar], objective: td_lambda, lambda: [0, 0.8], gradient_pairs: 200}
       memorisation:
-        - {games: [MinAtar], objective: random_labels, classes: 2, dataset_steps: [300, 5000], gain_period: 0,
+        - {games: [MinAtar], objective: random_labels, classes: 10, dataset_steps: [300, 5000], gain_period: 0,
            feature_probes: 0}
       control:
-        - {games: [MinAtar], source: online, optimizer: [adam, rmsprop]}
+        - {games: [MinAtar], source: online}
       withholding:
         - {games: [MinAtar], source: online, withhold: 0}
         - {games: [MinAtar], source: online, withhold: 0.5, withhold_by: state, gain_period: 0, delta: false}
@@ -246,12 +246,12 @@ sizes:
         - {games: [MinAtar], weight_decay: 0, delta: false, gain_period: 0, objective: [q_learning, mc]}
         - {games: [MinAtar], weight_decay: 0, delta: false, gain_period: 0, penalty: 0.001}
         - {games: [MinAtar], weight_decay: 0, delta: false, gain_period: 0, source: online,
-           updates_per_step: [0.5, 1]}
+           updates_per_step: [0.25, 1]}
         - {source: gridworld, weight_decay: 0, delta: false, objective: [q_learning, reg]}
         - {source: theory}
       twins: # each state is given another state's frames; an effect that stays is not about states
         - {games: [Atari], shuffle_states: true, objective: [q_learning, reg], optimizer: rmsprop,
-           gain_period: 40, delta: false, feature_probes: 0, max_seeds: 3}
+           gain_period: 45, delta: false, feature_probes: 0, max_seeds: 2}
 
   tiny: # for tests: every stage on real Atari, for seconds
     games: [MsPacman]
