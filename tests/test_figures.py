@@ -46,8 +46,8 @@ def _apart(results, **studies):
     [
         ({}, [-30, -11, 0, 1, 10, np.inf], [-30, -11, 0, 1, 10, np.inf]),
         ({"far_stride": 4}, [-15, -14, 0, 10, 11, 30], [-16.5, -12.5, 0, 10, 12.5, 28.5]),
-        ({"gain_stride": 3}, [0, 1, 3, 10, 11, 29, np.inf], [0, 2, 2, 10, 12, 29.5, np.inf]),
-        ({"gain_stride": 4, "window": 6}, [4, 5, 6], [2.5, 5.5, 5.5]),
+        ({"gain_stride": 3}, [0, 1, 3, 10, 11, 29, np.inf], [0, 2, 2, 8.5, 12, 28, np.inf]),
+        ({"gain_stride": 4, "window": 6}, [4, 5, 6], [3.5, 3.5, 3.5]),
     ],
 )
 def test_bins_are_as_wide_as_the_stride(settings, ks, middles):

@@ -20,12 +20,18 @@ def _strides(run: Stored) -> tuple[int, int]:
 
 @np.errstate(invalid="ignore")
 def centres(run: Stored, offsets: np.ndarray) -> np.ndarray:
-    """The middle of each offset's bin. No bin holds both near and far offsets."""
+    """The middle of each offset's bin. No bin holds both near and far offsets.
+
+    Offsets that would not fill a bin join the one before, since alone they would be noisier.
+    """
     distance, window = np.abs(offsets), run.setting("window")
     near = distance <= NEAR
-    first, width = np.where(near, 1, NEAR + 1), np.where(near, *_strides(run))
-    low = first + (distance - first) // width * width
-    high = np.minimum(low + width - 1, np.where(near, min(NEAR, window), window))
+    first, last = np.where(near, 1, NEAR + 1), np.where(near, min(NEAR, window), window)
+    width = np.where(near, *_strides(run))
+    bins = np.maximum((last - first + 1) // width, 1)
+    place = np.minimum((distance - first) // width, bins - 1)
+    low = first + place * width
+    high = np.where(place == bins - 1, last, low + width - 1)
     return np.where(np.isfinite(offsets), np.sign(offsets) * (low + high) / 2, offsets) + 0.0
 
 
