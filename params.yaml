@@ -176,7 +176,7 @@ theory:
 sizes:
   quick: # a first run: each study where its networks learn within minutes
     games: [MsPacman, MinAtarBreakout]
-    seeds: [0, 1, 2, 3, 4]
+    seeds: [0, 1, 2, 3, 4, 5]
     # These three sections are for Atari. `per_game`, below, has MinAtar's and the gridworld's.
     expert: {recipe: data_efficient, steps: 11000, update_period: 4, lr: 7.0e-4, target_period: 1000,
              emulators: 4, evaluation_episodes: 8}
@@ -246,7 +246,7 @@ sizes:
         - {games: [MinAtar], weight_decay: 0, delta: false, gain_period: 0, objective: [q_learning, mc]}
         - {games: [MinAtar], weight_decay: 0, delta: false, gain_period: 0, penalty: 0.001}
         - {games: [MinAtar], weight_decay: 0, delta: false, gain_period: 0, source: online,
-           updates_per_step: [0.25, 1]}
+           updates_per_step: [0.5, 1]}
         - {source: gridworld, weight_decay: 0, delta: false, objective: [q_learning, reg]}
         - {source: theory}
       twins: # each state is given another state's frames; an effect that stays is not about states
