@@ -297,6 +297,7 @@ def _verdict(verdict, twin=None, gap=None, id="G4"):
         ("supported", (2, 1, 3), (-1, -2, -0.5), "the same holds"),
         ("supported", (2, 1, 3), (0.1, -1, 1), "the same holds"),
         ("supported", (2, 1, 3), (3, 2, 4), "Part of that"),
+        ("supported", (2, -1, 5), (-1, -2, -0.5), "even larger"),
         ("supported", (0.1, -1, 1), (3, 2, 4), "does not show"),
         ("supported", (-2, -3, -1), (5, 4, 6), "does not show"),
         ("supported", (1, -1, 3), (1, -1, 3), "do not clearly differ"),
@@ -305,6 +306,11 @@ def _verdict(verdict, twin=None, gap=None, id="G4"):
 )
 def test_a_twin_is_read_by_its_own_interval_and_by_the_gap(verdict, twin, gap, reading):
     assert reading in twin_reading(_verdict(verdict, twin, gap))
+
+
+def test_the_answer_on_lambda_says_that_perfect_values_would_give_it_too():
+    (answer,) = answers([[_verdict("supported", id="G11a")]])
+    assert "perfect values" in answer.caveats
 
 
 def test_an_answer_says_if_another_estimator_gives_the_opposite():

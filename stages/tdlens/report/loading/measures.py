@@ -130,9 +130,9 @@ def reach(run: Stored, unrelated: bool = False) -> float:
 
 
 def centred_reach(run: Stored) -> float:
-    """Near reach, once the shift that all states share is taken off: (near − far) / (1 − far).
+    """Near reach, once the shift that all states share is taken off.
 
-    Here far is the reach to other episodes. It is 0 for a table with any shared bias, and 1 if
+    That is (near − unrelated) / (1 − unrelated). It is 0 for a table with any shared bias, and 1 if
     neighbours move as far as the updated state does.
     """
     unrelated = reach(run, unrelated=True)
@@ -328,9 +328,13 @@ def binned(table: pl.DataFrame, clock: str, value: str, total: int, bins: int = 
 
 
 def rank_correlations(points: pl.DataFrame) -> pl.DataFrame:
-    """Spearman's correlation of `x` and `y` within each game and seed, as `y`."""
+    """Spearman's correlation of `x` and `y` within each game and seed, as `y`.
+
+    Two points could only give ±1, so it takes three.
+    """
     groups = points.filter(pl.col("y").is_finite()).group_by("game", "seed", maintain_order=True)
-    return groups.agg(x=pl.lit(0.0), y=pl.corr("x", "y", method="spearman"))
+    found = groups.agg(pl.len(), x=pl.lit(0.0), y=pl.corr("x", "y", method="spearman"))
+    return found.filter(pl.col("len") > 2).drop("len")
 
 
 def scores(expert: Stored, player: str) -> np.ndarray:

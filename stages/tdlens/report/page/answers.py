@@ -7,10 +7,11 @@ from tdlens.report.drawing.style import IN_WORDS, describe
 from tdlens.report.loading.arms import ONE_STEP
 from tdlens.report.loading.results import Results
 from tdlens.report.stats.verdicts import Verdict
+from tdlens.report.topics.td_lambda import EVEN_IF_PERFECT
 
 QUESTIONS = {
     "X1": "Beyond a shift of all states, does TD move nearby ones nearly as far as regression?",
-    "G11a": "Do targets that look further ahead make an update help nearby states more?",
+    "G11a": "Do targets that look further ahead show more gain on nearby states?",
     "G5": "Does a TD update help its own samples more under RMSProp than under Adam?",
     "G7": "Do predictions drift more under TD than in a network that memorises random labels?",
     "G13": "Does an agent score less if it may not train on some states?",
@@ -95,7 +96,8 @@ def answers(families: Sequence[Sequence[Verdict]]) -> list[Answer]:
 def _caveats(main: Verdict, others: Sequence[Verdict]) -> str:
     """Why it has no verdict, and what other estimators and its twin say."""
     reason = main.note if main.outcome in ("inconclusive", "not tested") else ""
-    return " ".join(filter(None, [reason, _other_ways(main, others), twin_reading(main)]))
+    null = EVEN_IF_PERFECT if main.claim.id == "G11a" else ""
+    return " ".join(filter(None, [reason, _other_ways(main, others), twin_reading(main), null]))
 
 
 def _other_ways(main: Verdict, others: Sequence[Verdict]) -> str:
@@ -112,6 +114,9 @@ def twin_reading(verdict: Verdict) -> str:
     region, (mean, low, high) = verdict.claim.region, twin.effect
     clear = low < high and not any(low <= edge <= high for edge in (region.low, region.high))
     if not (clear and region.judges(mean) == verdict.verdict):
+        leans = region.judges(mean) == verdict.verdict
+        if twin.differs and leans and region.room(mean) > region.room(twin.real):
+            return "It is even larger when states are shuffled, so it is not about similar states."
         if twin.differs:
             return "That does not show when states are shuffled."
         return (

@@ -109,5 +109,6 @@ def _beside_the_paper(
     add("atari", base, Emulator.pick({}).plain())
     add("runs", base, Learning.pick(_PAPER_REWARDS).plain() | Offline.pick({}).plain())
     add("runs", base, {"gain_period": _PAPER_GAIN_PERIOD})
-    add("online", base, Online.pick({}).plain())
+    if any(game in arm.games for s in results.studies for arm in results.arms(s, "online")):
+        add("online", base, Online.pick({}).plain())
     return pairs

@@ -162,15 +162,19 @@ def figure_11(results: Results, estimator: str) -> Layout:
         for span in m.phases(run):
             k, gains = mean_gains(run, [span])[0].curve(estimator, "td")
             shares = gains * m.ratio(1, m.gain(run, estimator, "self", "own", span))
-            _, bins = np.unique(offsets.centres(run, k), return_inverse=True)
+            sampled = offsets.centres(run, k)
+            means = {centre: shares[sampled == centre].mean() for centre in np.unique(sampled)}
+            every = np.arange(-run.setting("window"), run.setting("window") + 1)
+            bins = offsets.centres(run, every)
+            shown = np.isin(bins, sampled) & (every != 0)
             table = {
                 "x": span[0],
                 "x_end": span[1],
-                "y": k - 0.5,
-                "y_end": k + 0.5,
-                "value": (np.bincount(bins, shares) / np.bincount(bins))[bins],
+                "y": every[shown] - 0.5,
+                "y_end": every[shown] + 0.5,
+                "value": np.array([means[centre] for centre in bins[shown]]),
             }
-            tables.append(pl.DataFrame(table).filter(k != 0).cast(pl.Float64))
+            tables.append(pl.DataFrame(table).cast(pl.Float64))
         return pl.concat(tables)
 
     panels, halved = [], []

@@ -12,6 +12,10 @@ from tdlens.report.loading.results import Results, Stored
 from tdlens.report.stats.effects import Effect, mean, slope
 from tdlens.report.stats.verdicts import above
 
+EVEN_IF_PERFECT = (
+    "Neighbours' λ-returns share rewards, so even a network with perfect values would show more "
+    "gain on them at a larger λ. It is no sign of better learning."
+)
 _SCALED = "over the sweep's mean own gain at 0"
 
 
@@ -19,7 +23,8 @@ _SCALED = "over the sweep's mean own gain at 0"
     "fig05_lambda_gain",
     ("td_lambda",),
     "Figure 5. Gain under TD(λ)",
-    f"{plots.GAIN_DRAWN} Own gain scores each run by its own loss, to the λ-return.",
+    f"{plots.GAIN_DRAWN} Own gain scores each run by its own loss, to the λ-return. "
+    + EVEN_IF_PERFECT,
     "Neighbours gain more as λ nears 1, and future ones more than past ones.",
 )
 def figure_5(results: Results, estimator: str) -> Layout:
