@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 import synthetic
-from tdlens.report.declare import FIGURES
+from tdlens.report.catalogue import declare
 from tdlens.report.drawing import fonts, offsets, render
 from tdlens.report.drawing.figure import Figure, Layout, Panel, Series, heat_maps
 from tdlens.report.drawing.prepare import prepare
@@ -25,7 +25,7 @@ GAIN_STUDIES = ["supervised", "evaluation", "twins"]
 
 
 def _prepared(name, results):
-    return prepare(FIGURES[name], results)
+    return prepare(declare.FIGURES[name], results)
 
 
 def _of_panels(*panels):
