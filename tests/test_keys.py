@@ -99,7 +99,8 @@ def test_golden_numbers_cover_every_kind_objective_optimiser_network_and_trace()
         "network": NETWORKS,
     }.items():
         assert {getattr(run, key) for run in runs} >= set(names)
-    manual = (golden.PATH.parents[3] / "docs/formats.md").read_text().partition("## Traces")[2]
+    manual = (golden.PATH.parents[3] / "docs/formats.md").read_text()
+    manual = manual.partition("## Traces")[2].partition("\n## ")[0]
     traces = {name for row in manual.splitlines() if row.startswith("| `")
               for name in row.split("|")[1].split("`")[1::2]}  # fmt: skip
     assert len(traces) > 15
