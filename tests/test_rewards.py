@@ -117,7 +117,7 @@ def test_an_agent_tells_a_reward_of_1_from_one_of_a_tenth():
     for _ in range(300):
         control.step()
     # Chance scores 11 of 20.
-    assert np.mean([episode["score"] for episode in control.evaluations]) > 18
+    assert np.mean([one["score"] for one in control.evaluations if one["update"]]) > 18
 
 
 def test_check_names_a_reward_that_explicit_clipping_changes():

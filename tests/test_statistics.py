@@ -145,7 +145,7 @@ def test_curves_with_no_game_in_common_are_not_pooled():
     assert prepared.table.select("game", "series", "y").rows() == [
         ("A", "both", 1), ("A", "first", 2), ("B", "both", 5), ("B", "second", 3)
     ]  # fmt: skip
-    assert prepared.findings[0] == "Gain on A is 2 for first; 1 for both."
+    assert prepared.findings[0] == "On A: Gain is 2 for first; 1 for both."
 
 
 def _bytes_held_and_at_the_peak(make):
