@@ -1,19 +1,23 @@
-"""Made-up traces for the `laptop` grid, in which every claim holds, fails, or sits on its edge.
+"""Made-up traces for `synthetic.yaml`, in which every claim holds, fails, or sits on its edge.
 
 `truth` is 1 where the sources are right, −1 where their effects are reversed and their
 equivalences broken, and 0 where nothing differs but noise.
 """
 
 import math
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 
 from project import read_params
-from tdlens.report.loading.results import DEFAULTS, Arm, Results, Untestable
+from tdlens.report.loading.arms import Arm
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import DEFAULTS, Untestable
 from tdlens.runs.studies import alike, defaults, expand
 
+SIZE = "synthetic"
 K = np.arange(-30, 31)
 NEAR, FAR = (K != 0) & (abs(K) <= 10), abs(K) > 10
 
@@ -176,12 +180,10 @@ class Run:
 
 
 def parameters(seeds):
-    params = read_params()
-    sized = params["sizes"]["laptop"]
-    sized.update(seeds=list(range(seeds)), games=["MsPacman", "Asterix"])
-    sized["runs"].update(network="paper", snapshot_update=200)
-    sized["studies"]["memorisation"][0]["classes"] = [2, 50]
-    return params | {"size": "laptop"}
+    sized = read_params(Path(__file__).with_suffix(".yaml")) | {"seeds": list(range(seeds))}
+    params = read_params() | {"size": SIZE, "studies": [*sized["studies"]]}
+    params["sizes"][SIZE] = sized
+    return params
 
 
 def results(truth, seeds, trial=0, studies=None, random_score=100.0, params=None):
@@ -189,7 +191,7 @@ def results(truth, seeds, trial=0, studies=None, random_score=100.0, params=None
     arms = {}
     for study in studies or params["studies"]:
         grouped = {}
-        for run in expand(params, "laptop", study):
+        for run in expand(params, SIZE, study):
             conditions, runs = grouped.setdefault(run.condition.arm, ({}, []))
             conditions[run.game] = run.condition
             runs.append(Run(run, truth, rng))
@@ -201,10 +203,9 @@ def results(truth, seeds, trial=0, studies=None, random_score=100.0, params=None
     record = SimpleNamespace(settings={})
     experts = {
         f"{game}-seed0": SimpleNamespace(trace=lambda name: scores, game=game, record=record)
-        for game in params["sizes"]["laptop"]["games"]
+        for game in params["sizes"][SIZE]["games"]
     }
-    whole = Results("laptop", defaults(params, "laptop"), arms, experts)
-    if "per_game" in params["sizes"]["laptop"]:
-        groups = alike(params, "laptop", params["sizes"]["laptop"]["games"])
-        whole.parts = [whole._on(games, base) for base, games in groups]
+    whole = Results(SIZE, defaults(params, SIZE), arms, experts)
+    if "per_game" in params["sizes"][SIZE]:
+        whole.divide(alike(params, SIZE, params["sizes"][SIZE]["games"]))
     return whole

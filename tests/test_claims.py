@@ -5,9 +5,11 @@ import pytest
 
 import synthetic
 from project import ROOT, computed
+from tdlens.papers.client import CLAIMS, PAPERS
 from tdlens.report import declare
-from tdlens.report.catalogue import CLAIMS, catalogue
+from tdlens.report.catalogue import catalogue
 from tdlens.report.drawing.prepare import prepare
+from tdlens.report.stats.contrasts import hypothesis_claims
 from tdlens.report.stats.judging import judge, judge_all
 from tdlens.report.tables import claims_by_game_csv
 
@@ -92,7 +94,7 @@ def test_the_manuals_four_steps_add_a_probe_a_figure_and_a_claim(project):
     assert (row["verdict"], row["effect"]) == ("not tested", None)  # Forty updates learn nothing.
     script = (
         "from tdlens.params import load_params;"
-        "from tdlens.report.catalogue import CLAIMS, Results;"
+        "from tdlens.papers.client import CLAIMS, Results;"
         "print(*CLAIMS[-1].effect(Results.load(load_params(), 'tiny')).values.values())"
     )
     effect = float(project.run("python", "-c", script))
@@ -117,7 +119,7 @@ def test_a_classifier_near_chance_decides_nothing():
 @pytest.mark.parametrize("name", ["fig02_evaluation_gain", "gain_factors"])
 def test_an_arm_on_one_game_does_not_narrow_a_pooled_figure(name):
     results = synthetic.results(1, 3, studies=["evaluation"])
-    (figure,) = (figure for figure in catalogue(results) if figure.name == name)
+    (figure,) = (figure for figure in catalogue(results, PAPERS) if figure.name == name)
     assert set(prepare(figure, results).table.filter(game="all")["runs"]) == {6}
 
 
@@ -158,3 +160,12 @@ def test_games_that_disagree_get_their_own_verdicts():
         ("G21", "MsPacman", "supported", 4),
     ]
     assert table["effect"].to_list() == pytest.approx([-0.2, 0.2], abs=0.01)
+
+
+def test_only_the_rows_of_one_declared_claim_are_a_family():
+    assert BY_ID["G4-own-single"].family == BY_ID["G4"].family == "G4"
+    names = ["G4-mine", "rank-1", "rank-2"]
+    stated = {"arms": ["a", "b"], "measure": "srank", "expect": "higher"}
+    results = synthetic.results(1, 1, studies=["evaluation"])
+    claims = hypothesis_claims({"hypotheses": dict.fromkeys(names, stated)}, results)
+    assert [claim.family for claim in claims] == names

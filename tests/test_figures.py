@@ -2,6 +2,7 @@
 
 import copy
 import csv
+import itertools
 import warnings
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -12,14 +13,18 @@ import polars as pl
 import pytest
 
 import synthetic
-from tdlens.report.catalogue import declare
+from pages import assert_three_forms
+from tdlens.papers.client import declare
+from tdlens.papers.label_errors import label_errors
 from tdlens.report.drawing import fonts, offsets, render
 from tdlens.report.drawing.figure import Figure, Layout, Panel, Series, heat_maps
 from tdlens.report.drawing.prepare import prepare
-from tdlens.report.drawing.style import Style
-from tdlens.report.loading.results import Arm, Results
+from tdlens.report.drawing.style import PRINTED, RC, Style
+from tdlens.report.drawing.ticks import Ticks
+from tdlens.report.loading.arms import Arm
+from tdlens.report.loading.results import Results
 from tdlens.report.stats.verdicts import Claim, Verdict, above
-from tdlens.report.tables import claims_csv, label_errors, write_csv
+from tdlens.report.tables import claims_csv, write_csv
 
 GAIN_STUDIES = ["supervised", "evaluation", "twins"]
 
@@ -37,7 +42,7 @@ def _apart(results, **studies):
     """Each game is a part of its own, with these studies."""
     for study, arms in results.studies.items():
         results.studies[study] = [a.on([g for g in studies if study in studies[g]]) for a in arms]
-    results.parts = [results._on([game], results.base) for game in studies]
+    results.divide((results.base, [game]) for game in studies)
     return results
 
 
@@ -144,7 +149,7 @@ def test_errors_on_random_labels_are_not_pooled_over_parts():
         for run in copies:
             run.game, run.truth, run.made = "Other", 2, {}
         arms[place] = replace(arm, runs=(*arm.runs, *copies))
-    results.parts = [results._on([one], results.base) for one in (game, "Other")]
+    results.divide((results.base, [one]) for one in (game, "Other"))
     errors = label_errors(results).group_by("on_games").agg(pl.mean("error"))
     assert dict(errors.rows()) == pytest.approx({game: 0.21, "Other": 0.41}, abs=0.01)
 
@@ -207,3 +212,58 @@ def test_a_label_is_drawn_in_a_font_that_has_it_or_else_spelt_out(tmp_path):
         with matplotlib.style.context(fonts.with_fonts(picture.words)):
             (legend,) = render._compose(picture).legends
     assert [text.get_text() for text in legend.texts][:2] == [r"𝒜 \$x", "[U+0378]"]
+
+
+@pytest.mark.parametrize("printed_width", [0, 5.5])
+def test_no_words_of_a_picture_touch_or_leave_it(printed_width):
+    results = synthetic.results(1, 2, studies=GAIN_STUDIES)
+    picture = _prepared("same_output_reach", results).pictures[0]
+    with matplotlib.style.context(["default", RC, PRINTED if printed_width else {}]):
+        figure = render._compose(picture, printed_width)
+        figure.canvas.draw()
+        words = [*figure.texts, *figure.legends]
+        for axes in figure.axes:
+            words += [*axes.get_xticklabels(), *axes.get_yticklabels()]
+            words += [axes.xaxis.label, axes.yaxis.label, axes._left_title]
+        boxes = [box for one in words if (box := one.get_window_extent()).width]
+    assert {"0", "other\nepisodes"} < {one.get_text() for one in figure.axes[0].get_xticklabels()}
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+
+
+@pytest.mark.parametrize(
+    ("scale", "top", "labels", "power"),
+    [
+        ("linear", 4e-5, ["0", "2", "4"], "×10⁻⁵"),
+        ("log", 1e-1, ["10⁻³", "10⁻²", "10⁻¹"], ""),
+    ],
+)
+def test_powers_of_ten_are_plain_text(scale, top, labels, power):
+    with matplotlib.style.context(["default", RC]):
+        axes = render.Figure((2, 1)).add_subplot(yscale=scale)
+        axes.set_ylim(top / 100 if scale == "log" else 0, top)
+        ticks = Ticks.of(axes.yaxis)
+    assert ([*ticks.major.values()], ticks.power) == (labels, power)
+
+
+def test_a_pdf_has_the_same_bytes_each_time_and_embeds_its_fonts(tmp_path):
+    table = pl.DataFrame({"game": "A", "seed": 0, "x": [0.0, 1.0], "y": 1.0})
+    (picture,) = _of_panels(Panel("", "offset", "y", [Series(Style("Δ"), table)])).pictures
+    for name in "ab":
+        render.render(replace(picture, path=tmp_path / name))
+    first, second = ((tmp_path / f"{name}.pdf").read_bytes() for name in "ab")
+    assert first == second and b"/FontFile2" in first and b"/Type3" not in first
+
+
+def test_a_figure_with_an_empty_csv_does_not_count_as_three_forms(tmp_path):
+    prepared = _prepared("same_output_reach", synthetic.results(1, 1, studies=["evaluation"]))
+    render.render(replace(prepared.pictures[0], path=tmp_path / "f"))
+    write_csv(prepared.table, tmp_path / "f.csv")
+    assert_three_forms(tmp_path / "f.png")
+    for table in (
+        prepared.table[:0],
+        prepared.table.filter(~pl.col("panel").str.contains("a. By")),
+    ):
+        write_csv(table, tmp_path / "f.csv")
+        with pytest.raises(AssertionError):
+            assert_three_forms(tmp_path / "f.png")

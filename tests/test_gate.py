@@ -11,7 +11,7 @@ import torch.nn.functional as F
 import synthetic
 import tdlens
 from support import stored
-from tdlens.report.catalogue import CLAIMS
+from tdlens.papers.client import CLAIMS
 from tdlens.report.loading.named import named
 from tdlens.report.loading.results import Results
 from tdlens.report.stats.contrasts import contrast
@@ -168,7 +168,7 @@ def test_a_lens_records_its_loss_so_that_gains_are_compared_in_one_unit(tmp_path
 
 def _study(blocks, seeds=5):
     params = synthetic.parameters(seeds)
-    params["sizes"]["laptop"]["studies"]["mine"] = blocks
+    params["sizes"][synthetic.SIZE]["studies"]["mine"] = blocks
     return synthetic.results(1, 0, params=params | {"studies": ["mine"]})
 
 
@@ -256,7 +256,9 @@ def test_where_rewards_never_vary_a_run_must_predict_its_targets(
 
 def test_games_with_their_own_settings_are_gated_each_by_itself():
     params = synthetic.parameters(4)
-    params["sizes"]["laptop"]["per_game"] = {"Asterix": {"runs": {"loss": "huber", "lr": 0.01}}}
+    params["sizes"][synthetic.SIZE]["per_game"] = {
+        "Asterix": {"runs": {"loss": "huber", "lr": 0.01}}
+    }
     results = synthetic.results(1, 0, studies=["evaluation"], params=params)
     assert len(results.parts) == 2
     for _, run in results.every_run():

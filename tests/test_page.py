@@ -10,16 +10,19 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from project import ROOT, Project, read_params
+from tdlens.papers.client import CLAIMS, PAPERS
+from tdlens.papers.page import next_steps
+from tdlens.papers.page.answers import QUESTIONS, answers
+from tdlens.papers.page.scope import Length, against_paper, lengths
 from tdlens.params import load_params
-from tdlens.report.catalogue import CLAIMS
+from tdlens.report.client import Client
 from tdlens.report.declare import FIGURES
+from tdlens.report.glossary import terms_in
 from tdlens.report.loading.results import Results
-from tdlens.report.page import build, next_steps
-from tdlens.report.page.answers import QUESTIONS, answers, twin_reading
-from tdlens.report.page.glossary import terms_in
+from tdlens.report.page import build
 from tdlens.report.page.provenance import commit_of
-from tdlens.report.page.scope import Length, against_paper, lengths
-from tdlens.report.stage import draw
+from tdlens.report.page.wording import twin_reading
+from tdlens.report.pictures import draw, renderer
 from tdlens.report.stats.intervals import Interval
 from tdlens.report.stats.judging import judge_all
 from tdlens.report.stats.verdicts import OUTCOMES, Twin, Verdict
@@ -38,18 +41,19 @@ class Published:
     def __init__(self, folder):
         self.folder, self.params = folder, load_params()
         self.results = Results.load(self.params, "overnight")
-        self.figures, _ = draw([FIGURES[name] for name in DRAWN], self.results, folder, workers=1)
+        with renderer(1) as render:
+            self.figures, _ = draw([FIGURES[name] for name in DRAWN], self.results, folder, render)
         claims = [claim for claim in CLAIMS if claim.family in JUDGED]
         verdicts, by_game = judge_all(claims, self.results)
         self.verdicts = {verdict.claim.id: verdict for verdict in verdicts}
         self.by_game = dict(zip(self.verdicts, by_game, strict=True))
 
-    def write(self, changed=(), by_game=(), hypotheses=(), papers=True):
+    def write(self, changed=(), by_game=(), hypotheses=(), papers=True, client=PAPERS):
         verdicts = [*(self.verdicts | dict(changed)).values()] if papers else []
         games = self.by_game | dict(by_game) | {one.claim.id: {} for one in hypotheses}
         judged = build.Judged([*hypotheses], verdicts, {}, games)
         with chdir(ROOT / "published/overnight"):
-            html = build.page(self.params, self.results, judged, self.figures, [], ROOT)
+            html = build.page(self.params, self.results, judged, self.figures, [], ROOT, client)
         (path := self.folder / "index.html").write_text(html, "utf-8")
         return path.as_uri()
 
@@ -223,16 +227,27 @@ def test_every_picture_of_a_whole_report_can_be_read(page, several):
     assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
 
 
+@pytest.mark.slow
+def test_the_page_needs_nothing_of_the_papers(published):
+    other = published.verdicts["G11a"]
+    own = replace(other, claim=replace(other.claim, id="mine"))
+    published.write(hypotheses=[own], papers=False, client=Client())
+    html = (published.folder / "index.html").read_text("utf-8")
+    assert all(f'id="{part}"' in html for part in ("hypothesis:mine", "trust", "next", "figures"))
+    assert not any(word in html for word in ("openreview", 'id="finding"', 'id="differences"'))
+
+
 def test_the_next_steps_fit_the_project_and_the_size(tmp_path, monkeypatch):
-    def steps(root, updates=3000, papers=True):
+    def steps(root, updates=3000):
         monkeypatch.chdir(root)
         made = [Length(["Asterix"], updates)]
-        return " ".join(next_steps.next_steps(read_params(), "mine", papers, made, root))
+        published = next_steps.next_steps(read_params(), made, root)
+        return " ".join([*published, build._next_step("mine", root)])
 
     assert "`make published`" in steps(ROOT) and "size: overnight" in steps(ROOT)
     assert "make" not in steps(tmp_path) and "size: overnight" in steps(tmp_path)
-    for words in (steps(tmp_path, updates=500_000), steps(tmp_path, papers=False)):
-        assert "overnight" not in words and "`tdlens plan`" in words and "`dvc repro`" in words
+    words = steps(tmp_path, updates=500_000)
+    assert "overnight" not in words and "`tdlens plan`" in words and "`dvc repro`" in words
 
 
 def test_the_costs_on_the_page_are_the_measured_ones():

@@ -4,11 +4,12 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+import synthetic
 import tdlens
-from project import Project, counts, read_params
+from project import Project, counts
+from tdlens.papers.client import declare
 from tdlens.params import check_params, load_params
 from tdlens.published.replicates import replicates
-from tdlens.report.catalogue import declare
 from tdlens.report.loading.results import Results
 from tdlens.runs.studies import expand
 from tdlens.store.chdir import chdir
@@ -25,9 +26,9 @@ def _clone(project, root):
     return Project(root)
 
 
-@pytest.mark.parametrize("size", ["minatar", "laptop", "workstation"])
+@pytest.mark.parametrize("size", [synthetic.SIZE, "workstation"])
 def test_the_replicates_hold_each_run_of_a_size_once(size):
-    params = read_params() | {"size": size}
+    params = synthetic.parameters(3) | {"size": size}
     params["sizes"][size]["studies"]["rank"][0]["max_seeds"] = 2
     check_params(params)
     whole = [(study, r.name) for study in params["studies"] for r in expand(params, size, study)]

@@ -12,13 +12,14 @@ from torch.testing import assert_close
 
 import plain
 import tdlens
+from pages import assert_three_forms
 from project import Project, counts
 from support import differing
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.policy import Policy
 from tdlens.expert.settings import Rainbow
-from tdlens.report.catalogue import CLAIMS
-from tdlens.report.page.build import SOURCES
+from tdlens.papers.client import CLAIMS
+from tdlens.papers.page.sources import SOURCES
 from tdlens.store.records import Record
 from tdlens.store.weights import load_weights
 
@@ -41,8 +42,7 @@ def test_every_figure_comes_in_three_forms(tiny):
     assert {int(p.name[3:5]) for p in pictures if p.name.startswith("fig")} == set(range(1, 15))
     assert {claim.figure for claim in CLAIMS} <= {picture.stem for picture in pictures}
     for picture in pictures:
-        assert picture.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
-        assert pl.read_csv(picture.with_suffix(".csv"))["y"].is_finite().all()
+        assert_three_forms(picture)
 
 
 def test_a_figures_csv_follows_from_the_traces(tiny):

@@ -1,11 +1,16 @@
-"""Groups of arms that several topics and tables use, and what tells arms apart."""
+"""The groups of the papers' arms that several topics use."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
-from tdlens.report.loading.results import PROBE_KEYS, Arm, Results
+from tdlens.report.drawing.style import Style, describe, styles_of, with_twins
+from tdlens.report.loading.arms import Arm
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Untestable
 
 ADAPTIVE = ("adam", "rmsprop")
 ONE_STEP = ("q_learning", "sarsa")
+IN_WORDS = {"reg": "regression", "q_learning": "Q-learning", "sarsa": "Sarsa"}
+"""The objectives of the main finding, for a reader who has not met their names."""
 
 
 def pooled_evaluation(results: Results) -> list[Arm]:
@@ -33,18 +38,23 @@ def dataset_size(arm: Arm) -> float:
     return arm["dataset_steps"] or float("inf")
 
 
-def varying_keys(arms: Sequence[Arm], rates: bool = True) -> list[str]:
-    """The settings, other than objective and optimiser, that tell these arms apart.
+def control_beside_evaluation(results: Results) -> tuple[list[Arm], list[Style]]:
+    """The control arms, then offline Q-learning with the same optimisers in lighter shades."""
+    online = results.arms("control")
+    named = [style.named("control: {}") for style in styles_of(online)]
+    styles = dict(zip(online, named, strict=True))
+    for way in ("adam", "rmsprop"):
+        try:
+            offline = results.one("evaluation", objective="q_learning", optimizer=way)
+            style = styles[results.one("control", optimizer=way)].lighter()
+        except Untestable:
+            continue
+        label = f"evaluation: {describe(offline, ['optimizer'])}"
+        styles[offline] = replace(style, label=label, note="Lighter lines are Q-learning on D*.")
+    return list(styles), list(styles.values())
 
-    Without `rates`, `lr` is left out if it only follows the optimiser.
-    """
-    changed = dict.fromkeys(key for arm in arms for key in arm.condition.changed)
-    keys = [key for key in changed if len({arm[key] for arm in arms}) > 1]
-    if len({(arm["optimizer"], arm["lr"]) for arm in arms}) == len({a["optimizer"] for a in arms}):
-        keys = [key for key in keys if key != "lr" or rates]
-    learnt = [key for key in keys if key not in PROBE_KEYS]
-    marks = {
-        (arm.condition.source, *(arm[key] for key in ("objective", "optimizer", *learnt)))
-        for arm in arms
-    }
-    return learnt if len(marks) == len(arms) else keys
+
+def regression_beside_evaluation(results: Results) -> tuple[list[Arm], list[Style]]:
+    """With their twins."""
+    real = results.arms("supervised", objective="reg") + pooled_evaluation(results)
+    return with_twins(results, real, styles_of(real, by_objective=True))

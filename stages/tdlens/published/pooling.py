@@ -13,7 +13,7 @@ import polars as pl
 from tdlens.probes.settings import BURN_IN
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.gains import Span, halves, mean_gains
-from tdlens.report.loading.results import Stored
+from tdlens.report.loading.stored import Stored
 
 _UPDATE = pl.col("update")
 

@@ -8,6 +8,7 @@ from typing import Any
 from tdlens.errors import UserError
 from tdlens.fanout.settings import Execution
 from tdlens.fanout.stage import work_lock
+from tdlens.papers.client import PAPERS
 from tdlens.params import PATH, load_params
 from tdlens.published.archive import commit, fix_params, sizes_in
 from tdlens.published.replicates import Replicate, replicates
@@ -57,8 +58,9 @@ def redraw(sizes: Sequence[str], folder: Path) -> Iterator[str]:
     """
     if not (known := sizes_in(folder)):
         raise UserError(f"{folder} holds no published size. Run this in the project's top folder.")
-    for size in set(sizes) - set(known):
-        raise UserError(f"No size `{size}` is published. {suggest(size, known)}")
+    if unknown := [size for size in sizes if size not in known]:
+        named = " or ".join(f"`{size}`" for size in unknown)
+        raise UserError(f"No size {named} is published. {suggest(unknown[0], known)}")
     for size in sizes or known:
         params = load_params((home := folder / size) / PATH, strict=False)
         every = [*replicates(params)]
@@ -67,5 +69,5 @@ def redraw(sizes: Sequence[str], folder: Path) -> Iterator[str]:
             continue
         report = Path("reports", size).resolve()
         with chdir(home), work_lock():
-            page = write_report(partial(load_params, strict=False), params["size"], report)
+            page = write_report(partial(load_params, strict=False), params["size"], PAPERS, report)
         yield f"Report: {page}"

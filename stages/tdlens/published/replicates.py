@@ -13,7 +13,7 @@ from tdlens.expert.settings import baselines_of, experts_of
 from tdlens.fanout.settings import Execution
 from tdlens.fanout.stage import run_stage
 from tdlens.published.pooling import pooled_traces
-from tdlens.report.loading.results import Stored
+from tdlens.report.loading.stored import Stored
 from tdlens.rollouts import stage as rollouts
 from tdlens.runs import stage as runs
 from tdlens.runs.expert_values import check_rollouts

@@ -1,66 +1,50 @@
-"""Every figure and claim that the modules of `topics/` declare, in the order of the page."""
+"""The figures and claims of a report, in the order of its page."""
 
-import pkgutil
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from importlib import import_module
 
 from tdlens.learning.settings import OBJECTIVES
 from tdlens.report import declare, topics
+from tdlens.report.client import Client
 from tdlens.report.drawing import plots, progress
 from tdlens.report.drawing.figure import Figure, Layout, Panel
 from tdlens.report.drawing.style import Style, told_apart
-from tdlens.report.loading.results import Arm, Results
+from tdlens.report.loading.arms import Arm
+from tdlens.report.loading.results import Results
 from tdlens.report.stats.verdicts import Claim
 
-TOPICS = [found.name for found in pkgutil.iter_modules(topics.__path__, f"{topics.__name__}.")]
-for _topic in TOPICS:
-    import_module(_topic)
-
-CLAIMS = sorted(
-    declare.CLAIMS.values(),
-    key=lambda claim: re.sub(r"\d+", lambda digits: digits[0].zfill(9), claim.family),
-)
-"""By id, with G2 before G10."""
-
-_ORDER = [
-    "expert_curve",
-    "main_finding",
-    "learning",
-    *sorted(name for name in declare.FIGURES if re.match(r"fig\d", name)),
-    *(name for name in declare.FIGURES if name.startswith(("narrow_peak", "control_early_gain"))),
-    *("memorisation_error", "control_returns", "same_output_reach", "gain_factors", "lasting_gain"),
-    *("interference", "interference_against_gap", "churn", "capacity"),
-    *("rank_offline", "rank_controls", "rank_measures"),
-    *("rank_online", "rank_gridworld", "rank_theory", "rank_remedies", "rank_against_gain"),
-]
-"""Any other figure follows these."""
-_PAPERS_STUDIES = {study for name in _ORDER for study in declare.FIGURES[name].studies}
+declare.load(topics)
 
 
-def catalogue(results: Results) -> list[Figure]:
-    """Those of users' own studies, then the expert, the paper's numbered figures and the rest."""
-    figures = [*({name: declare.FIGURES[name] for name in _ORDER} | declare.FIGURES).values()]
-    if not _PAPERS_STUDIES & results.studies.keys():
-        figures = [f for f in figures if _PAPERS_STUDIES.isdisjoint(f.studies)]
-    return [*(figure for study in own_studies(results) for figure in of_any_study(study)), *figures]
+def catalogue(results: Results, client: Client) -> list[Figure]:
+    """Those of users' own studies, then the client's in its order, and then any others."""
+    figures = [declare.FIGURES[name] for name in dict.fromkeys([*client.order, *declare.FIGURES])]
+    if client.studies.isdisjoint(results.studies):
+        figures = [figure for figure in figures if client.studies.isdisjoint(figure.studies)]
+    own = [figure for study in own_studies(results, client) for figure in of_any_study(study)]
+    return own + figures
 
 
-def papers_claims(results: Results) -> list[Claim]:
-    """The claims of `topics/`. Without the papers' studies, only those on a study that is on."""
-    if _PAPERS_STUDIES & results.studies.keys():
-        return CLAIMS
-    return [c for c in CLAIMS if results.studies.keys() & declare.FIGURES[c.figure].studies]
+def declared_claims() -> list[Claim]:
+    """By id, with numbers in their order: 2 before 10."""
+
+    def padded(claim: Claim) -> str:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(9), claim.family)
+
+    return sorted(declare.CLAIMS.values(), key=padded)
 
 
-def own_studies(results: Results) -> list[str]:
-    """The study `twins` is drawn beside the arms that it shuffles."""
-    return [
-        study
-        for study in results.studies
-        if study not in _PAPERS_STUDIES and (study != "twins" or results.arms(study))
-    ]
+def claims_on(results: Results, client: Client) -> list[Claim]:
+    """The declared claims. Without any of the client's studies, only those on one that is on."""
+    claims, on = declared_claims(), results.studies.keys()
+    if client.studies & on:
+        return claims
+    return [claim for claim in claims if on & declare.FIGURES[claim.figure].studies]
+
+
+def own_studies(results: Results, client: Client) -> list[str]:
+    return [study for study in results.studies if not client.draws(study, results)]
 
 
 def of_any_study(study: str) -> list[Figure]:

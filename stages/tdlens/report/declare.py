@@ -1,13 +1,12 @@
-"""The decorators with which a topic declares its figures and claims.
-
-Ids start with G for the gain paper, I for its successor, R for the rank poster and X for this
-project's hypotheses. Regions and margins come from the sources' words, not from results.
-"""
+"""The decorators with which a topic declares its figures and claims."""
 
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
+from pkgutil import iter_modules
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from tdlens.report.drawing.figure import Figure, Layout
@@ -15,18 +14,21 @@ from tdlens.report.loading.results import Results
 from tdlens.report.stats.effects import Effect, side_by_side
 from tdlens.report.stats.verdicts import Claim, Region
 
-SAME_CURVE = 0.05
-"""The margin for "mostly overlap": a twentieth of the height of the paper's plots of gain."""
-SHAPE = "as a share of own gain at 0"
 RELATIVE = "relative difference"
 
 FIGURES: dict[str, Figure] = {}
 CLAIMS: dict[str, Claim] = {}
 
 
+def load(topics: ModuleType) -> None:
+    """Import every module of this package, and so declare its figures and claims."""
+    for found in iter_modules(topics.__path__, f"{topics.__name__}."):
+        import_module(found.name)
+
+
 def _add(declared: dict[str, Any], name: str, entry: Figure | Claim) -> None:
     if declared.setdefault(name, entry) is not entry:
-        raise ValueError(f"`{name}` is declared twice in `report/topics`.")
+        raise ValueError(f"`{name}` is declared twice.")
 
 
 def figure(
@@ -63,8 +65,6 @@ ESTIMATORS = (
     Way("-single", {"estimator": "single"}, "one sample at a time", "_single"),
     Way("-excess", {"estimator": "excess"}, "over the update's baseline", "_excess"),
 )
-SCORINGS = (Way("", {"scoring": "td"}), Way("-own", {"scoring": "own"}, "in the run's own loss"))
-SRANKS = (Way("", {"srank": "srank"}), Way("-centred", {"srank": "centred_srank"}, "centred"))
 _ESTIMATED = {
     "_single": "Here the step is a trial on one transition alone, so the other samples, momentum "
     "and weight decay add no noise.",
@@ -98,11 +98,8 @@ def claim(
             drawn = figure.name + "".join(way.figure for way in chosen)
             bound = partial(effect, **{k: v for way in chosen for k, v in way.arguments.items()})
             whole = partial(_over_parts, bound, figure.studies)
-            _add(
-                CLAIMS,
-                name,
-                Claim(name, statement, measure, region, drawn, whole, grain, twin, words),
-            )
+            made = Claim(name, statement, measure, region, drawn, whole, grain, twin, words, id)
+            _add(CLAIMS, name, made)
         return CLAIMS[id]
 
     return declare
@@ -125,7 +122,7 @@ gain_figure = partial(figure, estimators=True)
 
 
 def each_estimator(figure: Figure) -> list[Figure]:
-    """The figure as the paper measures it, and under the other estimators."""
+    """The figure as its source measures it, and under the other estimators."""
     layout: Callable[..., Layout] = figure.layout
     step, *others = ESTIMATORS
     return [
@@ -136,7 +133,7 @@ def each_estimator(figure: Figure) -> list[Figure]:
                 figure.studies,
                 f"{figure.title}, {way.words}",
                 f"{figure.drawn} {_ESTIMATED[way.figure]}",
-                figure.source and "The gain paper did not draw this estimator.",
+                figure.source and "The source did not draw this estimator.",
                 partial(layout, **way.arguments),
             )
             for way in others

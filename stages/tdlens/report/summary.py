@@ -10,12 +10,15 @@ from pathlib import Path
 
 import polars as pl
 
+from tdlens.report.catalogue import own_studies
+from tdlens.report.client import Client
 from tdlens.report.drawing import offsets
 from tdlens.report.drawing.figure import Measure, columns, xy
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.arms import pooled_evaluation
+from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.named import MEASURES
-from tdlens.report.loading.results import Arm, Results, Stored, Untestable
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Stored, Untestable
 from tdlens.report.stats.effects import Effect
 from tdlens.report.stats.intervals import band
 from tdlens.report.stats.verdicts import OUTCOMES, Verdict
@@ -27,12 +30,12 @@ _TEMPLATE = Path(__file__).with_name("by_arm.json")
 
 
 def write_summary(
-    folder: Path, results: Results, verdicts: Sequence[Verdict], own: Sequence[str]
+    folder: Path, results: Results, verdicts: Sequence[Verdict], client: Client
 ) -> None:
-    """It lists the arms of the `own` studies; without any, those of the pooled curves."""
+    """It lists the arms of the user's own studies; without any, those of the client's headline."""
     folder.mkdir(parents=True)
-    first = "evaluation" if "evaluation" in results.studies else next(iter(results.studies), "")
-    studies = {study: _titled(results, study) for study in own or [first]}
+    first, _ = client.headline(results)
+    studies = {study: _titled(results, study) for study in own_studies(results, client) or [first]}
     tally = Counter(verdict.outcome for verdict in verdicts)
     experts = expert_scores(results).filter(player="expert").group_by("game", maintain_order=True)
     metrics = {
@@ -49,7 +52,7 @@ def write_summary(
     (folder / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
     shutil.copyfile(_TEMPLATE, folder / _TEMPLATE.name)
     part = next((part for part in results.parts if part.studies.get(first)), results)
-    pooled = pooled_evaluation(part) or part.studies.get(first, [])
+    _, pooled = client.headline(part)
     for name, x, measure in (
         ("gain", "offset", _gain),
         ("srank", "update", columns("features", "update", "srank")),

@@ -1,4 +1,4 @@
-"""The settings of the two simulated models. `params.yaml` explains each key."""
+"""The settings of a run with `source: theory`. `params.yaml` explains each key."""
 
 from typing import Annotated
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tdlens.report.drawing.style import IN_WORDS, describe
-from tdlens.report.loading.arms import ONE_STEP
+from tdlens.papers.arms import IN_WORDS, ONE_STEP
+from tdlens.papers.topics.td_lambda import EVEN_IF_PERFECT
 from tdlens.report.loading.results import Results
+from tdlens.report.page.wording import basis, twin_reading
 from tdlens.report.stats.verdicts import Verdict
-from tdlens.report.topics.td_lambda import EVEN_IF_PERFECT
 
 QUESTIONS = {
     "X1": "Beyond a shift of all states, does TD move nearby ones nearly as far as regression?",
@@ -28,32 +28,6 @@ _FINDINGS = {
     "not tested": "These runs do not test whether TD helps nearby states less than {} does.",
 }
 _WORDS = {"supported": "Yes", "contradicted": "No", "inconclusive": "Not settled"}
-
-
-class Basis(NamedTuple):
-    """What a verdict tested. A claim's own words cover more than a small size may have run."""
-
-    objectives: list[str]
-    optimizers: list[str]
-    games: tuple[str, ...]
-
-    def __str__(self) -> str:
-        games = listed(self.games) if len(self.games) <= 5 else f"{len(self.games)} games"
-        return f"{listed(self.objectives)} on {games}".strip()
-
-
-def basis(results: Results, verdict: Verdict) -> Basis:
-    every = (arm for study in results.studies.values() for arm in study)
-    arms = [arm for arm in every if arm.condition.name in verdict.arms]
-    objectives, optimizers = (
-        [*dict.fromkeys(filter(None, (describe(arm, [key]) for arm in arms)))]
-        for key in ("objective", "optimizer")
-    )
-    return Basis(objectives, optimizers, verdict.games)
-
-
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 class Finding(NamedTuple):
@@ -105,23 +79,3 @@ def _other_ways(main: Verdict, others: Sequence[Verdict]) -> str:
     if len(settled) > 1:
         return "Other ways of measuring it disagree."
     return "".join(f"Measured in another way, the claim is {verdict}." for verdict in settled)
-
-
-def twin_reading(verdict: Verdict) -> str:
-    """What the runs on shuffled states say of a settled verdict."""
-    if not (twin := verdict.twin) or verdict.verdict == "inconclusive":
-        return ""
-    region, (mean, low, high) = verdict.claim.region, twin.effect
-    clear = low < high and not any(low <= edge <= high for edge in (region.low, region.high))
-    if not (clear and region.judges(mean) == verdict.verdict):
-        leans = region.judges(mean) == verdict.verdict
-        if twin.differs and leans and region.room(mean) > region.room(twin.real):
-            return "It is even larger when states are shuffled, so it is not about similar states."
-        if twin.differs:
-            return "That does not show when states are shuffled."
-        return (
-            "Runs on shuffled states do not clearly differ, so it may not be about similar states."
-        )
-    if twin.differs and abs(mean) < abs(twin.real):
-        return "Part of that remains when states are shuffled."
-    return "But the same holds when states are shuffled, so it is not about similar states."

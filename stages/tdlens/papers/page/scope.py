@@ -1,15 +1,13 @@
-"""What was run: how many runs of each kind, and how far their settings are from the paper's."""
+"""How far a size's settings are from the gain paper's."""
 
 import statistics
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tdlens.envs.settings import Emulator
 from tdlens.expert.settings import rainbow_of
 from tdlens.learning.settings import Learning
-from tdlens.report.loading.results import Arm, Results, Stored
-from tdlens.report.stats.learnt import learning_test
+from tdlens.report.loading.results import Results
 from tdlens.rollouts.settings import Recording, recording_of
 from tdlens.runs.settings import Offline, Online
 from tdlens.runs.studies import defaults
@@ -21,25 +19,6 @@ _PAPER_EXPERT = {"network": "nature", "steps": 50_000_000, "n_step": 3, "lr": 6.
 _PAPER_EXPERT |= {"update_period": 4, "target_period": 8000, "warmup": 20_000, "replay": 1_000_000}
 _PAPER_GAMES, _PAPER_SEEDS, _PAPER_GAIN_PERIOD = 24, 10, 500
 _PAPER_REWARDS = {"clip_rewards": True}
-
-
-def census(results: Results) -> Counter[str]:
-    """Every run, counted once under one word. Two studies may share a run."""
-
-    def kind(arm: Arm, run: Stored) -> str:
-        if run.diverged_at is not None:
-            return "diverged"
-        if arm.is_twin:
-            return "twin"
-        if not arm.trains:
-            return "model"
-        if test := learning_test(run, results):
-            return "learnt" if test.passed else "unlearnt"
-        return "untested"
-
-    arms = [arm for study in results.studies.values() for arm in study]
-    kinds = {run.record.key: kind(arm, run) for arm in arms for run in arm.runs + arm.diverged}
-    return Counter(kinds.values())
 
 
 class Length(NamedTuple):

@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 
 from tdlens.envs.gridworld import Gridworld
+from tdlens.papers.theory import deep_linear, kernel
 from tdlens.probes import rank
 from tdlens.runs.kinds import TheoryRun
 from tdlens.seeding import stream
 from tdlens.store.traces import write_traces
 from tdlens.store.workspace import Workspace
-from tdlens.theory import deep_linear, kernel
 
 
 def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:

@@ -1,28 +1,22 @@
-"""Learning by play: online Q-learning's gain and scores (figures 4 and 6), and the expert's."""
+"""Learning by play: online Q-learning's gain and scores (figures 4 and 6)."""
 
 from dataclasses import replace
 from operator import sub
 
-import polars as pl
-
+from tdlens.papers.arms import ADAPTIVE, control_beside_evaluation
+from tdlens.papers.effects import score_gap
+from tdlens.papers.ways import SAME_CURVE, SHAPE
 from tdlens.probes.settings import BURN_IN
-from tdlens.report.declare import (
-    RELATIVE,
-    SAME_CURVE,
-    SHAPE,
-    claim,
-    figure,
-    gain_claim,
-    gain_figure,
-)
+from tdlens.report.declare import RELATIVE, claim, figure, gain_claim, gain_figure
 from tdlens.report.drawing import plots
-from tdlens.report.drawing.figure import LAST, Layout, Panel, Series, columns, curves, xy
+from tdlens.report.drawing.figure import LAST, Layout, Panel, columns, curves
 from tdlens.report.drawing.style import PALETTE, Style, describe, styles_of
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.arms import ADAPTIVE
+from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.gains import Span
-from tdlens.report.loading.results import Arm, Results, Untestable
-from tdlens.report.stats.effects import Effect, difference, means, score_gap
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Untestable
+from tdlens.report.stats.effects import Effect, difference, means
 from tdlens.report.stats.verdicts import above, below, within
 
 
@@ -33,7 +27,7 @@ def _early(results: Results, arms: list[Arm]) -> Span:
 
 
 def _beside_offline(results: Results) -> tuple[list[Arm], list[Style]]:
-    arms, styles = plots.control_beside_evaluation(results)
+    arms, styles = control_beside_evaluation(results)
     regression = results.arms("supervised", objective="reg") if arms else []
     for arm, style in zip(regression, styles_of(regression), strict=True):
         label, note = f"reg: {describe(arm, ['optimizer'])}", "Black lines are regression."
@@ -160,27 +154,3 @@ def withholding_cost(results: Results) -> Effect:
     if not (by_ram := [arm for arm in variants if arm["withhold_by"] in ("ram", "state")]):
         raise Untestable("`withholding` has no runs with withhold_by ram or state")
     return score_gap(by_ram[-1], none)
-
-
-@figure(
-    "expert_curve",
-    (),
-    "The expert's learning curve",
-    "The mean score of the training episodes that end in each tenth of training. With several "
-    "emulators it lags, and its first points hold only short episodes.",
-    "Data-efficient Rainbow scores 1,204 on MsPacman after 100k steps without sticky actions; "
-    "Dopamine's Rainbow scores 3,861 after 50M steps with them.",
-)
-def learning_curve(results: Results) -> Layout:
-    curve = []
-    for expert in results.experts.values():
-        if expert.has("curve"):
-            steps = expert.record.settings["steps"]
-            rows = xy(m.binned(expert.trace("curve"), "step", "score", steps), "step", "score")
-            curve.append(
-                rows.with_columns(game=pl.lit(expert.game), seed=pl.lit(expert.seed, pl.Int64))
-            )
-    series = [Series(Style("Rainbow", PALETTE[0]), pl.concat(curve))] if curve else []
-    summary = ("In the last tenth of training, the score", LAST)
-    playing = plots.with_random_play(results, series)
-    return Layout([Panel("", "steps", plots.SCORE, playing, "marked", summary=summary)], 4)

@@ -6,12 +6,15 @@ from functools import partial
 import polars as pl
 
 from tdlens.envs.ram import ANNOTATED
-from tdlens.report.declare import RELATIVE, SAME_CURVE, SHAPE, claim, figure
+from tdlens.papers.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
+from tdlens.papers.ways import SAME_CURVE, SHAPE
+from tdlens.report.declare import RELATIVE, claim, figure
 from tdlens.report.drawing.figure import Layout, Panel, curves, dots, numbers, quote, xy
 from tdlens.report.drawing.style import Style, styles_of
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
-from tdlens.report.loading.results import Arm, Results, Stored
+from tdlens.report.loading.arms import Arm
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Stored
 from tdlens.report.stats.effects import Effect, mean, relative
 from tdlens.report.stats.verdicts import below, within
 

@@ -9,24 +9,25 @@ import numpy as np
 import polars as pl
 
 from tdlens.learning.settings import SUPERVISED
-from tdlens.report.declare import (
-    RELATIVE,
-    SAME_CURVE,
-    SCORINGS,
-    SHAPE,
-    Way,
-    figure,
-    gain_claim,
-    gain_figure,
+from tdlens.papers.arms import (
+    ADAPTIVE,
+    IN_WORDS,
+    ONE_STEP,
+    pooled_evaluation,
+    regression_beside_evaluation,
 )
+from tdlens.papers.effects import outside, rmsprop_against_adam
+from tdlens.papers.ways import SAME_CURVE, SCORINGS, SHAPE
+from tdlens.report.declare import RELATIVE, Way, figure, gain_claim, gain_figure
 from tdlens.report.drawing import offsets, plots
 from tdlens.report.drawing.figure import Layout, Panel, Series, dots, heat_maps, numbers
-from tdlens.report.drawing.style import IN_WORDS, PALETTE, Style, styles_of, with_twins
+from tdlens.report.drawing.style import PALETTE, Style, styles_of, with_twins
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
+from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.gains import halves, mean_gains
-from tdlens.report.loading.results import Arm, Results, Stored, Untestable
-from tdlens.report.stats.effects import Effect, combine, mean, means, outside, rmsprop_against_adam
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Stored, Untestable
+from tdlens.report.stats.effects import Effect, combine, mean, means
 from tdlens.report.stats.intervals import student
 from tdlens.report.stats.judging import judge
 from tdlens.report.stats.verdicts import above, below, within
@@ -54,8 +55,7 @@ def figure_2(results: Results, estimator: str) -> Layout:
     "Regression helps its neighbours, and TD barely does.",
 )
 def narrow_peak(results: Results, estimator: str) -> Layout:
-    real = results.arms("supervised", objective="reg") + pooled_evaluation(results)
-    arms, styles = with_twins(results, real, styles_of(real, by_objective=True))
+    arms, styles = regression_beside_evaluation(results)
     panel = partial(plots.gain_panel, arms, estimator, peak=False, scaled=True, styles=styles)
     near = numbers(arms, m.shape_of(estimator, "near"), styles)
     rows = Panel("Within ten steps", "TD gain ÷ own gain at 0", "", near, "dots")
@@ -157,26 +157,7 @@ _DRIFTING = {"supervised": SUPERVISED, "evaluation": ONE_STEP, "control": ("q_le
     "After the first updates, the pattern barely changes.",
 )
 def figure_11(results: Results, estimator: str) -> Layout:
-    def cells(run: Stored) -> pl.DataFrame:
-        tables = []
-        for span in m.phases(run):
-            k, gains = mean_gains(run, [span])[0].curve(estimator, "td")
-            shares = gains * m.ratio(1, m.gain(run, estimator, "self", "own", span))
-            sampled = offsets.centres(run, k)
-            means = {centre: shares[sampled == centre].mean() for centre in np.unique(sampled)}
-            every = np.arange(-run.setting("window"), run.setting("window") + 1)
-            bins = offsets.centres(run, every)
-            shown = np.isin(bins, sampled) & (every != 0)
-            table = {
-                "x": span[0],
-                "x_end": span[1],
-                "y": every[shown] - 0.5,
-                "y_end": every[shown] + 0.5,
-                "value": np.array([means[centre] for centre in bins[shown]]),
-            }
-            tables.append(pl.DataFrame(table).cast(pl.Float64))
-        return pl.concat(tables)
-
+    cells = partial(_by_phase, estimator=estimator)
     panels, halved = [], []
     for place, (study, objectives) in enumerate(_DRIFTING.items()):
         with contextlib.suppress(Untestable):
@@ -195,6 +176,24 @@ def figure_11(results: Results, estimator: str) -> Layout:
     return Layout(
         [*panels, dots("After the burn-in", "near gain ÷ own gain at 0", halved, words)], 2
     )
+
+
+def _by_phase(run: Stored, estimator: str) -> pl.DataFrame:
+    """The cells of figure 11. Each offset shows the mean of its bin, if that was sampled."""
+    window, rows = run.setting("window"), []
+    every = np.arange(-window, window + 1)
+    centres, bins = np.unique(offsets.centres(run, every), return_inverse=True)
+    for span in m.phases(run):
+        k, gains = mean_gains(run, [span])[0].curve(estimator, "td")
+        shares = gains * m.ratio(1, m.gain(run, estimator, "self", "own", span))
+        sampled = np.searchsorted(centres, offsets.centres(run, k))
+        found, starts = np.unique(sampled, return_index=True)
+        means = np.zeros(len(centres))
+        means[found] = [part.sum() / len(part) for part in np.split(shares, starts)[1:]]
+        shown = np.isin(bins, found) & (every != 0)
+        y = every[shown]
+        rows.append(np.broadcast_arrays(*span, y - 0.5, y + 0.5, means[bins][shown]))
+    return pl.DataFrame(np.hstack(rows), ["x", "x_end", "y", "y_end", "value"], orient="col")
 
 
 def _half(run: Stored, estimator: str, late: int) -> float:

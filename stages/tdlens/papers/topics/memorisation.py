@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 
+from tdlens.papers.arms import ADAPTIVE, ONE_STEP, dataset_size, random_labels
 from tdlens.report.declare import RELATIVE, claim, figure
 from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import LAST, Layout, Panel, columns, curves
 from tdlens.report.drawing.style import Style, describe, with_twins
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, dataset_size, random_labels
-from tdlens.report.loading.results import Arm, Results, Untestable
+from tdlens.report.loading.arms import Arm
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Untestable
 from tdlens.report.stats.effects import Effect, mean, relative
 from tdlens.report.stats.verdicts import above, within
 

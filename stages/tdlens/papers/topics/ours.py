@@ -5,14 +5,16 @@ from operator import sub, truediv
 
 import polars as pl
 
+from tdlens.papers.arms import ADAPTIVE, ONE_STEP, pooled_evaluation, regression_beside_evaluation
+from tdlens.papers.effects import outside, rmsprop_against_adam
 from tdlens.report.declare import RELATIVE, claim, figure
 from tdlens.report.drawing import offsets, plots
 from tdlens.report.drawing.figure import Layout, Panel, Series, curves, dots, numbers, quote, xy
 from tdlens.report.drawing.style import Style, styles_of, with_twins
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
-from tdlens.report.loading.results import Results, Scalar, Stored
-from tdlens.report.stats.effects import Effect, means, outside, rmsprop_against_adam
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Scalar, Stored
+from tdlens.report.stats.effects import Effect, means
 from tdlens.report.stats.verdicts import above, within
 
 SAME_LASTING = 0.25  # relative; Adam's momentum alone would make G5 tenfold
@@ -59,8 +61,7 @@ def factors(results: Results) -> Layout:
     "The gain paper concludes that TD acts much as a table does, but does not measure this.",
 )
 def same_output(results: Results) -> Layout:
-    real = results.arms("supervised", objective="reg") + pooled_evaluation(results)
-    arms, styles = with_twins(results, real, styles_of(real, by_objective=True))
+    arms, styles = regression_beside_evaluation(results)
     near, far = (numbers(arms, partial(m.reach, unrelated=far), styles) for far in (False, True))
     centred = numbers(arms, m.centred_reach, styles)
     return Layout(

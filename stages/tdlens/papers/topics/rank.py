@@ -6,13 +6,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from tdlens.report.declare import RELATIVE, SRANKS, claim, figure
+from tdlens.papers.effects import score_gap
+from tdlens.papers.ways import SRANKS
+from tdlens.report.declare import RELATIVE, claim, figure
 from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import LAST, Layout, Panel, columns, curves
 from tdlens.report.drawing.style import PALETTE, Style, describe, styles_of, with_twins
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.results import REMEDIES, Arm, Results, Untestable
-from tdlens.report.stats.effects import Effect, difference, score_gap, slope
+from tdlens.report.loading.arms import Arm
+from tdlens.report.loading.choosing import REMEDIES
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Untestable
+from tdlens.report.stats.effects import Effect, difference, slope
 from tdlens.report.stats.verdicts import above, below
 
 _RANK = ("rank",)

@@ -4,14 +4,16 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from tdlens.papers.arms import ADAPTIVE, control_beside_evaluation, lambda_sweep
+from tdlens.papers.effects import rmsprop_against_adam
 from tdlens.report.declare import RELATIVE, claim, figure
-from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import Layout, Panel, curves, numbers, quote, xy
 from tdlens.report.drawing.style import Style, styles_of
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.arms import ADAPTIVE, lambda_sweep
-from tdlens.report.loading.results import Arm, Results, Stored, Untestable
-from tdlens.report.stats.effects import Effect, mean, means, relative, rmsprop_against_adam, slope
+from tdlens.report.loading.arms import Arm
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Stored, Untestable
+from tdlens.report.stats.effects import Effect, mean, means, relative, slope
 from tdlens.report.stats.verdicts import above, within
 
 NEAR_200TH = 50
@@ -35,7 +37,7 @@ def _spectra(arms: Sequence[Arm], styles: Sequence[Style], early: bool) -> list[
     "Early on, policy evaluation has the wider spectrum, and RMSProp the larger values.",
 )
 def figure_9(results: Results) -> Layout:
-    arms, styles = plots.control_beside_evaluation(results)
+    arms, styles = control_beside_evaluation(results)
     if not arms:
         arms = results.arms("evaluation")
         styles = [style.named("evaluation: {}") for style in styles_of(arms)]

@@ -4,13 +4,15 @@ from functools import partial
 from operator import sub
 
 from tdlens.learning.settings import SUPERVISED
-from tdlens.report.declare import SAME_CURVE, SHAPE, gain_claim, gain_figure
+from tdlens.papers.arms import ADAPTIVE
+from tdlens.papers.ways import SAME_CURVE, SHAPE
+from tdlens.report.declare import gain_claim, gain_figure
 from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import Layout
 from tdlens.report.drawing.style import with_twins
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.arms import ADAPTIVE
-from tdlens.report.loading.results import Results, Scalar
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Scalar
 from tdlens.report.stats.effects import Effect, mean, means
 from tdlens.report.stats.verdicts import above, below, within
 

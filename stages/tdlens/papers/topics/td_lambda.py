@@ -2,13 +2,15 @@
 
 import polars as pl
 
-from tdlens.report.declare import SCORINGS, SHAPE, claim, figure, gain_claim, gain_figure
+from tdlens.papers.arms import lambda_sweep
+from tdlens.papers.ways import SCORINGS, SHAPE
+from tdlens.report.declare import claim, figure, gain_claim, gain_figure
 from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import Layout, Panel, columns, curves, dots, numbers, xy
 from tdlens.report.drawing.style import with_twins
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.arms import lambda_sweep
-from tdlens.report.loading.results import Results, Stored
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Stored
 from tdlens.report.stats.effects import Effect, mean, slope
 from tdlens.report.stats.verdicts import above
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from string import ascii_lowercase
 from typing import Literal
 
 import numpy as np
@@ -9,7 +11,10 @@ import polars as pl
 from typing_extensions import Self
 
 from tdlens.report.drawing.style import Style, styles_of
-from tdlens.report.loading.results import Arm, Results, Scalar, Stored
+from tdlens.report.loading.arms import Arm
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Scalar, Stored
+from tdlens.report.stats.intervals import band
 
 Measure = Callable[[Stored], pl.DataFrame]
 Scale = Literal["linear", "log", "symlog"]
@@ -28,26 +33,46 @@ class Series:
     sources: tuple[Stored, ...] = field(default=(), kw_only=True)
     """The runs that its table was made from."""
 
-    @property
-    def runs(self) -> pl.DataFrame:
-        """The `game` and `seed` of each run that it shows."""
-        return self.table.select("game", "seed").unique()
+    @cached_property
+    def runs(self) -> set[tuple[str, int]]:
+        """The game and seed of each run that it shows."""
+        return _runs_in(self.table)
 
     @property
     def shown(self) -> list[Stored]:
         """Those of its sources that it still shows."""
-        kept = set(self.runs.rows())
-        return [run for run in self.sources if (run.game, run.seed) in kept]
+        return [run for run in self.sources if (run.game, run.seed) in self.runs]
 
     @property
     def games(self) -> set[str]:
-        return set(self.runs["game"])
+        return {game for game, _ in self.runs}
+
+    @cached_property
+    def band(self) -> pl.DataFrame:
+        """Its mean `y` at each `x`, with its interval. A `thin` point is drawn hollow."""
+        points = band(self.table)
+        seeds, runs = points["seeds"].to_numpy(), points["runs"].to_numpy()
+        thin = ((seeds < 3) | (runs < runs.max(initial=0))) & (not self.exact)
+        points.columns = ["y" if name == "mean" else name for name in points.columns]
+        return points.hstack([pl.Series("thin", thin)])
 
     def on(self, games: set[str]) -> Self:
+        if self.games <= games:
+            return self
         return replace(self, table=self.table.filter(pl.col("game").is_in(sorted(games))))
 
+    def at_shared_points(self) -> Self:
+        """With only the points that all its games have."""
+        if len(self.games) == 1:
+            return self
+        everywhere = pl.col("game").n_unique().over("x") == pl.col("game").n_unique()
+        kept = self.table.filter(everywhere)
+        return self if len(kept) == len(self.table) else replace(self, table=kept)
+
     def finite(self) -> Self:
-        return replace(self, table=self.table.filter(_finite("y")))
+        x, y = (self.table[name].to_numpy() for name in "xy")
+        known = np.isfinite(y) & ~np.isnan(x)
+        return self if known.all() else replace(self, table=self.table.filter(known))
 
 
 @dataclass(frozen=True)
@@ -60,9 +85,9 @@ class Heat(Series):
     members: pl.DataFrame
     """Each run's `game` and `seed`, and whether any of its cells is `defined`."""
 
-    @property
-    def runs(self) -> pl.DataFrame:
-        return self.members.select("game", "seed")
+    @cached_property
+    def runs(self) -> set[tuple[str, int]]:
+        return _runs_in(self.members)
 
     def on(self, games: set[str]) -> Self:
         kept = pl.col("game").is_in(sorted(games))
@@ -72,8 +97,8 @@ class Heat(Series):
         return replace(self, members=self.members.filter("defined"))
 
 
-def _finite(column: str) -> pl.Expr:
-    return pl.col(column).is_finite() & pl.col("x").is_not_nan()
+def _runs_in(table: pl.DataFrame) -> set[tuple[str, int]]:
+    return set(zip(table["game"].to_list(), table["seed"].to_list(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -102,14 +127,18 @@ class Panel:
         """This panel, for some of its games."""
         return replace(self, series=[one.on(games) for one in self.series if one.games & games])
 
+    def finite(self) -> Self:
+        """Without the values that are not defined, nor the series that have no others."""
+        series = [one.finite() for one in self.series]
+        return replace(self, series=[one for one in series if len(one.table)])
+
     def comparable(self) -> Self:
         """Points pooled over different games cannot be compared. So keep the games that all
         curves have, and the points that all those games have."""
         if self.kind == "scatter" or not self.series:
             return self
         panel = self.on(common) if (common := shared_games(self.series)) else self
-        everywhere = pl.col("game").n_unique().over("x") == pl.col("game").n_unique()
-        cut = [replace(one, table=one.table.filter(everywhere)) for one in panel.series]
+        cut = [one.at_shared_points() for one in panel.series]
         return replace(panel, series=[one for one in cut if len(one.table)] or panel.series)
 
 
@@ -174,7 +203,7 @@ def heat_maps(arms: Sequence[Arm], cells: Measure, styles: Sequence[Style]) -> l
     """One for each arm that has the cells."""
     maps = []
     for style, arm in zip(styles or styles_of(arms), arms, strict=True):
-        tables, members, known = [], [], _finite("value")
+        tables, members, known = [], [], pl.col("value").is_finite() & pl.col("x").is_not_nan()
         for game in sorted(arm.games):
             if not (table := arm.on({game}).table(cells)).is_empty():
                 tables.append(game_cells(_on_one_grid(table.filter(known))))
@@ -217,3 +246,15 @@ def columns(trace: str, x: str, y: str, **where: str) -> Measure:
 
 def xy(table: pl.DataFrame, x: str | pl.Expr, y: str | pl.Expr) -> pl.DataFrame:
     return table.select(x=x, y=y).cast(pl.Float64)
+
+
+def games_of(panels: Sequence[Panel]) -> tuple[str, ...]:
+    return tuple(sorted({game for panel in panels for one in panel.series for game in one.games}))
+
+
+def listed(games: tuple[str, ...]) -> str:
+    return ", ".join(games) if len(games) <= 3 else f"{len(games)} games"
+
+
+def letter(place: int) -> str:
+    return ascii_lowercase[place] if place < len(ascii_lowercase) else str(place + 1)

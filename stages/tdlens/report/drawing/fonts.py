@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 from collections.abc import Iterator
 from functools import cache
 
@@ -58,3 +59,8 @@ def _matters(record: logging.LogRecord) -> bool:
 def legible(text: str) -> str:
     """A character that no font has is written as its code point, so that labels stay distinct."""
     return text.translate({ord(one): f"[U+{ord(one):04X}]" for one in lacking(text)})
+
+
+def literal(text: str) -> str:
+    """Users' labels are not formulas, and a leading underscore must not hide one."""
+    return re.sub("^_", " _", legible(text)).replace("$", r"\$")

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from tdlens.probes.settings import NEAR
-from tdlens.report.loading.results import Arm, Stored
+from tdlens.report.loading.arms import Arm
+from tdlens.report.loading.stored import Stored
 
 
 def _strides(run: Stored) -> tuple[int, int]:

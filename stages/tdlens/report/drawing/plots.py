@@ -1,7 +1,6 @@
 """The panels of gain, Δ, scores and rank that several figures share."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -21,10 +20,12 @@ from tdlens.report.drawing.figure import (
     shared_games,
     xy,
 )
-from tdlens.report.drawing.style import Style, describe, styles_of
+from tdlens.report.drawing.style import Style, styles_of
 from tdlens.report.loading import measures as m
+from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.gains import Span, mean_gains, settled
-from tdlens.report.loading.results import Arm, Results, Stored, Untestable, updates_of
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Stored, updates_of
 
 OFFSET = "offset k (steps)"
 NEAR = pl.col("x").abs().is_between(1, 10)
@@ -116,24 +117,6 @@ def reach_panel(arms: Sequence[Arm], styles: Sequence[Style] = ()) -> Panel:
 
     series = curves(arms, measure, styles)
     return Panel("By offset", OFFSET, "same-output reach", series, "gain", note=offsets.note(arms))
-
-
-def control_beside_evaluation(results: Results) -> tuple[list[Arm], list[Style]]:
-    """The control arms, then offline Q-learning with the same optimisers in lighter shades."""
-    online = results.arms("control")
-    styles = {
-        arm: replace(k, label=f"control: {k.label}")
-        for arm, k in zip(online, styles_of(online), strict=True)
-    }
-    for way in ("adam", "rmsprop"):
-        try:
-            offline = results.one("evaluation", objective="q_learning", optimizer=way)
-            style = styles[results.one("control", optimizer=way)].lighter()
-        except Untestable:
-            continue
-        label = f"evaluation: {describe(offline, ['optimizer'])}"
-        styles[offline] = replace(style, label=label, note="Lighter lines are Q-learning on D*.")
-    return list(styles), list(styles.values())
 
 
 def _height(delta: pl.Expr) -> pl.Expr:

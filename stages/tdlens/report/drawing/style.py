@@ -7,8 +7,8 @@ from typing import Any
 from matplotlib import colormaps
 from matplotlib.colors import to_hex, to_rgb
 
-from tdlens.report.loading.arms import varying_keys
-from tdlens.report.loading.results import Arm, Results
+from tdlens.report.loading.arms import Arm, varying_keys
+from tdlens.report.loading.results import Results
 
 RC: dict[Any, Any] = {
     "font.size": 9,
@@ -60,8 +60,6 @@ _WORDS = {
     "updates": "{:,} updates",
     "shuffle_states": "shuffled",
 }
-IN_WORDS = {"reg": "regression", "q_learning": "Q-learning", "sarsa": "Sarsa"}
-"""The objectives of the main finding, for a reader who has not met their names."""
 _OFF_AT_ZERO = ("reset_period", "penalty", "dataset_steps", "probe")
 _TWINS = "Runs marked as shuffled are twins, in which neighbours in time look nothing alike."
 
@@ -139,27 +137,34 @@ def _colour(arm: Arm, arms: Sequence[Arm]) -> str:
     return _SPARE[_own_place(arm, arms, "objective", _OBJECTIVES) % len(_SPARE)]
 
 
+def _methods(arms: Sequence[Arm]) -> list[str]:
+    """Which of the objective and the optimiser differ among these arms."""
+    return [key for key in ("objective", "optimizer") if len({arm[key] for arm in arms}) > 1]
+
+
+def _label(arm: Arm, keys: Sequence[str], among: Sequence[Arm]) -> str:
+    """The user's own, or else its values of these settings."""
+    label = describe(arm, keys) or describe(arm, ["label", "objective", "optimizer"])
+    if arm.condition.source != "offline" and len({one.condition.source for one in among}) > 1:
+        label += f", {arm.condition.source}"
+    return arm.condition.label or label
+
+
 def styles_of(arms: Sequence[Arm], *leave_out: str, by_objective: bool = False) -> list[Style]:
     """The line style always tells the optimiser; the colour tells the objective, or λ.
 
     Where only the optimiser or another setting tells arms apart, that takes the colour, unless
     `by_objective`.
     """
-    named = [key for key in ("objective", "optimizer") if len({arm[key] for arm in arms}) > 1]
-    if by_objective:
-        named = ["objective", "optimizer"]
+    named = ["objective", "optimizer"] if by_objective else _methods(arms)
     keys = [key for key in varying_keys(arms, rates=False) if key not in leave_out]
-    mixed = len({arm.condition.source for arm in arms}) > 1
     alike = [[a for a in arms if all(a[key] == arm[key] for key in named)] for arm in arms]
     # Two shades of one colour can be told apart, but three cannot.
     crowded = max(map(len, alike), default=0) > 2 and len(arms) <= len(PALETTE)
     drawn: list[Style] = []
     for arm, twins in zip(arms, alike, strict=True):
         _, dash, marker, own_colour = _optimizer(arm, arms)
-        label = describe(arm, [*named, *keys]) or describe(arm, ["label", "objective", "optimizer"])
-        if mixed and arm.condition.source != "offline":
-            label += f", {arm.condition.source}"
-        label = arm.condition.label or label
+        label = _label(arm, [*named, *keys], arms)
         place = twins.index(arm)
         if arm["lambda"] is not None and keys == ["lambda"]:
             style = Style(label, ramp(arm["lambda"]), dash, marker)
@@ -192,18 +197,13 @@ def told_apart(results: Results, arms: Sequence[Arm]) -> tuple[list[Arm], list[S
     """For a study of any arms: each has its own colour, and is named by what it changes."""
     twins = [results.twin(arm) for arm in arms]
     real = [arm for arm in arms if arm not in twins]
-    named = [key for key in ("objective", "optimizer") if len({arm[key] for arm in real}) > 1]
-    keys, mixed = varying_keys(real, rates=False), len({a.condition.source for a in real}) > 1
+    named, keys = _methods(real), varying_keys(real, rates=False)
     styles = []
     for place, arm in enumerate(real):
         # Along one setting, the default is a value like any other.
         own = [key for key in keys if key in arm.condition.changed or not (named or keys[1:])]
-        label = describe(arm, [*named, *own]) or describe(arm, ["label", "objective", "optimizer"])
-        if mixed and arm.condition.source != "offline":
-            label += f", {arm.condition.source}"
+        label = _label(arm, [*named, *own], real)
         turn, colour = divmod(place, len(PALETTE))
         dash = ("solid", "dashed", "dotted", "dashdot")[turn % 4]
-        styles.append(
-            Style(arm.condition.label or label, PALETTE[colour], dash, "osD^vP*"[place % 7])
-        )
+        styles.append(Style(label, PALETTE[colour], dash, "osD^vP*"[place % 7]))
     return with_twins(results, real, styles, anywhere=True)

@@ -14,51 +14,26 @@ from markupsafe import Markup, escape
 from tdlens.expert.standing import standings
 from tdlens.params.cautions import unlike_the_expert
 from tdlens.report import tables
+from tdlens.report.client import Client
 from tdlens.report.declare import ESTIMATORS
 from tdlens.report.drawing.figure import Figure
 from tdlens.report.drawing.prepare import PreparedFigure
 from tdlens.report.drawing.style import format_number
+from tdlens.report.glossary import TERMS, terms_in
+from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.named import MEASURES, USUAL
-from tdlens.report.loading.results import Arm, Results
-from tdlens.report.page import answers, provenance, scope
-from tdlens.report.page.glossary import TERMS, terms_in
-from tdlens.report.page.next_steps import next_steps
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Stored
+from tdlens.report.page import provenance, wording
 from tdlens.report.stats.contrasts import Difference
 from tdlens.report.stats.judging import ByGame
+from tdlens.report.stats.learnt import learning_test
 from tdlens.report.stats.verdicts import OUTCOMES, Verdict
-
-
-class Source(NamedTuple):
-    name: str
-    title: str = ""
-    address: str = ""
-
-
-SOURCES = {
-    "G": Source(
-        "The gain paper",
-        "Assessing Generalization in TD methods for Deep Reinforcement Learning",
-        "https://openreview.net/forum?id=Hyl8yANFDB",
-    ),
-    "I": Source(
-        "Its successor",
-        "Bengio et al., Interference and Generalization in Temporal Difference Learning",
-        "https://arxiv.org/abs/2003.06350",
-    ),
-    "R": Source(
-        "The rank poster",
-        "Kumar et al., Implicit Under-Parameterization Inhibits Data-Efficient Deep Reinforcement "
-        "Learning",
-        "https://arxiv.org/abs/2010.14498",
-    ),
-    "X": Source("This project's own hypotheses"),
-}
-"""By the letter with which their claims' ids start."""
 
 
 class Judged(NamedTuple):
     hypotheses: list[Verdict]
-    papers: list[Verdict]
+    claims: list[Verdict]
     differences: dict[str, list[Difference]]
     by_game: dict[str, ByGame]
     """By each claim's id."""
@@ -69,15 +44,41 @@ def _families(verdicts: Sequence[Verdict]) -> list[list[Verdict]]:
     return [list(rows) for _, rows in itertools.groupby(verdicts, lambda v: v.claim.family)]
 
 
-def _source(rows: Sequence[Verdict]) -> Source:
-    return SOURCES.get(rows[0].claim.id[0], Source("Your own claims"))
-
-
 def _anchor(judged: Judged, verdict: Verdict) -> str:
     """Of its claim's entry. A user may name a hypothesis like a figure or a section."""
     if any(verdict is hypothesis for hypothesis in judged.hypotheses):
         return f"hypothesis:{verdict.claim.id}"
     return verdict.claim.family
+
+
+def _census(results: Results) -> Counter[str]:
+    """Every run, counted once under one word. Two studies may share a run."""
+
+    def kind(arm: Arm, run: Stored) -> str:
+        if run.diverged_at is not None:
+            return "diverged"
+        if arm.is_twin:
+            return "twin"
+        if not arm.trains:
+            return "model"
+        if test := learning_test(run, results):
+            return "learnt" if test.passed else "unlearnt"
+        return "untested"
+
+    arms = [arm for study in results.studies.values() for arm in study]
+    kinds = {run.record.key: kind(arm, run) for arm in arms for run in arm.runs + arm.diverged}
+    return Counter(kinds.values())
+
+
+def _next_step(size: str, root: Path) -> str:
+    """Code is between backticks."""
+    clone = (root / "Makefile").exists() and (root / "stages" / "tdlens").exists()
+    plan, run = (".venv/bin/tdlens plan", "make repro") if clone else ("tdlens plan", "dvc repro")
+    change = f"Add seeds, updates or arms to `{size}`" if root == Path.cwd() else "Choose a size"
+    return (
+        f"{change} in `params.yaml`. `{plan}` gives the time on this machine, and `{run}` "
+        "computes only the new runs."
+    )
 
 
 def _with_code(text: str) -> Markup:
@@ -105,10 +106,12 @@ def page(
     figures: Sequence[PreparedFigure],
     skipped: Sequence[tuple[Figure, str]],
     root: Path,
+    client: Client,
 ) -> str:
     """`root` is the project's folder."""
+    terms = [*TERMS, *client.terms]
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(__package__), *client.loaders]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -116,35 +119,27 @@ def page(
     )
     environment.filters |= {
         "anchor": partial(_anchor, judged),
-        "basis": partial(answers.basis, results),
+        "basis": partial(wording.basis, results),
         "direction": tables.direction,
         "figure": format_number,
-        "listed": answers.listed,
-        "terms_in": terms_in,
-        "twin_reading": answers.twin_reading,
+        "listed": wording.listed,
+        "terms_in": partial(terms_in, terms=terms),
+        "twin_reading": wording.twin_reading,
         "with_code": _with_code,
     }
-    papers, drawn = _families(judged.papers), {prepared.figure.name for prepared in figures}
-    experts, lengths = results.experts, scope.lengths(results)
-    return environment.get_template("page.html").render(
+    declared, drawn = _families(judged.claims), {prepared.figure.name for prepared in figures}
+    experts = results.experts
+    return environment.get_template(client.template).render(
+        client.page_values(params, results, declared, root),
         size=results.size,
-        sized=params["sizes"][results.size],
         studies=[*results.studies],
         games=results.games,
-        census=scope.census(results),
-        lengths=lengths,
-        finding=answers.finding(papers, results),
-        next_steps=next_steps(params, results.size, bool(papers), lengths, root),
-        verdicts=judged.hypotheses + judged.papers,
+        census=_census(results),
+        next_step=_next_step(results.size, root),
+        verdicts=judged.hypotheses + judged.claims,
         hypotheses=[[verdict] for verdict in judged.hypotheses],
-        papers=papers,
-        answers=answers.answers(papers),
-        links=SOURCES,
-        sources={
-            source: [rows for rows in papers if _source(rows) == source]
-            for source in map(_source, papers)
-        },
-        terms=TERMS,
+        declared=declared,
+        terms=terms,
         differences={
             study: (found[0].first, [*dict.fromkeys(one.arm for one in found)], _by_measure(found))
             for study, found in judged.differences.items()
@@ -153,7 +148,7 @@ def page(
         measures=MEASURES,
         by_game=judged.by_game,
         outcomes=OUTCOMES,
-        tally=Counter(rows[0].outcome for rows in papers),
+        tally=Counter(rows[0].outcome for rows in declared),
         figures=[one for one in figures if _main(one.figure.name, drawn) == one.figure.name],
         estimators={
             name: [
@@ -165,10 +160,8 @@ def page(
         skipped=skipped,
         clips={e.game for e in experts.values() if "clip.gif" in e.record.files},
         standings=standings((name, e.game, e.trace("scores")) for name, e in experts.items()),
-        label_errors=tables.label_errors(results).to_dicts(),
         diverged=tables.diverged_csv(results).to_dicts(),
         caution=unlike_the_expert(params, results.size),
-        against_paper=scope.against_paper(params, results),
         commits=provenance.commits(),
         made_with=provenance.made_with(results),
         settings=provenance.settings(params, results.size),

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from tdlens.errors import UserError
 from tdlens.params import PATH
 from tdlens.params.hypotheses import Hypothesis, find_arm, hypotheses_of
+from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.named import USUAL, named
-from tdlens.report.loading.results import Arm, Results, Untestable
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Untestable
 from tdlens.report.stats.effects import Effect, relative
 from tdlens.report.stats.judging import judge_all
 from tdlens.report.stats.verdicts import Claim, Region, Verdict, above, below, beyond, within

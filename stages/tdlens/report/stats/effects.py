@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tdlens.report.loading import measures as m
-from tdlens.report.loading.arms import ONE_STEP
+from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.readings import Reading, Term
-from tdlens.report.loading.results import Arm, Results, Scalar, Stored, Untestable
+from tdlens.report.loading.stored import Scalar, Stored, Untestable
 from tdlens.report.stats.intervals import Estimate, estimate
 
 _MUST_AGREE = ("network", "weight_decay", "gamma", "batch_size", "loss", "clip_rewards")
@@ -195,20 +194,3 @@ def slope(
     centred = np.array(xs) - np.mean(xs)
     effects = [Effect.of(arm, measure) for arm in arms]
     return combine(lambda *ys: float(centred @ np.array(ys) / (centred @ centred)), *effects)
-
-
-def rmsprop_against_adam(results: Results, measure: Scalar) -> Effect:
-    """Their relative difference in policy evaluation."""
-    sides = (results.pool("evaluation", ONE_STEP, [way]) for way in ("rmsprop", "adam"))
-    return relative(*means(measure, "objective", *sides))
-
-
-def score_gap(first: Arm, second: Arm) -> Effect:
-    return relative(*(Effect.of(arm, m.final_score) for arm in (first, second))).if_any_learnt()
-
-
-def outside(effect: Effect, game: str) -> Effect:
-    """For a hypothesis that a pilot on this game suggested."""
-    if effect.games == [game]:
-        raise Untestable(f"the idea came from {game}, so only other games can decide it")
-    return effect.on(set(effect.games) - {game})

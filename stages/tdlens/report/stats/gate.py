@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.readings import Term, finished, in_pipeline
-from tdlens.report.loading.results import Arm, Results, Stored, Untestable, updates_of
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Stored, Untestable, updates_of
 from tdlens.report.stats import learnt
 from tdlens.report.stats.effects import Cell, Effect
 

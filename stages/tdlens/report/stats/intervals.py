@@ -73,23 +73,31 @@ def band(table: pl.DataFrame) -> pl.DataFrame:
 
     Rows of one seed and x are averaged first. The interval is null where a game has only one seed.
     """
-    table = table.filter(pl.col("y").is_finite()).sort("game", "seed", "x", maintain_order=True)
-    axes = [np.unique(table[c].to_numpy(), return_inverse=True) for c in ("game", "seed", "x")]
+    x, interval, seeds = _by_point(table, table["x"].to_numpy())
+    columns = {"x": x.astype(float), **interval._asdict()}
+    columns |= {"runs": seeds.sum(axis=0), "seeds": seeds.max(axis=0, initial=1)}
+    return pl.DataFrame(columns, nan_to_null=True)
+
+
+def overall(table: pl.DataFrame, rows: pl.Expr) -> Interval | None:
+    """The mean `y` of some rows with its interval; None if there are none."""
+    table = table.filter(rows)
+    x, interval, _ = _by_point(table, np.zeros(len(table)))
+    return Interval(*np.ravel(interval).tolist()) if len(x) else None
+
+
+def _by_point(table: pl.DataFrame, x: np.ndarray) -> tuple[np.ndarray, Interval, np.ndarray]:
+    """Each x at which `y` is finite, the intervals there, and [games, x] of their seeds."""
+    y, names = table["y"].to_numpy(), table["game"].to_list()
+    places = {name: place for place, name in enumerate(sorted(set(names)))}
+    game, known = np.array([*map(places.get, names)], int), np.isfinite(y)
+    axes = [np.unique(v[known], return_inverse=True) for v in (game, table["seed"].to_numpy(), x)]
     cell = tuple(places for _, places in axes)
     sums, counts = np.zeros((2, *(len(labels) for labels, _ in axes)))
-    np.add.at(sums, cell, table["y"].to_numpy())
+    np.add.at(sums, cell, y[known])
     np.add.at(counts, cell, 1)
     interval = estimate(sums / np.where(counts, counts, np.nan)).interval
-    seeds = (counts > 0).sum(axis=1)
-    columns = {"x": axes[2][0].astype(float), **interval._asdict()}
-    columns |= {"runs": seeds.sum(axis=0), "seeds": seeds.max(axis=0, initial=1)}
-    return pl.DataFrame(columns).fill_nan(None)
-
-
-def overall(table: pl.DataFrame, rows: pl.Expr) -> tuple[float, float | None, float | None] | None:
-    """The mean `y` of some rows with its interval; None if there are none."""
-    means = band(table.filter(rows).with_columns(x=pl.lit(0.0)))
-    return means.select("mean", "low", "high").row(0) if len(means) else None
+    return axes[2][0], interval, (counts > 0).sum(axis=1)
 
 
 def student(values: np.ndarray) -> Interval:

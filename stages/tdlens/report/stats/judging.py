@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tdlens.report.loading.results import Results, Untestable
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Untestable
 from tdlens.report.stats.effects import Effect, combine
 from tdlens.report.stats.gate import admit
 from tdlens.report.stats.intervals import q_values

@@ -1,4 +1,4 @@
-"""Has a run learnt anything? The thresholds were set at the size `pilot`."""
+"""Has a run learnt anything? `docs/claims.md` gives the reason for each threshold."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.results import Results, Stored
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Stored
 
 LEAST_FORESIGHT = 0.1
 CHANCE_ERRORS = 4

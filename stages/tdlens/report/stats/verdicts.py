@@ -82,11 +82,13 @@ class Claim:
     wants_twin: bool = True
     way: str = ""
     """How this row measures it, if not as its source does."""
+    restates: str = ""
+    """The id of the claim that it is a row of, if that has several."""
 
     @property
     def family(self) -> str:
-        """G4 for G4-single: rows of one claim differ in their estimator or scoring."""
-        return self.id.partition("-")[0]
+        """Rows of one claim differ only in the way that they measure it."""
+        return self.restates or self.id
 
 
 class Twin(NamedTuple):

@@ -1,6 +1,7 @@
 """The terms that the page uses, each defined beside the claims and figures that use it."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -32,11 +33,6 @@ TERMS = [
         "episode's end.",
     ),
     Term("D*", r"D\*", "The recorded play of the expert, a trained agent."),
-    Term(
-        "policy evaluation",
-        r"[Pp]olicy.evaluation",
-        "Q-learning or Sarsa on the expert's recorded play.",
-    ),
     Term("control, online", r"[Cc]ontrol\b|[Oo]nline", "Q-learning by an agent that plays itself."),
     Term(
         "gain",
@@ -71,14 +67,6 @@ TERMS = [
         "How many directions the features span: the fewest singular values that hold nearly all "
         "of their sum. Centred srank first takes off the mean feature.",
     ),
-    Term("spectrum", r"[Ss]pectr", "A matrix's singular values, from the largest down."),
-    Term("iteration", r"iteration", "The updates between two refreshes of the target network."),
-    Term(
-        "the penalty",
-        r"[Pp]enalty",
-        "The rank poster's remedy: a loss on the gap between the features' largest and smallest "
-        "squared singular values.",
-    ),
     Term("interference", r"[Ii]nterference", "The mean product of two transitions' gradients."),
     Term(
         "generalisation gap",
@@ -93,11 +81,6 @@ TERMS = [
     ),
     Term("burn-in", r"burn-in", "The first fifth of training, which claims leave out."),
     Term(
-        "relative difference",
-        r"relative difference",
-        "A difference, divided by the mean size of its two sides on that game.",
-    ),
-    Term(
         "shuffled twin",
         r"[Ss]huffled|\btwin",
         "The same run, with each state given another state's frames. An effect that the twin "
@@ -107,5 +90,5 @@ TERMS = [
 ]
 
 
-def terms_in(text: str) -> list[Term]:
-    return [term for term in TERMS if re.search(term.pattern, text)]
+def terms_in(text: str, terms: Sequence[Term] = TERMS) -> list[Term]:
+    return [term for term in terms if re.search(term.pattern, text)]

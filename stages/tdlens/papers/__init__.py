@@ -1,0 +1,1 @@
+"""The gain paper, its successor and the rank poster: a client of the tool."""

@@ -1,0 +1,1 @@
+"""What the papers add to the report's page."""

@@ -1,0 +1,54 @@
+"""What a verdict rests on, and what its twin says, in plain words."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tdlens.report.drawing.style import describe
+from tdlens.report.loading.results import Results
+from tdlens.report.stats.verdicts import Verdict
+
+
+class Basis(NamedTuple):
+    """What a verdict tested. A claim's own words cover more than a small size may have run."""
+
+    objectives: list[str]
+    optimizers: list[str]
+    games: tuple[str, ...]
+
+    def __str__(self) -> str:
+        games = listed(self.games) if len(self.games) <= 5 else f"{len(self.games)} games"
+        return f"{listed(self.objectives)} on {games}".strip()
+
+
+def basis(results: Results, verdict: Verdict) -> Basis:
+    every = (arm for study in results.studies.values() for arm in study)
+    arms = [arm for arm in every if arm.condition.name in verdict.arms]
+    objectives, optimizers = (
+        [*dict.fromkeys(filter(None, (describe(arm, [key]) for arm in arms)))]
+        for key in ("objective", "optimizer")
+    )
+    return Basis(objectives, optimizers, verdict.games)
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def twin_reading(verdict: Verdict) -> str:
+    """What the runs on shuffled states say of a settled verdict."""
+    if not (twin := verdict.twin) or verdict.verdict == "inconclusive":
+        return ""
+    region, (mean, low, high) = verdict.claim.region, twin.effect
+    clear = low < high and not any(low <= edge <= high for edge in (region.low, region.high))
+    if not (clear and region.judges(mean) == verdict.verdict):
+        leans = region.judges(mean) == verdict.verdict
+        if twin.differs and leans and region.room(mean) > region.room(twin.real):
+            return "It is even larger when states are shuffled, so it is not about similar states."
+        if twin.differs:
+            return "That does not show when states are shuffled."
+        return (
+            "Runs on shuffled states do not clearly differ, so it may not be about similar states."
+        )
+    if twin.differs and abs(mean) < abs(twin.real):
+        return "Part of that remains when states are shuffled."
+    return "But the same holds when states are shuffled, so it is not about similar states."
