@@ -110,13 +110,14 @@ stages:
       - stages/tdlens/jobs.py
       - stages/tdlens/keys/vouched.json
       - stages/tdlens/learning
+      - stages/tdlens/papers/__init__.py
+      - stages/tdlens/papers/theory
       - stages/tdlens/plugins.py
       - stages/tdlens/probes
       - stages/tdlens/runs
       - stages/tdlens/seeding.py
       - stages/tdlens/settings.py
       - stages/tdlens/store
-      - stages/tdlens/theory
     outs:
       - data/${item.size}/runs/${item.study}: {persist: true}
       - data/${item.size}/weights/${item.study}: {persist: true}

@@ -7,7 +7,7 @@ from tdlens.learning.fast.cuts import CUTS
 from tdlens.learning.frames import Frames
 from tdlens.learning.settings import Learning
 from tdlens.learning.transitions import Transitions
-from tdlens.report.loading.results import Stored
+from tdlens.report.loading.stored import Stored
 from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import SOURCES, OfflineRun
 from tdlens.runs.training import Training

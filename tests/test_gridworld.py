@@ -9,12 +9,12 @@ from numpy.testing import assert_allclose
 from support import NO_PROBES
 from tdlens.envs.gridworld import Gridworld
 from tdlens.envs.settings import Maze
+from tdlens.papers.theory import deep_linear, kernel
 from tdlens.probes.rank import singular_values
 from tdlens.runs import gridworld
+from tdlens.runs.theory_settings import Theory
 from tdlens.store.traces import read_trace
 from tdlens.store.workspace import Workspace
-from tdlens.theory import deep_linear, kernel
-from tdlens.theory.settings import Theory
 
 SMALL = Maze(maze_side=5)
 

@@ -10,8 +10,9 @@ import pytest
 import synthetic
 import tdlens
 from support import stored
+from tdlens.papers.client import PAPERS
 from tdlens.params.checks import check_params
-from tdlens.report.catalogue import catalogue, papers_claims
+from tdlens.report.catalogue import catalogue, claims_on
 from tdlens.report.drawing.style import told_apart
 from tdlens.report.plot import redraw
 from tdlens.report.stats.contrasts import check_measures, differences, hypothesis_claims
@@ -29,7 +30,7 @@ BLOCKS = [
 
 def _params(hypotheses=None, blocks=BLOCKS, seeds=4):
     params = synthetic.parameters(seeds)
-    params["sizes"]["laptop"]["studies"]["mine"] = blocks
+    params["sizes"][synthetic.SIZE]["studies"]["mine"] = blocks
     return params | {"studies": ["mine"], "hypotheses": hypotheses}
 
 
@@ -108,7 +109,7 @@ def test_a_label_on_two_arms_is_ambiguous():
 
 def test_arms_that_differ_only_in_their_seeds_seldom_get_a_verdict():
     params = _params({"h": _about("no decay", "plain", "different", measure="delta")}, seeds=3)
-    params["sizes"]["laptop"] |= {"games": ["MsPacman"], "studies": {"mine": BLOCKS[::3]}}
+    params["sizes"][synthetic.SIZE] |= {"games": ["MsPacman"], "studies": {"mine": BLOCKS[::3]}}
     results, outcomes = synthetic.results(1, 0, params=params), []
     claims = hypothesis_claims(params, results)
     for _ in range(300):
@@ -128,10 +129,13 @@ def test_a_study_of_ones_own_is_compared_with_its_first_arm_and_not_with_the_pap
         ("penalised", "plain", "centred_srank", "higher"),
     ]
     assert table["arm"].n_unique() == 3
-    assert papers_claims(results) == []
-    assert {figure.name.partition("_")[0] for figure in catalogue(results)} == {"mine", "expert"}
+    assert claims_on(results, PAPERS) == []
+    assert {figure.name.partition("_")[0] for figure in catalogue(results, PAPERS)} == {
+        "mine",
+        "expert",
+    }
     results.experts.clear()
-    write_summary(tmp_path / "summary", results, [], ["mine"])
+    write_summary(tmp_path / "summary", results, [], PAPERS)
     arms = json.loads((tmp_path / "summary/metrics.json").read_text())["arms"]["mine"]
     assert [arms[name]["srank"] for name in ("plain", "penalised")] == pytest.approx(
         [110, 130], abs=1
@@ -146,7 +150,7 @@ def test_dvcs_curves_keep_the_points_that_every_game_has(tmp_path):
     for _, run in results.every_run():
         times, ranks = ([0, 50, 99], [90, 90, 90]) if run.game == "Asterix" else ([0, 70], [16, 15])
         run.made["features"] = pl.DataFrame({"update": times, "srank": ranks, "centred_srank": 1})
-    write_summary(tmp_path / "summary", results, [], ["mine"])
+    write_summary(tmp_path / "summary", results, [], PAPERS)
     assert pl.read_csv(tmp_path / "summary/srank.csv").rows() == [(0, 53)]
     assert pl.read_csv(tmp_path / "summary/srank_by_arm.csv").rows() == [(0, 53, "plain")]
 

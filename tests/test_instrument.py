@@ -17,10 +17,10 @@ from tdlens.learning.learner import Learner
 from tdlens.learning.models import Network
 from tdlens.learning.objectives import build_objective
 from tdlens.learning.settings import Learning
+from tdlens.papers.client import CLAIMS
 from tdlens.probes.gain import Gain
 from tdlens.probes.held_out import HeldOut, foresight
 from tdlens.probes.settings import Probing
-from tdlens.report.catalogue import CLAIMS
 from tdlens.report.loading import measures
 from tdlens.report.loading.results import Results
 from tdlens.report.stats.judging import controlled, judge
@@ -219,7 +219,7 @@ def test_a_twin_shows_whether_an_effect_is_about_states(shared):
 
 def test_x3_is_not_tested_on_a_game_that_has_no_narrow_peak_to_explain():
     params = synthetic.parameters(4)
-    params["sizes"]["laptop"]["games"].append("Seaquest")
+    params["sizes"][synthetic.SIZE]["games"].append("Seaquest")
     results = synthetic.results(1, 4, studies=["supervised", "evaluation", "twins"], params=params)
     for _, run in results.every_run():
         run.truth = 1 if run.game != "Seaquest" else 0 if run.twin else -1
@@ -230,7 +230,7 @@ def test_x3_is_not_tested_on_a_game_that_has_no_narrow_peak_to_explain():
 
 def test_a_twin_with_fewer_seeds_is_set_beside_the_same_seeds():
     params = synthetic.parameters(5)
-    params["sizes"]["laptop"]["studies"]["twins"][0]["max_seeds"] = 2
+    params["sizes"][synthetic.SIZE]["studies"]["twins"][0]["max_seeds"] = 2
     results = synthetic.results(1, 5, studies=["supervised", "evaluation", "twins"], params=params)
     for _, run in results.every_run():
         run.truth = 1 + (run.seed > 1)

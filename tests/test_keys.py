@@ -16,7 +16,7 @@ from tdlens.params import load_params
 from tdlens.probes.settings import Probing
 from tdlens.project import golden, survey, vouch
 from tdlens.project.survey import KINDS
-from tdlens.report.loading import results
+from tdlens.report.loading import results, stored
 from tdlens.runs.kinds import SOURCES
 from tdlens.store.layout import RECORD
 from tdlens.store.records import Record, fingerprint
@@ -52,7 +52,7 @@ def test_a_changed_default_never_renames_a_stored_run(small, monkeypatch):
     first = error()
     with monkeypatch.context() as release:
         release.setattr(Probing.model_fields["capacity_steps"], "default", 3)
-        release.setitem(results.DEFAULTS, "capacity_steps", 3)
+        release.setitem(stored.DEFAULTS, "capacity_steps", 3)
         Probing.model_rebuild(force=True)
         try:
             with pytest.raises(UserError, match="other settings"):

@@ -10,11 +10,11 @@ import tdlens
 from project import read_params
 from tdlens.errors import UserError
 from tdlens.expert import stage as experts
+from tdlens.papers.client import declare
 from tdlens.params import load_params
 from tdlens.params.overrides import overridden
 from tdlens.project.inputs import size_inputs
 from tdlens.published.replicates import replicates
-from tdlens.report.catalogue import declare
 from tdlens.report.drawing.prepare import prepare
 from tdlens.report.loading.results import Results
 from tdlens.rollouts import stage as rollouts

@@ -57,7 +57,7 @@ def test_comments_figures_and_execution_train_nothing(project):
     assert "Report:" not in project.output
     project.replace("stages/tdlens/learning/targets.py", "Targets as pure", "Pure")
     project.replace(
-        "stages/tdlens/report/topics/memorisation.py", "Memorising random", "Learning random"
+        "stages/tdlens/papers/topics/memorisation.py", "Memorising random", "Learning random"
     )
     assert computed(project.repro()) == {}
     assert "Learning random labels" in (project.root / "reports/tiny/index.html").read_text()
@@ -133,7 +133,10 @@ def test_deps_are_what_a_stage_imports(stage, kinds):
     modules = [name for kind in kinds for name in code.modules(KINDS[kind])]
     used = {
         vouched.PATH,
-        *map(source_file, modules or code.source.imported("tdlens.report.stage")),
+        *map(
+            source_file,
+            modules or code.source.imported("tdlens.report.stage", "tdlens.papers.client"),
+        ),
     }
     deps = [ROOT / dep for dep in STAGES[stage]["deps"] if dep.startswith("stages/tdlens")]
     assert [path for path in used if not any(path.is_relative_to(dep) for dep in deps)] == []
@@ -164,6 +167,6 @@ def test_a_stage_reads_only_its_params(stage, plan, finished, monkeypatch):
 
 
 def test_planning_and_reporting_do_not_load_torch():
-    modules = "tdlens.commands, tdlens.report.stage, tdlens.runs.stage, tdlens.expert.stage"
+    modules = "tdlens.commands, tdlens.published.publishing, tdlens.runs.stage, tdlens.expert.stage"
     script = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

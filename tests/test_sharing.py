@@ -9,7 +9,7 @@ import servers
 from pages import reports_of
 from project import Project, computed
 from support import differing
-from tdlens.report.catalogue import CLAIMS
+from tdlens.papers.client import CLAIMS
 
 
 def _pushed(project, url, **options):

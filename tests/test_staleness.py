@@ -10,6 +10,7 @@ import pytest
 import tdlens
 from small import MAZE, ONLINE
 from tdlens.keys import vouched
+from tdlens.papers.client import PAPERS
 from tdlens.params import load_params
 from tdlens.published import publishing
 from tdlens.report import plot
@@ -46,7 +47,7 @@ def _readers():
         "load_network": lambda: tdlens.load_network("one", run),
         "compare": lambda: tdlens.compare("own", "plain"),
         "figure": lambda: plot.redraw("one_rank", Path("rank.pdf"), 3),
-        "report": lambda: write_report(load_params, "mine"),
+        "report": lambda: write_report(load_params, "mine", PAPERS),
     }
 
 

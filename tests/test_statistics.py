@@ -11,9 +11,11 @@ from tdlens.report.drawing.figure import Figure, Layout, Panel, Series, heat_map
 from tdlens.report.drawing.prepare import prepare
 from tdlens.report.drawing.style import Style
 from tdlens.report.loading import measures
+from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.gains import halves, mean_gains
-from tdlens.report.loading.results import DEFAULTS, Arm, Results
-from tdlens.report.stage import draw
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import DEFAULTS
+from tdlens.report.pictures import draw, renderer
 from tdlens.report.stats.effects import Effect, relative
 from tdlens.report.stats.intervals import band, q_values, student
 from tdlens.report.stats.verdicts import Claim, above, below, judge_effect, within
@@ -287,7 +289,8 @@ def test_many_games_take_several_pictures_on_one_colour_scale():
 def test_a_drawn_figure_keeps_no_numbers(tmp_path):
     layout = Layout([_heat_panel({("A", 0): 1})])
     figure = Figure("f", (), "", "", "", lambda _: layout)
-    (prepared,), _ = draw([figure], Results("", {}, {}, {}), tmp_path, workers=1)
+    with renderer(1) as render:
+        (prepared,), _ = draw([figure], Results("", {}, {}, {}), tmp_path, render)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["f.csv", "f.pdf", "f.png"]
     assert prepared.table.is_empty()
     assert [picture.panels for picture in prepared.pictures] == [[]]

@@ -179,10 +179,11 @@ def figure(
     ] = None,
 ) -> None:
     """Redraw a figure for a paper: a vector file, without title or footer."""
+    from tdlens.papers.client import PAPERS
     from tdlens.report import plot
 
     out = out or Path(f"{Path(name).stem}.pdf")
-    footer = plot.redraw(name, out, width, panels, runs or ())
+    footer = plot.redraw(name, out, width, panels, runs or (), PAPERS)
     print(f"{out}\nFor its caption: {footer}")
 
 
@@ -314,10 +315,12 @@ def runs(size: str, study: str) -> None:
 def report(size: str) -> None:
     """Judge the claims, and draw the figures and the page."""
     from tdlens.fanout.stage import work_lock
+    from tdlens.papers.client import PAPERS
     from tdlens.report.stage import write_report
 
     with work_lock():
-        print(f"Report: {write_report(lambda: load_params(size=size), size).resolve()}")
+        page = write_report(lambda: load_params(size=size), size, PAPERS)
+    print(f"Report: {page.resolve()}")
 
 
 @app.command(hidden=True)

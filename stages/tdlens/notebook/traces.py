@@ -10,8 +10,9 @@ import polars as pl
 
 from tdlens.errors import UserError
 from tdlens.params import PATH, load_params
+from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.folders import arms_of, find_runs, holds_runs
-from tdlens.report.loading.results import Arm, study_arms
+from tdlens.report.loading.results import study_arms
 from tdlens.settings import suggest
 from tdlens.store import layout
 from tdlens.store.chdir import chdir

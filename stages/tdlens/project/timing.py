@@ -27,10 +27,10 @@ from tdlens.fanout.job import Job
 from tdlens.fanout.worker import claim_device
 from tdlens.jobs import EPISODE_STEPS
 from tdlens.learning.models import evaluate
+from tdlens.papers.theory import run as theory
 from tdlens.probes.base import Probe
 from tdlens.probes.registry import choose
 from tdlens.project.trial import form_of, form_of_game, made_up
-from tdlens.runs import theory
 from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import SOURCES, Dataset, TheoryRun, TrainingRun
 from tdlens.runs.training import Training

@@ -10,9 +10,10 @@ from tdlens.errors import UserError
 from tdlens.params import PATH, load_params
 from tdlens.params.hypotheses import no_such_arm, places
 from tdlens.report.drawing.style import format_number
+from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.folders import arms_of, find_runs, holds_runs
 from tdlens.report.loading.named import USUAL, named
-from tdlens.report.loading.results import Arm, Results
+from tdlens.report.loading.results import Results
 from tdlens.report.stats.contrasts import Position, contrast, position
 from tdlens.report.stats.judging import judge_all
 from tdlens.report.stats.verdicts import Verdict

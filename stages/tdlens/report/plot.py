@@ -8,11 +8,13 @@ from tdlens.errors import UserError
 from tdlens.fanout.machine import cores
 from tdlens.params import load_params
 from tdlens.report.catalogue import catalogue, of_any_study
+from tdlens.report.client import Client
 from tdlens.report.drawing.prepare import prepare
 from tdlens.report.drawing.render import VECTORS, render_bare
 from tdlens.report.loading.folders import arms_of, find_runs
-from tdlens.report.loading.results import Results, Untestable
-from tdlens.report.stage import draw
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Untestable
+from tdlens.report.pictures import draw, renderer
 from tdlens.report.tables import gain_csv, write_csv
 from tdlens.settings import suggest
 
@@ -26,7 +28,8 @@ def _in_folders(folders: Sequence[Path]) -> Results:
 def plot_runs(folders: Sequence[Path], out: Path) -> list[Path]:
     """Runs with equal settings form one curve, with an interval over seeds. Returns the PNGs."""
     results = _in_folders(folders)
-    drawn, _ = draw(of_any_study(_STUDY), results, out, min(cores(), 4), by_study=False)
+    with renderer(min(cores(), 4)) as render:
+        drawn, _ = draw(of_any_study(_STUDY), results, out, render, by_study=False)
     if not drawn:
         raise UserError("These runs have no gain, Δ or rank to draw, or they all diverged.")
     write_csv(gain_csv(results.studies[_STUDY]), out / "gain.csv")
@@ -34,7 +37,12 @@ def plot_runs(folders: Sequence[Path], out: Path) -> list[Path]:
 
 
 def redraw(
-    name: str, out: Path, width: float, letters: str = "", folders: Sequence[Path] = ()
+    name: str,
+    out: Path,
+    width: float,
+    letters: str = "",
+    folders: Sequence[Path] = (),
+    client: Client | None = None,
 ) -> str:
     """One figure, `width` inches wide. Returns what its footer would have said, for a caption."""
     if out.suffix not in VECTORS:
@@ -43,7 +51,7 @@ def redraw(
         results, figures = _in_folders(folders), of_any_study(_STUDY)
     else:
         params = load_params()
-        figures = catalogue(results := Results.load(params, params["size"]))
+        figures = catalogue(results := Results.load(params, params["size"]), client or Client())
     known, name = {figure.name: figure for figure in figures}, Path(name).stem
     whole = name if name in known else name.partition("_by_game")[0]
     if whole not in known:

@@ -18,8 +18,8 @@ from tdlens.learning.settings import SIZES, Learning
 from tdlens.probes.settings import Probing
 from tdlens.runs.demands import Demand, of_training
 from tdlens.runs.settings import Offline, Online, Unseen
+from tdlens.runs.theory_settings import Theory
 from tdlens.settings import Settings, suggest
-from tdlens.theory.settings import Theory
 
 _ROW_BYTES = 400
 """The bookkeeping of one state: its stack, RAM, cached values and last visit."""
@@ -246,7 +246,7 @@ class GridworldRun(TrainingRun):
 class TheoryRun(RunSettings):
     """The poster's two models, on the maze."""
 
-    kind = Kind("theory", "tdlens.runs.theory")
+    kind = Kind("theory", "tdlens.papers.theory.run")
     keys: ClassVar = [*Theory.names(), "maze_side", "maze_walls", "maze_noise", "srank_delta"]
     prefix = ("theory",)
 

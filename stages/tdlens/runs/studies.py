@@ -16,9 +16,9 @@ from tdlens.learning.settings import Learning
 from tdlens.probes.settings import Probing
 from tdlens.runs.kinds import SOURCES, AnyRun, OnlineRun
 from tdlens.runs.settings import Offline, Online, Unseen
+from tdlens.runs.theory_settings import Theory
 from tdlens.settings import Count, Settings
 from tdlens.store.records import fingerprint
-from tdlens.theory.settings import Theory
 
 SECTIONS: dict[str, type[Settings]] = {
     "learning": Learning,

@@ -8,7 +8,8 @@ import polars as pl
 from tdlens.report.drawing.figure import END, Layout, Panel, columns, curves, xy
 from tdlens.report.drawing.style import Style
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.results import Arm, Stored, updates_of
+from tdlens.report.loading.arms import Arm
+from tdlens.report.loading.stored import Stored, updates_of
 from tdlens.report.stats.learnt import MOST_ERROR, least_foresight
 
 LEARNING_DRAWN = "Measures of learning, on held-out episodes: those that no run trains on."

@@ -8,7 +8,8 @@ from typing import Any
 import polars as pl
 
 from tdlens.errors import UserError
-from tdlens.report.loading.results import UNRECORDED, Arm, Stored, arm_of
+from tdlens.report.loading.arms import Arm, arm_of
+from tdlens.report.loading.stored import UNRECORDED, Stored
 from tdlens.runs.studies import Condition
 from tdlens.store import saves
 from tdlens.store.layout import RECORD, JobStore

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from tdlens.probes.settings import BURN_IN
-from tdlens.report.loading.results import Stored, updates_of
+from tdlens.report.loading.stored import Stored, updates_of
 
 Span = tuple[float, float]
 """The updates in (after, until]."""

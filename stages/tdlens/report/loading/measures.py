@@ -21,7 +21,7 @@ from tdlens.report.loading.readings import (
     same,
     terms_of,
 )
-from tdlens.report.loading.results import Scalar, Stored, Untestable, updates_of
+from tdlens.report.loading.stored import Scalar, Stored, Untestable, updates_of
 
 _K = pl.col("offset")
 BANDS = {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tdlens.errors import UserError
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.results import Scalar, Stored
+from tdlens.report.loading.stored import Scalar, Stored
 from tdlens.settings import suggest
 
 

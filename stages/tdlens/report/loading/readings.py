@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from typing_extensions import Self
 
 from tdlens.learning.settings import OBJECTIVES
-from tdlens.report.loading.results import Stored
+from tdlens.report.loading.stored import Stored
 
 
 class Term(NamedTuple):

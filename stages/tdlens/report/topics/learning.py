@@ -7,13 +7,15 @@ import numpy as np
 import polars as pl
 
 from tdlens.learning.settings import BOOTSTRAPPED, SUPERVISED
+from tdlens.papers.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
 from tdlens.report.declare import RELATIVE, Way, claim, figure
 from tdlens.report.drawing import progress
 from tdlens.report.drawing.figure import Layout, Panel, curves, dots, numbers, quote
 from tdlens.report.drawing.style import Style, styles_of, with_twins
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
-from tdlens.report.loading.results import Arm, Results, Stored, Untestable
+from tdlens.report.loading.arms import Arm
+from tdlens.report.loading.results import Results
+from tdlens.report.loading.stored import Stored, Untestable
 from tdlens.report.stats.effects import Effect, combine, means, relative
 from tdlens.report.stats.verdicts import below
 
