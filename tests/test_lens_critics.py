@@ -9,7 +9,7 @@ from torch import nn
 
 import tdlens
 from loops import FEW, GAMMA, STEPS, UNREMARKED, descend, mlp, offsets, own_gain, walk
-from tdlens.lens.heads import Categorical, Quantiles
+from tdlens.lens.model.heads import Categorical, Quantiles
 
 pytestmark = UNREMARKED
 

@@ -23,7 +23,7 @@ import tdlens
 from loops import FEW, STEPS, UNREMARKED, Loop, descend, mlp, offsets, own_gain, walk
 from tdlens.learning.settings import Learning
 from tdlens.lens.notes import Notes
-from tdlens.lens.ring import Ring
+from tdlens.lens.data.ring import Ring
 from tdlens.store.records import Record
 
 pytestmark = UNREMARKED

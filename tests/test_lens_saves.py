@@ -88,7 +88,7 @@ def _whole(folder):
 @pytest.fixture
 def seldom(monkeypatch):
     """No save by the clock, after the first."""
-    monkeypatch.setattr("tdlens.lens.pace._SHARE", 1e-9)
+    monkeypatch.setattr("tdlens.lens.folder.pace._SHARE", 1e-9)
 
 
 @pytest.fixture(scope="module")
@@ -213,7 +213,7 @@ def test_a_final_measurement_outlives_the_weights(tmp_path):
 
 
 def test_saves_go_on_with_no_probe_but_delta(tmp_path, monkeypatch):
-    monkeypatch.setattr("tdlens.lens.pace._SHARE", 1e9)
+    monkeypatch.setattr("tdlens.lens.folder.pace._SHARE", 1e9)
     loop = _run(_loop(tmp_path, gain_period=0, feature_probes=0), 0, 5)
     assert _results(tmp_path)["updates"] == loop.lens.updates == 5
 
@@ -231,8 +231,8 @@ def test_a_checkpoint_of_the_optimiser_saves_the_traces(where, tmp_path, seldom)
 
 
 def test_checkpoints_beyond_the_budget_save_nothing(tmp_path, seldom, monkeypatch):
-    monkeypatch.setattr("tdlens.lens.pace._GRACE_SECONDS", 0)
-    monkeypatch.setattr("tdlens.lens.pace._CHECKPOINT_SHARE", 0)
+    monkeypatch.setattr("tdlens.lens.folder.pace._GRACE_SECONDS", 0)
+    monkeypatch.setattr("tdlens.lens.folder.pace._CHECKPOINT_SHARE", 0)
     (loop := _loop(tmp_path)).run(5, 4, after=loop.optimizer.state_dict)
     assert _whole(tmp_path) == 1
 
@@ -312,7 +312,7 @@ def _moments(folder, monkeypatch, act):
 
 def test_at_every_moment_of_a_save_the_folder_holds_the_old_or_the_new(tmp_path, monkeypatch):
     (loop := _run(_loop(tmp_path / "run"), 0, 2)).lens.save()
-    monkeypatch.setattr("tdlens.lens.pace.Pace.due", lambda pace: False)
+    monkeypatch.setattr("tdlens.lens.folder.pace.Pace.due", lambda pace: False)
     checkpoint = _unnoticed(_run(loop, 2, 4))
     moments = _moments(tmp_path / "run", monkeypatch, loop.lens.save)[:-1]
     held = [_whole(moment) for moment in moments]
@@ -538,7 +538,7 @@ def test_a_damaged_file_is_named_with_no_word_of_dvc(name, damage, tmp_path):
 
 def test_every_file_has_a_version_and_a_newer_one_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("tdlens.lens.folder.FORMAT_VERSION", 2)
+        patch.setattr("tdlens.lens.folder.files.FORMAT_VERSION", 2)
         _run(_loop(tmp_path), 0, 1)
     for name in ("states.npz", "trail.npz"):
         with np.load(tmp_path / name) as arrays:

@@ -226,7 +226,7 @@ def test_learn_returns_though_no_save_succeeds(tmp_path, monkeypatch):
 
     callback = LensCallback(tmp_path, **QUICK)
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="could not save"):
-        patch.setattr("tdlens.lens.folder.write_traces", fail)
+        patch.setattr("tdlens.lens.folder.files.write_traces", fail)
         model = _model(DQN, 1).learn(60, callback)
     assert len(tdlens.load_traces(callback.lens.save(), "step_size")) == model._n_updates == 10
 

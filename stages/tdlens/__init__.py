@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tdlens.errors import UserError
     from tdlens.learning.objective import Bootstrapped, Objective
-    from tdlens.lens.episodes import Episodes
+    from tdlens.lens.data.episodes import Episodes
     from tdlens.lens.lens import Lens
     from tdlens.lens.snapshot import snapshot
     from tdlens.notebook.network import load_network
@@ -33,7 +33,7 @@ __all__ = [
 
 _HOMES = {
     "Bootstrapped": "learning.objective",
-    "Episodes": "lens.episodes",
+    "Episodes": "lens.data.episodes",
     "Lens": "lens.lens",
     "Objective": "learning.objective",
     "Probe": "probes.base",

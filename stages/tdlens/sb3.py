@@ -18,7 +18,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from torch import Tensor
 
 from tdlens.errors import UserError
-from tdlens.lens.episodes import Episodes
+from tdlens.lens.data.episodes import Episodes
 from tdlens.lens.lens import Lens
 
 _ALGORITHMS = (DQN, SAC, TD3, PPO)

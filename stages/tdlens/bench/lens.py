@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from tdlens.learning.networks import textbook
-from tdlens.lens.episodes import Episodes
+from tdlens.lens.data.episodes import Episodes
 from tdlens.lens.lens import Lens
 
 UPDATES = 5000

@@ -13,14 +13,13 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from tdlens.errors import UserError
-from tdlens.lens import checks, optimizers, slots
-from tdlens.lens.block import Block, ProbedBlock
-from tdlens.lens.critics import Critic
-from tdlens.lens.episodes import Array, on_host
-from tdlens.lens.folder import Folder
-from tdlens.lens.keeper import Depth, Keeper
-from tdlens.lens.panel import Own, Panel, own_probes
-from tdlens.lens.scoring import Loss, OfStates, Targets
+from tdlens.lens.data.episodes import Array, on_host
+from tdlens.lens.folder.files import Folder
+from tdlens.lens.folder.saving import Depth, Saver
+from tdlens.lens.model import optimizers, slots
+from tdlens.lens.model.critics import Critic
+from tdlens.lens.model.learner import Description, LoopLearner
+from tdlens.lens.model.scoring import Loss, OfStates, Targets
 from tdlens.lens.settings import (
     FIRST_STRETCH,
     SHORT,
@@ -30,7 +29,9 @@ from tdlens.lens.settings import (
     require_known,
     run_of,
 )
-from tdlens.lens.subject import Description, Subject
+from tdlens.lens.update import checks
+from tdlens.lens.update.block import Block, ProbedBlock
+from tdlens.lens.update.probes import LoopProbes, Own, own_probes
 from tdlens.probes.delta import Delta
 from tdlens.probes.interference import Interference
 
@@ -105,9 +106,9 @@ class Lens:
         description = Description(
             target, policy, next_values, targets, loss, prepare, features, atoms
         )
-        self._subject = subject = Subject(model, given, episodes, run, description)
-        self._panel = Panel(subject, probing, total, own)
-        self._keeper = Keeper(home, subject, self._panel, settings, limit)
+        self._learner = learner = LoopLearner(model, given, episodes, run, description)
+        self._probes = LoopProbes(learner, probing, total, own)
+        self._saver = Saver(home, learner, self._probes, settings, limit)
         self._steps_seen = 0
         """The optimiser's count of steps before the run, with those made in its blocks."""
         self._block: Block | None = None
@@ -119,12 +120,12 @@ class Lens:
     @property
     def updates(self) -> int:
         """How many have been probed, with those before a restart."""
-        return self._subject.updates
+        return self._learner.updates
 
     @property
     def left_out(self) -> dict[str, str]:
         """Each measure that cannot be right in this loop, with the reason."""
-        return dict(self._subject.notes.left_out)
+        return dict(self._learner.notes.left_out)
 
     @contextmanager
     def update(
@@ -140,7 +141,7 @@ class Lens:
         counts the steps stored so far, of which step n lies at index n % capacity. With a replay
         buffer give neither: the minibatch is its last sample before the step.
         """
-        if indices is None and self._subject.buffer is None:
+        if indices is None and self._learner.buffer is None:
             raise UserError("Give `lens.update` the minibatch's indices.")
         try:
             if indices is None:
@@ -154,9 +155,9 @@ class Lens:
         except BaseException:
             self.abandon()
             raise
-        limit = self._keeper.limit
+        limit = self._saver.limit
         if not counted and (limit is None or self.updates < limit):
-            self._subject.notes.caution(
+            self._learner.notes.caution(
                 "no step",
                 "the optimiser made no step inside `lens.update`, or the buffer gave no sample, so "
                 "that block does not count as an update. Put `optimizer.step()` inside it.",
@@ -165,7 +166,7 @@ class Lens:
     @contextmanager
     def at_each_sample(self, listener: Callable[[], None]) -> Iterator[None]:
         """For a callback: calls `listener` whenever the buffer is sampled."""
-        buffer = self._subject.buffer
+        buffer = self._learner.buffer
         assert buffer is not None
         buffer.listen(listener)
         try:
@@ -175,130 +176,132 @@ class Lens:
 
     def cut(self) -> None:
         """For a callback: the environments were reset, and the buffer will not show it."""
-        assert self._subject.buffer is not None
-        self._subject.ring.cut(self._subject.buffer.written())
+        assert self._learner.buffer is not None
+        self._learner.ring.cut(self._learner.buffer.written())
 
     def begin_at_sample(self) -> None:
         """`begin`, with the buffer's newest sample, unless the step has been made."""
-        assert self._subject.buffer is not None
-        if (sample := self._subject.buffer.take()) and not (self._block and self._block.steps):
+        assert self._learner.buffer is not None
+        if (sample := self._learner.buffer.take()) and not (self._block and self._block.steps):
             self.begin(sample[0], sample[1] if len(sample) > 1 else None)
 
     def begin(self, indices: Any, environments: Any = None, written: int | None = None) -> None:
         """The first half of `update`, for a callback. It drops a block that is still open."""
         self._close()
-        subject, panel, keeper = self._subject, self._panel, self._keeper
-        if not keeper.folder.claim.held and keeper.limit != self.updates:
-            keeper.folder.take()
-        if not keeper.started:
+        learner, probes, saver = self._learner, self._probes, self._saver
+        if not saver.folder.claim.held and saver.limit != self.updates:
+            saver.folder.take()
+        if not saver.started:
             self._start()
-        update, limit = self.updates + 1, keeper.limit
+        update, limit = self.updates + 1, saver.limit
         if limit is not None and update > limit:
-            subject.notes.caution("limit", f"updates after the first {limit:,} are not probed.")
-            keeper.keep_up()
+            learner.notes.caution("limit", f"updates after the first {limit:,} are not probed.")
+            saver.keep_up()
             return
-        if written is None and subject.buffer is None:
-            self._require_unchanged(update - subject.began)
-            written = subject.ring.slots
-        subject.ring.advance(subject.buffer.written() if subject.buffer else int(written or 0))
-        rows = subject.ring.rows(indices, environments)
+        if written is None and learner.buffer is None:
+            self._require_unchanged(update - learner.began)
+            written = learner.ring.slots
+        learner.ring.advance(learner.buffer.written() if learner.buffer else int(written or 0))
+        rows = learner.ring.rows(indices, environments)
         self._plan(update)
         if first := self._unlearnt is None:
             self._inspect(rows)
-        busy = first or panel.has_own or panel.busy(update)
-        self._block = (ProbedBlock if busy else Block)(subject, panel, rows, panel.watches(update))
+        busy = first or probes.has_own or probes.busy(update)
+        self._block = (ProbedBlock if busy else Block)(
+            learner, probes, rows, probes.watches(update)
+        )
         self._block.hook()
-        keeper.in_update = True
+        saver.in_update = True
 
     def end(self) -> bool:
         """The second half of `update`. Returns whether there was an update to measure."""
         if (block := self._close()) is None or not block.steps:
             return False
-        measured = self._panel.busy(block.update)
+        measured = self._probes.busy(block.update)
         try:
             block.finish()
         finally:
             if self.updates == block.update:  # Also after a Ctrl-C that had to wait.
-                self._keeper.updated()
-        if measured or (block.update - self._subject.began).bit_count() == 1:
+                self._saver.updated()
+        if measured or (block.update - self._learner.began).bit_count() == 1:
             self._check_for_drift(block.rows)
         if measured:
             self.measured_at = block.update
-        self._keeper.keep_up()
+        self._saver.keep_up()
         return True
 
     def abandon(self) -> None:
         """Training has stopped on an error or on Ctrl-C: drop the open block, and save."""
         self._close()
-        self._keeper.save_quietly(Depth.WAITING)
+        self._saver.save_quietly(Depth.ASKED)
 
     def finish(self) -> None:
         """For a callback: training is over for now. As `save`, but a failure only warns."""
-        self._keeper.finish()
+        self._saver.finish()
 
     def describe(self, settings: dict[str, object]) -> None:
         """For a callback: the algorithm's settings, which tell its checkpoints from another's."""
-        self._keeper.recipe |= {f"`{name}`": str(value) for name, value in settings.items()}
+        self._saver.recipe |= {f"`{name}`": str(value) for name, value in settings.items()}
 
     def go_on(self) -> None:
         """Probe the updates after the first `updates` too, however many there are."""
-        self._keeper.limit = None
+        self._saver.limit = None
 
     def scalars(self) -> dict[str, float]:
         """The latest value of each measure that has one, by a name such as `tdlens/srank`."""
-        return self._panel.scalars()
+        return self._probes.scalars()
 
     def traces(self) -> dict[str, pl.DataFrame]:
         """What has been measured so far: the same tables as a run of the pipeline has."""
-        return self._keeper.traces(Depth.FINAL)
+        return self._saver.traces(Depth.FINAL)
 
     def save(self) -> Path:
         """Write the traces so far, for `tdlens plot`; a later call replaces them."""
-        self._keeper.save(Depth.FINAL, checkpoint=True)
-        return self._keeper.folder.path
+        self._saver.save(Depth.FINAL, checkpoint=True)
+        return self._saver.folder.path
 
     def _close(self) -> Block | None:
-        block, self._block, self._keeper.in_update = self._block, None, False
+        block, self._block, self._saver.in_update = self._block, None, False
         if block:
             block.unhook()
             self._steps_seen += block.steps
         return block
 
     def _plan(self, update: int) -> None:
-        panel = self._panel
-        while update > panel.total:
-            settings = panel.settings
-            if self._first_stretch < SHORT <= panel.total:
+        probes = self._probes
+        while update > probes.total:
+            settings = probes.settings
+            if self._first_stretch < SHORT <= probes.total:
                 settings = probing_for(FIRST_STRETCH, self._chosen)
-            if settings != panel.settings:
-                self._subject.notes.caution(
+            if settings != probes.settings:
+                self._learner.notes.caution(
                     "pace",
-                    f"the first {panel.total:,} updates were measured in full, and later ones are "
+                    f"the first {probes.total:,} updates were measured in full, and later ones are "
                     "sampled, so a mean over all of training weighs the first more. Give "
                     "`updates`, the number in all.",
                 )
-            panel.extend(next_end(panel.total, self._first_stretch), settings)
+            probes.extend(next_end(probes.total, self._first_stretch), settings)
 
     def _inspect(self, rows: np.ndarray) -> None:
-        subject, panel = self._subject, self._panel
-        with subject.unseen():
-            checks.inspect(subject, panel.settings, np.resize(rows, 8))
-            self._unlearnt = slots.cloned(checks.unlearnt(subject))
-            if not subject.updates and (interference := panel.find(Interference)):
+        learner, probes = self._learner, self._probes
+        with learner.isolated():
+            checks.inspect(learner, probes.settings, np.resize(rows, 8))
+            self._unlearnt = slots.cloned(checks.unlearnt(learner))
+            if not learner.updates and (interference := probes.find(Interference)):
                 interference.record(0)
 
     def _check_for_drift(self, rows: np.ndarray) -> None:
-        subject = self._subject
-        if (subject.steps_made() or 0) > self._steps_seen:
+        learner = self._learner
+        if (learner.steps_made() or 0) > self._steps_seen:
             why = (
                 "the optimiser also makes steps outside `lens.update`, on rows that are not known."
             )
-            subject.notes.leave_out("Δ", "lasting gain", why=why)
-        if not self._unlearnt or "Δ" in subject.notes.left_out:
+            learner.notes.leave_out("Δ", "lasting gain", why=why)
+        if not self._unlearnt or "Δ" in learner.notes.left_out:
             return
-        with subject.glance():
-            if checks.matters(subject, self._unlearnt, rows):
-                subject.notes.leave_out(
+        with learner.glance():
+            if checks.matters(learner, self._unlearnt, rows):
+                learner.notes.leave_out(
                     *("Δ", "lasting gain"),
                     why="something other than its weights, such as noise or a running mean, "
                     "changes the model's outputs from one update to the next.",
@@ -308,7 +311,7 @@ class Lens:
         """Without `written`, every row counts as filled. Looks at updates 1, 2, 4, 8, …"""
         if count.bit_count() > 1:
             return
-        source = self._subject.ring.source
+        source = self._learner.ring.source
         contents = on_host(source.actions).tobytes() + on_host(source.rewards).tobytes()
         self._contents = self._contents or contents
         if contents != self._contents:
@@ -318,9 +321,9 @@ class Lens:
             )
 
     def _start(self) -> None:
-        self._keeper.start()
-        self._steps_seen = self._subject.steps_made() or 0
+        self._saver.start()
+        self._steps_seen = self._learner.steps_made() or 0
         if done := self.updates:
             self._plan(done + 1)
-            if delta := self._panel.find(Delta):
+            if delta := self._probes.find(Delta):
                 delta.phase = bisect_right(delta.ends, done)

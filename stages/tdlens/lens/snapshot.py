@@ -12,13 +12,14 @@ import torch
 from torch.optim import SGD, Optimizer
 
 from tdlens.errors import UserError
-from tdlens.lens import checks, optimizers
-from tdlens.lens.block import ProbedBlock
-from tdlens.lens.critics import Critic
-from tdlens.lens.folder import Folder
-from tdlens.lens.panel import Panel
+from tdlens.lens.folder.files import Folder
+from tdlens.lens.model import optimizers
+from tdlens.lens.model.critics import Critic
+from tdlens.lens.model.learner import Description, LoopLearner
 from tdlens.lens.settings import SHORT, LensProbing, Run, probing_for, recorded, run_of
-from tdlens.lens.subject import Description, Subject
+from tdlens.lens.update import checks
+from tdlens.lens.update.block import ProbedBlock
+from tdlens.lens.update.probes import LoopProbes
 from tdlens.lens.waiting import WaitingCapacity, WaitingRank
 from tdlens.probes.interference import Interference
 from tdlens.seeding import stream
@@ -72,63 +73,63 @@ def snapshot(
     fixed = {"delta": False, "lasting_lag": trials + 1}
     probing = probing_for(SHORT - 1, once | options | fixed)
 
-    subject = Subject(model, held, episodes, run, given)
+    learner = LoopLearner(model, held, episodes, run, given)
     if home := None if folder is None else Folder(folder, resume=False):
         home.take()
-    ring, notes = subject.ring, subject.notes
+    ring, notes = learner.ring, learner.notes
     ring.advance(
-        subject.buffer.written() if subject.buffer else ring.slots if written is None else written
+        learner.buffer.written() if learner.buffer else ring.slots if written is None else written
     )
-    if not len(rows := np.flatnonzero(subject.objective.trainable())):
+    if not len(rows := np.flatnonzero(learner.objective.trainable())):
         raise UserError("There are no transitions to measure on.")
     minibatches = stream(run.seed, "snapshot").choice(rows, (trials, batch_size))
     still = probing.model_copy(update={"gain_period": 0, "churn_period": 0})
-    panel = Panel(subject, still, trials, [])
-    with subject.unseen():
-        if not subject.network.trained:
+    probes = LoopProbes(learner, still, trials, [])
+    with learner.isolated():
+        if not learner.network.trained:
             why = "no weight of the model has `requires_grad`."
             notes.leave_out(
                 "gain", "churn", "interference", "capacity", "gradient cosines", why=why
             )
-        checks.inspect(subject, probing, np.resize(minibatches, 8))
-        _measure_once(panel)
+        checks.inspect(learner, probing, np.resize(minibatches, 8))
+        _measure_once(probes)
     if "single" in notes.left_out:
         notes.leave_out("gain", "churn", why="a trial step needs a copy of the model.")
-    traces = panel.traces(measure=True)
-    if "gain" not in notes.left_out and subject.network.trained:
-        traces |= _trials(subject, probing, minibatches)
-    scalars = panel.scalars() | _means(traces)
+    traces = probes.traces(measure=True)
+    if "gain" not in notes.left_out and learner.network.trained:
+        traces |= _trials(learner, probing, minibatches)
+    scalars = probes.scalars() | _means(traces)
     if home:
         results: dict[str, Any] = {
             "updates": trials,
-            "loss": subject.loss_name,
+            "loss": learner.loss_name,
             "diverged_at": None,
             "left_out": notes.left_out,
         }
         results |= {"cautions": notes.recorded()}
         settings = recorded(run, probing) | {"snapshot": True}
-        home.write(traces, settings, results, subject.data.device, {}, {})
+        home.write(traces, settings, results, learner.data.device, {}, {})
     return Snapshot(traces, scalars, dict(notes.left_out))
 
 
-def _measure_once(panel: Panel) -> None:
-    if rank := panel.find(WaitingRank):
+def _measure_once(probes: LoopProbes) -> None:
+    if rank := probes.find(WaitingRank):
         rank.take(0)
-    for probe in (panel.find(Interference), panel.find(WaitingCapacity)):
+    for probe in (probes.find(Interference), probes.find(WaitingCapacity)):
         if probe:
             probe.record(0)
 
 
 def _trials(
-    subject: Subject, probing: LensProbing, minibatches: np.ndarray
+    learner: LoopLearner, probing: LensProbing, minibatches: np.ndarray
 ) -> dict[str, pl.DataFrame]:
     """The traces of steps on a copy. Their `update` is the number of the trial."""
-    original, real, notes = subject.network, subject.optimizers, subject.notes
-    subject.network = twin = copy.deepcopy(original)
+    original, real, notes = learner.network, learner.optimizers, learner.notes
+    learner.network = twin = copy.deepcopy(original)
     off = dict.fromkeys(
         ("feature_probes", "interference_probes", "capacity_probes", "gradient_pairs"), 0
     )
-    panel = Panel(subject, probing.model_copy(update=off), len(minibatches), [])
+    probes = LoopProbes(learner, probing.model_copy(update=off), len(minibatches), [])
     clones = {id(value): twin.contents()[slot] for slot, value in original.contents().items()}
     if not real:
         notes.leave_out(
@@ -136,22 +137,22 @@ def _trials(
             why="they need the optimiser. `single` takes small steps of plain gradient descent, so "
             "read the shape of its gain, and not its size.",
         )
-        with subject.unseen():
-            real = [SGD(original.parameters(), _small_rate(subject, minibatches[0]))]
+        with learner.isolated():
+            real = [SGD(original.parameters(), _small_rate(learner, minibatches[0]))]
     for rows in minibatches:
         twin.load_state_dict(original.state_dict())
-        subject.optimizers = [copy.deepcopy(optimizer, dict(clones)) for optimizer in real]
-        block = ProbedBlock(subject, panel, rows, watched=False)
+        learner.optimizers = [copy.deepcopy(optimizer, dict(clones)) for optimizer in real]
+        block = ProbedBlock(learner, probes, rows, watched=False)
         block.hook()
-        for optimizer in subject.optimizers:
+        for optimizer in learner.optimizers:
             optimizer.zero_grad()
-        with subject.unseen(block.update):
-            subject.mean_loss(rows).backward(inputs=subject.weights())
-        for optimizer in subject.optimizers:
+        with learner.isolated(block.update):
+            learner.mean_loss(rows).backward(inputs=learner.weights())
+        for optimizer in learner.optimizers:
             optimizer.step()
         block.unhook()
         block.finish()
-    traces = panel.traces(measure=False)
+    traces = probes.traces(measure=False)
     if "gain" not in traces:
         return traces
     if "step" in notes.left_out:
@@ -163,15 +164,15 @@ def _trials(
     return traces
 
 
-def _small_rate(subject: Subject, rows: np.ndarray) -> float:
-    objective, weights = subject.objective, subject.weights()
+def _small_rate(learner: LoopLearner, rows: np.ndarray) -> float:
+    objective, weights = learner.objective, learner.weights()
     errors, moves = [], []
     for row in rows[:, None]:
-        columns = torch.as_tensor(objective.columns(row), device=subject.data.device)
-        prediction = objective.predictions(subject.network(subject.data.inputs(row)), columns).sum()
+        columns = torch.as_tensor(objective.columns(row), device=learner.data.device)
+        prediction = objective.predictions(learner.network(learner.data.inputs(row)), columns).sum()
         pulls = (
             torch.autograd.grad(value, weights, materialize_grads=True)
-            for value in (prediction, subject.mean_loss(row))
+            for value in (prediction, learner.mean_loss(row))
         )
         moves.append(sum(float((a * b).sum()) for a, b in zip(*pulls, strict=True)))
         errors.append(prediction.item() - objective.target_values(objective.targets(row))[0])

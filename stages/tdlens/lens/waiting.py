@@ -8,8 +8,8 @@ import polars as pl
 
 from tdlens.learning.models import Network
 from tdlens.learning.protocols import Batch, Update
-from tdlens.lens.data import LoopData
-from tdlens.lens.subject import Subject
+from tdlens.lens.data.transitions import LoopData
+from tdlens.lens.model.learner import LoopLearner
 from tdlens.probes.capacity import Capacity
 from tdlens.probes.features import Features
 
@@ -18,7 +18,7 @@ class WaitingRank(Features):
     """The rank of n states is at most n. So until there are enough, it keeps copies of the network,
     and then measures them all on the same states."""
 
-    learner: Subject
+    learner: LoopLearner
     data: LoopData
 
     def __init__(self, *arguments: Any) -> None:
@@ -107,7 +107,7 @@ class WaitingRank(Features):
 class WaitingCapacity(Capacity):
     """A few states are easy to fit, so it leaves out the times at which there are too few."""
 
-    learner: Subject
+    learner: LoopLearner
 
     def measure(self, update: int) -> list[dict[str, Any]]:
         self.states.draw()

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from tdlens.learning.dataflow import Dataflow, Hidden, NoFeatures
 from tdlens.learning.models import Network
-from tdlens.lens.critics import Critics
-from tdlens.lens.slots import Contents, Slot, cloned, contents, swapped
-from tdlens.lens.unseen import reseed
+from tdlens.lens.model.critics import Critics
+from tdlens.lens.model.isolation import reseed
+from tdlens.lens.model.slots import Contents, Slot, cloned, contents, swapped
 
 
 class LoopNetwork(Network):

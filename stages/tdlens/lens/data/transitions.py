@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tdlens.learning.protocols import in_step
-from tdlens.lens.ring import Ring
+from tdlens.lens.data.ring import Ring
 
 _NUMBERS_IN_A_CHUNK = 2**15
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from tdlens.learning.dataflow import UNKNOWN_UNITS, NoFeatures
-from tdlens.lens import slots
-from tdlens.lens.slots import Contents
-from tdlens.lens.subject import Subject
+from tdlens.lens.model import slots
+from tdlens.lens.model.learner import LoopLearner
+from tdlens.lens.model.slots import Contents
 from tdlens.probes.interference import checked_gram
 from tdlens.probes.settings import Probing
 
@@ -22,10 +22,10 @@ def _agree(first: Tensor, second: Tensor) -> bool:
     return not bool(((first - second).abs() > 1e-6 * first.abs().max()).any())
 
 
-def inspect(subject: Subject, settings: Probing, rows: np.ndarray) -> None:
+def inspect(learner: LoopLearner, settings: Probing, rows: np.ndarray) -> None:
     """Once, on real data."""
-    network, data, notes = subject.network, subject.data, subject.notes
-    inputs, objective = data.inputs(rows), subject.objective
+    network, data, notes = learner.network, learner.data, learner.notes
+    inputs, objective = data.inputs(rows), learner.objective
     state = {slot: value for slot, value in network.rest().items() if slot.group != "_parameters"}
     with torch.no_grad(), slots.swapped(slots.cloned(state)):
         network(inputs)
@@ -33,7 +33,7 @@ def inspect(subject: Subject, settings: Probing, rows: np.ndarray) -> None:
     with torch.no_grad():
         outputs = network(inputs)
         steady = all(_agree(outputs, network(data.inputs(rows))) for _ in range(2))
-        subject.loss_name = objective.loss_name(outputs)
+        learner.loss_name = objective.loss_name(outputs)
     if not steady:
         notes.leave_out(
             *_DIFFERENCES,
@@ -52,25 +52,25 @@ def inspect(subject: Subject, settings: Probing, rows: np.ndarray) -> None:
             *["the `td` scoring"] if objective.own_targets else ["gain", "the loss's interference"],
             why="a critic Q(s, a) needs `policy` or `next_values` to value the next state.",
         )
-    _count_actions(subject)
+    _count_actions(learner)
     if settings.feature_probes:
-        _find_features(subject, inputs)
+        _find_features(learner, inputs)
     if network.trained and (settings.capacity_probes or (settings.single and settings.gain_period)):
-        _try_a_copy(subject, inputs, bool(settings.capacity_probes))
+        _try_a_copy(learner, inputs, bool(settings.capacity_probes))
     if settings.gradient_pairs and checked_gram(network, inputs, lambda y: y.sum(dim=1)) is None:
         notes.leave_out(
             "gradient cosines", why="they need each weight used once, in its own layer."
         )
 
 
-def _count_actions(subject: Subject) -> None:
-    outputs, rows = subject.objective.actions, np.flatnonzero(subject.data.usable)[:4096]
+def _count_actions(learner: LoopLearner) -> None:
+    outputs, rows = learner.objective.actions, np.flatnonzero(learner.data.usable)[:4096]
     if (
         outputs >= 10
         and len(rows) >= 20
-        and 5 * (taken := subject.objective.columns(rows).max() + 1) <= outputs
+        and 5 * (taken := learner.objective.columns(rows).max() + 1) <= outputs
     ):
-        subject.notes.caution(
+        learner.notes.caution(
             "actions",
             f"the model's {outputs} outputs are read as the values of as many actions, but only "
             f"the first {taken} were ever taken. For a distribution, give `atoms` or `quantiles`.",
@@ -78,32 +78,32 @@ def _count_actions(subject: Subject) -> None:
 
 
 @torch.no_grad()
-def _find_features(subject: Subject, inputs: Tensor) -> None:
+def _find_features(learner: LoopLearner, inputs: Tensor) -> None:
     try:
-        layers = subject.network.activations(inputs).layers
+        layers = learner.network.activations(inputs).layers
     except NoFeatures as reason:
         why = f"{reason} Give `features`, the name of the submodule whose output they are."
-        subject.notes.leave_out("rank", why=why)
+        learner.notes.leave_out("rank", why=why)
         return
     if not layers:
-        subject.notes.leave_out("the dormant share", why=UNKNOWN_UNITS)
+        learner.notes.leave_out("the dormant share", why=UNKNOWN_UNITS)
 
 
-def _try_a_copy(subject: Subject, inputs: Tensor, redrawn: bool) -> None:
-    twin = copy.deepcopy(subject.network)
+def _try_a_copy(learner: LoopLearner, inputs: Tensor, redrawn: bool) -> None:
+    twin = copy.deepcopy(learner.network)
     outputs, weights = twin(inputs), list(twin.parameters())
     if not outputs.requires_grad or any(
         pull is None for pull in torch.autograd.grad(outputs.sum(), weights, allow_unused=True)
     ):
         why = "the model keeps a weight outside its modules, so it cannot be run with others."
-        subject.notes.leave_out("single", "capacity", why=why)
+        learner.notes.leave_out("single", "capacity", why=why)
     elif redrawn:
-        twin.draw(subject.run.seed + 1)
+        twin.draw(learner.run.seed + 1)
         first = [weight.detach().clone() for weight in weights]
-        twin.draw(subject.run.seed + 2)
+        twin.draw(learner.run.seed + 2)
         if any(a.dim() > 1 and torch.equal(a, b) for a, b in zip(first, weights, strict=True)):
             why = "a layer has no `reset_parameters` to draw the random network with."
-            subject.notes.leave_out("capacity", why=why)
+            learner.notes.leave_out("capacity", why=why)
 
 
 def is_weight(value: object) -> bool:
@@ -111,20 +111,20 @@ def is_weight(value: object) -> bool:
 
 
 @torch.no_grad()
-def matters(subject: Subject, earlier: Contents, rows: np.ndarray) -> bool:
+def matters(learner: LoopLearner, earlier: Contents, rows: np.ndarray) -> bool:
     """Whether the outputs would differ with these earlier values in place of the present ones."""
     if not (changed := slots.changed(earlier)):
         return False
-    inputs = subject.data.inputs(rows)
-    outputs = subject.network(inputs)
+    inputs = learner.data.inputs(rows)
+    outputs = learner.network(inputs)
     with slots.swapped(slots.cloned(changed)):
-        return not _agree(outputs, subject.network(inputs))
+        return not _agree(outputs, learner.network(inputs))
 
 
-def unlearnt(subject: Subject) -> Contents:
+def unlearnt(learner: LoopLearner) -> Contents:
     """What is neither a weight nor a statistic of batch normalisation: noise, for one."""
     return {
         slot: value
-        for slot, value in subject.network.rest().items()
+        for slot, value in learner.network.rest().items()
         if not is_weight(value) and not isinstance(slot.layer, nn.modules.batchnorm._NormBase)
     }

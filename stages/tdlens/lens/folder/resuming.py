@@ -7,9 +7,9 @@ from typing import Any
 import polars as pl
 
 from tdlens.errors import UserError
-from tdlens.lens.folder import Traces
-from tdlens.lens.subject import Subject
-from tdlens.lens.trail import Trail
+from tdlens.lens.folder.files import Traces
+from tdlens.lens.folder.trail import Trail
+from tdlens.lens.model.learner import LoopLearner
 from tdlens.store.records import Record
 
 _SUMS = ("delta", "delta_sums", "delta_by_age")
@@ -25,10 +25,10 @@ def require_same_settings(folder: Path, earlier: Mapping[str, Any], now: Mapping
             )
 
 
-def recipe_of(subject: Subject) -> dict[str, str]:
+def recipe_of(learner: LoopLearner) -> dict[str, str]:
     """The optimisers, with the rates that they were made with, which no schedule changes."""
     names = []
-    for optimizer in subject.optimizers:
+    for optimizer in learner.optimizers:
         name, rate = type(optimizer).__name__, optimizer.defaults.get("lr")
         names.append(f"{name}({rate:g})" if isinstance(rate, int | float) else name)
     return {"the optimiser": ", ".join(names)}
@@ -38,7 +38,7 @@ def place(
     folder: Path,
     run: Record,
     trail: Trail,
-    subject: Subject,
+    learner: LoopLearner,
     seen: set[int],
     recipe: Mapping[str, str],
 ) -> int | None:
@@ -48,10 +48,10 @@ def place(
     `seen` are the marks that the weights have had since the Lens was made, and `recipe` is how
     the loop trains.
     """
-    results, weights, steps = run.results, subject.weights(), subject.steps_made()
+    results, weights, steps = run.results, learner.weights(), learner.steps_made()
     last, before = results["updates"], results.get("steps_before")
     counted = steps - before if steps and before is not None else None
-    finished, digest = last == run.settings["updates"], subject.digest()
+    finished, digest = last == run.settings["updates"], learner.digest()
 
     def refusal(why: str) -> UserError:
         return UserError(

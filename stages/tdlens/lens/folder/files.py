@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 
 from tdlens.errors import UserError
-from tdlens.lens.claim import Claim
-from tdlens.lens.episodes import on_host
+from tdlens.lens.data.episodes import on_host
+from tdlens.lens.folder.claim import Claim
 from tdlens.store import saves
 from tdlens.store.records import Record, check_version, checksum, fingerprint
 from tdlens.store.saves import STATES, TRAIL, DamagedSaveError, Save

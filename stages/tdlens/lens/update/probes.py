@@ -8,9 +8,9 @@ import polars as pl
 import torch
 
 from tdlens.errors import UserError
-from tdlens.lens.data import Copied
+from tdlens.lens.data.transitions import Copied
+from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.settings import LensProbing
-from tdlens.lens.subject import Subject
 from tdlens.lens.waiting import WaitingCapacity, WaitingRank
 from tdlens.probes.base import Probe
 from tdlens.probes.churn import Churn
@@ -57,14 +57,18 @@ def own_probes(probe: Own) -> tuple[list[Callable[..., Probe]], str]:
     return own, " + ".join(f"{kind.__module__}:{kind.__name__}" for kind in kinds)
 
 
-class Panel:
+class LoopProbes:
     def __init__(
-        self, subject: Subject, settings: LensProbing, total: int, own: list[Callable[..., Probe]]
+        self,
+        learner: LoopLearner,
+        settings: LensProbing,
+        total: int,
+        own: list[Callable[..., Probe]],
     ) -> None:
-        self._subject, self.settings, self.total = subject, settings, total
-        with subject.unseen():
+        self._learner, self.settings, self.total = learner, settings, total
+        with learner.isolated():
             self._all = Probes(
-                choose(subject, settings, total, own, (WaitingRank, WaitingCapacity))
+                choose(learner, settings, total, own, (WaitingRank, WaitingCapacity))
             )
         self.has_own = any(type(probe) not in _MEASURES for probe in self._all)
         self._asked: dict[Probe, tuple[int, dict[str, float]]] = {}
@@ -84,7 +88,7 @@ class Panel:
         self._plan()
 
     def _refresh(self) -> None:
-        if self._left_out != len(left_out := self._subject.notes.left_out):
+        if self._left_out != len(left_out := self._learner.notes.left_out):
             kept = (p for p in self._all if left_out.keys().isdisjoint(_MEASURES.get(type(p), ())))
             self._probes, self._left_out = Probes(kept), len(left_out)
             self._by_kind = {type(probe): probe for probe in self._probes}
@@ -106,7 +110,7 @@ class Panel:
         """Whether Δ is measured at this update."""
         part, place = divmod(update, _DRAWS)
         if part != self._part:
-            draws = stream(self._subject.run.seed, "delta share", part).random(_DRAWS)
+            draws = stream(self._learner.run.seed, "delta share", part).random(_DRAWS)
             self._part, self._draws = part, draws.tolist()
         return self._draws[place] < self.settings.delta_share
 
@@ -141,14 +145,14 @@ class Panel:
                 return self._with_one_more(probe, now)
             return {} if type(probe) is GradientCosine and not measure else probe.traces()
 
-        with self._subject.unseen(now or 0):
+        with self._learner.isolated(now or 0):
             tables = joined((probe, of(probe)) for probe in self.probes)
         if (sums := tables.get("delta_sums")) is not None:  # It shares the probe's live arrays.
             tables["delta_sums"] = pl.DataFrame(sums.to_dict(as_series=False), sums.schema)
         return {name: table for name, table in tables.items() if len(table)}
 
     def explain_gaps(self, traces: dict[str, pl.DataFrame]) -> None:
-        notes, settings = self._subject.notes, self.settings
+        notes, settings = self._learner.notes, self.settings
         if not self.find(Gain):
             return
         if "gain" not in traces:
@@ -169,7 +173,7 @@ class Panel:
 
     def without_left_out(self, traces: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
         """Also less those from before a restart."""
-        gone = {name for one in self._subject.notes.left_out for name in _TRACES.get(one, ())}
+        gone = {name for one in self._learner.notes.left_out for name in _TRACES.get(one, ())}
         return {name: table for name, table in traces.items() if name not in gone}
 
     def _holders(self) -> dict[str, Any]:
@@ -190,7 +194,7 @@ class Panel:
         for name, holder in self._holders().items():
             if name in fixed:
                 index, *parts = fixed[name]
-                holder.frames = Copied(parts, self._subject.data)
+                holder.frames = Copied(parts, self._learner.data)
                 if name == "rank":
                     holder.pairs, holder.stacks = index.numpy(), np.arange(len(parts[0]))
                     holder.fixed = True

@@ -13,18 +13,18 @@ from typing import Any
 
 from polars.exceptions import PanicException
 
-from tdlens.lens import resuming
-from tdlens.lens.folder import Folder, Traces
+from tdlens.lens.folder import resuming
+from tdlens.lens.folder.files import Folder, Traces
+from tdlens.lens.folder.pace import Pace
+from tdlens.lens.folder.trail import Trail
 from tdlens.lens.interrupts import uninterrupted
+from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.notes import tell
-from tdlens.lens.pace import Pace
-from tdlens.lens.panel import Panel
-from tdlens.lens.subject import Subject
-from tdlens.lens.trail import Trail
+from tdlens.lens.update.probes import LoopProbes
 from tdlens.store.saves import place_aside
 
-_KEEPERS: "weakref.WeakSet[Keeper]" = weakref.WeakSet()
-_UNTIL_EXIT: "list[Keeper]" = []
+_SAVERS: "weakref.WeakSet[Saver]" = weakref.WeakSet()
+_UNTIL_EXIT: "list[Saver]" = []
 
 
 class Depth(IntEnum):
@@ -32,26 +32,26 @@ class Depth(IntEnum):
 
     MEASURED = 0
     """What has been measured."""
-    WAITING = 1
+    ASKED = 1
     """Also what is measured only on asking, such as rank that waits for more states."""
     FINAL = 2
     """Also the present network, if the run's length is unknown."""
 
 
-class Keeper:
+class Saver:
     def __init__(
         self,
         folder: Folder,
-        subject: Subject,
-        panel: Panel,
+        learner: LoopLearner,
+        probes: LoopProbes,
         settings: dict[str, Any],
         limit: int | None,
     ) -> None:
         self._handles: list[Any] = []
-        self.folder, self._subject, self._panel, self._settings = folder, subject, panel, settings
+        self.folder, self._learner, self._probes, self._settings = folder, learner, probes, settings
         self.limit = limit
         """The last update to probe."""
-        self.recipe = resuming.recipe_of(subject)
+        self.recipe = resuming.recipe_of(learner)
         """What is known of how the loop trains, to tell another run's checkpoint by."""
         self.started = self.in_update = self._checkpoint_waits = self._failing = False
         self._earlier, self._asked = folder.traces, Traces()
@@ -60,18 +60,18 @@ class Keeper:
         self._steps_before, self._checkpoint_at, self._final_at = 0, -1, -1
         self._saved, self._pace = (0, Depth.FINAL), Pace()
         self._thread, self._versions = threading.current_thread(), self._weights_versions()
-        self._trail = Trail(subject.weights(), folder.trail)
+        self._trail = Trail(learner.weights(), folder.trail)
         self._seen = {self._trail.mark()}
         if earlier := folder.record:
             resuming.require_same_settings(folder.path, earlier.settings, settings)
-            subject.updates = subject.began = earlier.results["updates"]
+            learner.updates = learner.began = earlier.results["updates"]
         folder.take(self._save_all)
-        for optimizer in subject.optimizers:
+        for optimizer in learner.optimizers:
             self._handles += [
                 optimizer.register_state_dict_post_hook(_weakly(self._checkpoint_made)),
                 optimizer.register_load_state_dict_post_hook(_weakly(self._checkpoint_loaded)),
             ]
-        _KEEPERS.add(self)
+        _SAVERS.add(self)
 
     def __del__(self) -> None:
         """A Lens may be dropped long before Python exits, as when its function returns."""
@@ -87,27 +87,27 @@ class Keeper:
 
     def start(self) -> None:
         """At the first update, since a checkpoint may be loaded after the Lens is made."""
-        subject, done, self._thread = self._subject, 0, threading.current_thread()
-        self._history["first_weights"] = subject.digest()
+        learner, done, self._thread = self._learner, 0, threading.current_thread()
+        self._history["first_weights"] = learner.digest()
         if self.folder.record:
             done = self._take_up()
-        subject.updates = subject.began = done
-        self._steps_before = (subject.steps_made() or 0) - done
+        learner.updates = learner.began = done
+        self._steps_before = (learner.steps_made() or 0) - done
         self._trail.end_at(done)
         self._saved, self.started = (done, Depth.FINAL), True
 
     def _take_up(self) -> int:
         """Returns the update from which the folder's run goes on."""
-        folder, run, notes = self.folder, self.folder.record, self._subject.notes
+        folder, run, notes = self.folder, self.folder.record, self._learner.notes
         assert run is not None
         results, last = run.results, run.results["updates"]
         found = resuming.place(
-            folder.path, run, self._trail, self._subject, self._seen, self.recipe
+            folder.path, run, self._trail, self._learner, self._seen, self.recipe
         )
         done = last if found is None else found
         folder.superseded = done < last
         if not done:
-            self._earlier, self._trail = {}, Trail(self._subject.weights(), {})
+            self._earlier, self._trail = {}, Trail(self._learner.weights(), {})
             tell(
                 f"no checkpoint of the run in {folder.path} was loaded, so it begins again. Its "
                 f"{last:,} updates so far are kept in {place_aside(folder.path, run)}."
@@ -121,7 +121,7 @@ class Keeper:
         }
         notes.left_out |= results["left_out"]
         notes.earlier = results["cautions"]
-        self._panel.restore(folder.states)
+        self._probes.restore(folder.states)
         if (found is None or found > last) and (self.limit is None or last < self.limit):
             if found is None:
                 lost = f"after {last:,}. Nothing tells how many, so the count goes on from there"
@@ -135,7 +135,7 @@ class Keeper:
 
     def _weights_versions(self) -> list[int]:
         """torch counts the changes to each tensor, so this shows a checkpoint being loaded."""
-        return [slot.holder()[slot.name]._version for slot in self._subject.network.trained]
+        return [slot.holder()[slot.name]._version for slot in self._learner.network.trained]
 
     @property
     def _intact(self) -> bool:
@@ -145,13 +145,13 @@ class Keeper:
     def updated(self) -> None:
         """As soon as a probed update is over."""
         self._versions = self._weights_versions()
-        self._trail.add(self._subject.updates)
+        self._trail.add(self._learner.updates)
 
     def keep_up(self) -> None:
         """After every update, probed or not."""
         if self._checkpoint_waits:
             self._checkpoint_made()
-        if self._subject.updates == self.limit:
+        if self._learner.updates == self.limit:
             if not self._failing or self._pace.due():
                 self.save_quietly(Depth.FINAL)
         elif self._pace.due():
@@ -169,7 +169,7 @@ class Keeper:
     def _save_all(self) -> bool:
         """For a later Lens that asks for the folder."""
         self.save_quietly(Depth.FINAL)
-        return self._saved[0] == self._subject.updates or not self.started
+        return self._saved[0] == self._learner.updates or not self.started
 
     def finish(self) -> None:
         """Saves, and leaves the folder to any other job until the next update."""
@@ -179,8 +179,8 @@ class Keeper:
 
     def save_quietly(self, depth: Depth, checkpoint: bool = False, ending: bool = False) -> None:
         """Saves what is not yet saved. A failure is told once while training, and at its end."""
-        updates, claim = self._subject.updates, self.folder.claim
-        if not claim.held or updates == self._subject.began:
+        updates, claim = self._learner.updates, self.folder.claim
+        if not claim.held or updates == self._learner.began:
             return
         if self._saved >= (updates, depth) and not (checkpoint and self._new_checkpoint()):
             return
@@ -207,13 +207,13 @@ class Keeper:
 
     def _new_checkpoint(self) -> bool:
         """Past the limit, the weights belong to no probed update."""
-        updates = self._subject.updates
+        updates = self._learner.updates
         known = updates == self._checkpoint_at and self._trail.mark() in self._trail.at(updates)
         return self.started and updates != self.limit and not known
 
     def save(self, depth: Depth, checkpoint: bool) -> None:
-        subject, folder, updates = self._subject, self.folder, self._subject.updates
-        if folder.record and updates == subject.began:
+        learner, folder, updates = self._learner, self.folder, self._learner.updates
+        if folder.record and updates == learner.began:
             return
         with self._pace.saving():
             traces = self.traces(depth)
@@ -222,9 +222,9 @@ class Keeper:
                 self._trail.keep(updates, resuming.sums_at(traces, updates))
             if lost := self._earlier.keys() - traces.keys():
                 folder.superseded = True
-            trail = self._trail.arrays(subject.weights() if self._intact else None)
+            trail = self._trail.arrays(learner.weights() if self._intact else None)
             with uninterrupted():
-                fixed, device = self._panel.fixed_states(), subject.data.device
+                fixed, device = self._probes.fixed_states(), learner.data.device
                 folder.write(traces, self._settings, self._results(), device, fixed, trail)
                 self._earlier = {k: v for k, v in self._earlier.items() if k not in lost}
                 self._saved, self._failing = max(self._saved, (updates, depth)), False
@@ -234,34 +234,34 @@ class Keeper:
                     folder.claim.release()
 
     def traces(self, depth: Depth) -> Traces:
-        subject, panel = self._subject, self._panel
-        measure = depth > Depth.MEASURED and subject.updates > subject.began
+        learner, probes = self._learner, self._probes
+        measure = depth > Depth.MEASURED and learner.updates > learner.began
         last = measure and depth == Depth.FINAL and self.limit is None and self._intact
         own = {}
-        if last or self._final_at != subject.updates:  # Else the network that was measured is gone.
-            own = panel.traces(measure, subject.updates if last else None)
+        if last or self._final_at != learner.updates:  # Else the network that was measured is gone.
+            own = probes.traces(measure, learner.updates if last else None)
         if last:
-            self._final_at = subject.updates
+            self._final_at = learner.updates
         if measure and own:
             self._asked = own
         traces = resuming.joined(self._earlier, self._asked | own)
-        if measure and self.limit in (None, subject.updates):
-            panel.explain_gaps(traces)
-        return panel.without_left_out(traces)
+        if measure and self.limit in (None, learner.updates):
+            probes.explain_gaps(traces)
+        return probes.without_left_out(traces)
 
     def _results(self) -> dict[str, Any]:
-        subject, notes, updates = self._subject, self._subject.notes, self._subject.updates
-        diverged = not all(weight.isfinite().all() for weight in subject.weights())
+        learner, notes, updates = self._learner, self._learner.notes, self._learner.updates
+        diverged = not all(weight.isfinite().all() for weight in learner.weights())
         results = self._history | {
             "updates": updates,
             "diverged_at": updates if diverged else None,
-            "loss": subject.loss_name,
+            "loss": learner.loss_name,
             "left_out": notes.left_out,
             "cautions": notes.recorded(),
             "recipe": self.recipe,
-            "last_weights": subject.digest() if self._intact else None,
+            "last_weights": learner.digest() if self._intact else None,
         }
-        if subject.steps_made() == self._steps_before + updates:
+        if learner.steps_made() == self._steps_before + updates:
             results["steps_before"] = self._steps_before
         return results
 
@@ -279,5 +279,5 @@ def _weakly(method: Callable[[], None]) -> Callable[..., None]:
 
 @atexit.register
 def _save_at_exit() -> None:
-    for keeper in [*_KEEPERS, *_UNTIL_EXIT]:
-        keeper.save_quietly(Depth.FINAL, ending=True)
+    for saver in [*_SAVERS, *_UNTIL_EXIT]:
+        saver.save_quietly(Depth.FINAL, ending=True)

@@ -13,10 +13,10 @@ from tdlens.learning.fast.device import chosen
 from tdlens.learning.objective import Scoring
 from tdlens.learning.settings import Learning
 from tdlens.learning.targets import n_step
-from tdlens.lens.data import LoopData
-from tdlens.lens.episodes import Array, on_host
-from tdlens.lens.heads import Head
-from tdlens.lens.unseen import any_module_quiet
+from tdlens.lens.data.episodes import Array, on_host
+from tdlens.lens.data.transitions import LoopData
+from tdlens.lens.model.heads import Head
+from tdlens.lens.model.isolation import any_module_quiet
 from tdlens.store.records import fingerprint
 
 Loss = Callable[[Tensor, Tensor], Tensor]

@@ -66,7 +66,7 @@ def _full_precision(undo: Undo) -> None:
 
 
 def reseed(device: torch.device, seed: int) -> None:
-    """Only the generators that `Unseen` puts back."""
+    """Only the generators that `Isolated` puts back."""
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(seed)
@@ -74,7 +74,7 @@ def reseed(device: torch.device, seed: int) -> None:
         getattr(torch, device.type).manual_seed(seed)
 
 
-class Unseen:
+class Isolated:
     """Evaluates these layers in full precision, and leaves no trace in modes or torch's generators.
 
     It surrounds each update twice, so it does only what is needed.

@@ -7,8 +7,8 @@ import numpy as np
 from tdlens.errors import UserError
 from tdlens.learning.settings import Learning
 from tdlens.learning.targets import monte_carlo
-from tdlens.lens.buffer import Buffer
-from tdlens.lens.episodes import Episodes, on_host
+from tdlens.lens.data.buffer import Buffer
+from tdlens.lens.data.episodes import Episodes, on_host
 from tdlens.lens.notes import Notes
 
 _NUMBERS_AT_ONCE = 2**22

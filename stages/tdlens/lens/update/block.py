@@ -11,11 +11,12 @@ from torch.utils.hooks import RemovableHandle
 
 from tdlens.learning.models import precise_device
 from tdlens.learning.protocols import Batch, Update
-from tdlens.lens import checks, slots
 from tdlens.lens.interrupts import uninterrupted
-from tdlens.lens.optimizers import StepWatch
-from tdlens.lens.panel import Panel
-from tdlens.lens.subject import Subject
+from tdlens.lens.model import slots
+from tdlens.lens.model.learner import LoopLearner
+from tdlens.lens.model.optimizers import StepWatch
+from tdlens.lens.update import checks
+from tdlens.lens.update.probes import LoopProbes
 from tdlens.probes.churn import Churn
 from tdlens.probes.delta import Delta
 from tdlens.probes.gain import Gain
@@ -27,35 +28,37 @@ _NOTHING = torch.zeros(0)
 class Predictions:
     """Those of a minibatch before an update, and then after it."""
 
-    def __init__(self, subject: Subject, rows: np.ndarray) -> None:
-        self._subject, data = subject, subject.data
-        self._columns = torch.as_tensor(subject.objective.columns(rows), device=data.device)
-        with subject.glance():
+    def __init__(self, learner: LoopLearner, rows: np.ndarray) -> None:
+        self._learner, data = learner, learner.data
+        self._columns = torch.as_tensor(learner.objective.columns(rows), device=data.device)
+        with learner.glance():
             self._inputs = data.inputs(rows)
             self.before = self._predictions()
 
     def _predictions(self) -> Tensor:
-        subject = self._subject
-        predictions = subject.objective.predictions(subject.network(self._inputs), self._columns)
+        learner = self._learner
+        predictions = learner.objective.predictions(learner.network(self._inputs), self._columns)
         return predictions.to(precise_device(predictions.device), torch.float32)
 
     def result(self, loss: Tensor = _NOTHING) -> Update:
-        with self._subject.glance():
+        with self._learner.glance():
             return Update(loss, self.before, self._predictions())
 
 
 class Block:
     """An update at which nothing is measured, or with `watched`, only Δ."""
 
-    def __init__(self, subject: Subject, panel: Panel, rows: np.ndarray, watched: bool) -> None:
-        self.subject, self.panel, self.rows = subject, panel, rows
-        self.update, self.steps = subject.updates + 1, 0
-        self._delta = panel.find(Delta)
-        self._watched = Predictions(subject, rows) if watched and self._delta else None
+    def __init__(
+        self, learner: LoopLearner, probes: LoopProbes, rows: np.ndarray, watched: bool
+    ) -> None:
+        self.learner, self.probes, self.rows = learner, probes, rows
+        self.update, self.steps = learner.updates + 1, 0
+        self._delta = probes.find(Delta)
+        self._watched = Predictions(learner, rows) if watched and self._delta else None
         self.hooks: list[RemovableHandle] = []
 
     def hook(self) -> None:
-        self.hooks += [o.register_step_pre_hook(self._stepping) for o in self.subject.optimizers]
+        self.hooks += [o.register_step_pre_hook(self._stepping) for o in self.learner.optimizers]
 
     def _stepping(self, *_: object) -> None:
         self.steps += 1
@@ -69,55 +72,57 @@ class Block:
             result = self._watched.result()
             batch = Batch(self.rows, torch.as_tensor(self.rows, device=result.before.device))
             with uninterrupted():
-                self.subject.updates = self.update
+                self.learner.updates = self.update
                 self._delta.after(self.update, batch, result)
             return
         if self._delta:
             self._delta.skip(self.update, self.rows)
-        self.subject.updates = self.update
+        self.learner.updates = self.update
 
 
 class ProbedBlock(Block):
     """An update at which other probes have work too."""
 
-    def __init__(self, subject: Subject, panel: Panel, rows: np.ndarray, watched: bool) -> None:
-        super().__init__(subject, panel, rows, watched)
+    def __init__(
+        self, learner: LoopLearner, probes: LoopProbes, rows: np.ndarray, watched: bool
+    ) -> None:
+        super().__init__(learner, probes, rows, watched)
         update = self.update
         self._watch: StepWatch | None = None
-        self._batch = Batch(rows, torch.as_tensor(rows, device=subject.data.device))
-        found = (panel.find(Gain), panel.find(Churn))
+        self._batch = Batch(rows, torch.as_tensor(rows, device=learner.data.device))
+        found = (probes.find(Gain), probes.find(Churn))
         self._across = [probe for probe in found if probe and update in probe.times]
         self._scored = found[0] in self._across
-        with subject.unseen(update):
+        with learner.isolated(update):
             if self._across:
                 self._hold()
-            for probe in panel.probes:
+            for probe in probes.active:
                 probe.before(update, self._batch)
-            if panel.has_own:
+            if probes.has_own:
                 with torch.no_grad():
-                    self._loss = subject.mean_loss(rows)
-                self._all = Predictions(subject, rows)
+                    self._loss = learner.mean_loss(rows)
+                self._all = Predictions(learner, rows)
 
     def hook(self) -> None:
         super().hook()
-        if self._scored and self.panel.settings.single:
-            self._watch = StepWatch(self.subject.optimizers, self.subject.weights(), self._length)
+        if self._scored and self.probes.settings.single:
+            self._watch = StepWatch(self.learner.optimizers, self.learner.weights(), self._length)
             self.hooks += self._watch.hooks
 
     def _hold(self) -> None:
-        subject, ring = self.subject, self.subject.ring
-        self._rest = slots.cloned(subject.network.rest())
+        learner, ring = self.learner, self.learner.ring
+        self._rest = slots.cloned(learner.network.rest())
         if self._scored:
-            self._targets = subject.objective.targets(self.rows[:4])
+            self._targets = learner.objective.targets(self.rows[:4])
             self._oldest = np.arange(ring.streams) + ring.oldest % ring.slots * ring.streams
             self._stored = ring.read("states", self._oldest)
 
     def _length(self) -> float:
         """Of the gradient of the minibatch's mean loss."""
-        with self.subject.unseen(self.update):
-            if not (loss := self.subject.mean_loss(self.rows)).requires_grad:
+        with self.learner.isolated(self.update):
+            if not (loss := self.learner.mean_loss(self.rows)).requires_grad:
                 return 0.0
-            pulls = torch.autograd.grad(loss, self.subject.weights(), materialize_grads=True)
+            pulls = torch.autograd.grad(loss, self.learner.weights(), materialize_grads=True)
         return float(torch.stack([pull.norm() for pull in pulls]).norm())
 
     def _stepping(self, *_: object) -> None:
@@ -125,13 +130,13 @@ class ProbedBlock(Block):
         self.steps += 1
         if self.steps > 1 or not self._scored:
             return
-        subject, weights = self.subject, self._loose()
-        with subject.unseen(self.update):
-            targets = subject.objective.targets(self.rows[:4])
+        learner, weights = self.learner, self._loose()
+        with learner.isolated(self.update):
+            targets = learner.objective.targets(self.rows[:4])
             if np.array_equal(targets, self._targets, equal_nan=True) or slots.changed(weights):
                 return
             self._hold()
-            for probe in (*self._across, self.panel.find(LastingGain)):
+            for probe in (*self._across, self.probes.find(LastingGain)):
                 if probe:
                     probe.before(self.update, self._batch)
 
@@ -140,29 +145,29 @@ class ProbedBlock(Block):
         return {slot: value for slot, value in self._rest.items() if checks.is_weight(value)}
 
     def finish(self) -> None:
-        subject, update = self.subject, self.update
-        with uninterrupted(), subject.unseen(update):
+        learner, update = self.learner, self.update
+        with uninterrupted(), learner.isolated(update):
             super().finish()
             result = Update(_NOTHING, _NOTHING, _NOTHING)
-            if self.panel.has_own:
+            if self.probes.has_own:
                 result = self._all.result(self._loss)
             if self._across:
                 self._measure_across(result)
-            for probe in self.panel.probes:
+            for probe in self.probes.active:
                 if type(probe) not in (Gain, Churn, Delta):
                     probe.after(update, self._batch, result)
 
     def _measure_across(self, result: Update) -> None:
-        subject, notes, loose = self.subject, self.subject.notes, self._loose()
-        if checks.matters(subject, loose, self.rows):
+        learner, notes, loose = self.learner, self.learner.notes, self._loose()
+        if checks.matters(learner, loose, self.rows):
             notes.leave_out(
                 *("single", "the step's size", "interference"),
                 why="weights that the optimiser does not hold change in the update. Give a list of "
                 "all the optimisers that train the model.",
             )
         if self._scored:
-            subject.sizes = self._step_sizes()
-            if not np.array_equal(self._stored, subject.ring.read("states", self._oldest), True):
+            learner.sizes = self._step_sizes()
+            if not np.array_equal(self._stored, learner.ring.read("states", self._oldest), True):
                 self._across.pop(0)
                 notes.caution(
                     "overwritten",
@@ -172,11 +177,11 @@ class ProbedBlock(Block):
         with slots.swapped({s: v for s, v in self._rest.items() if s not in loose}):
             for probe in self._across:
                 probe.after(self.update, self._batch, result)
-        subject.sizes = None
+        learner.sizes = None
 
     def _step_sizes(self) -> list[Tensor] | None:
-        notes = self.subject.notes
-        if self.steps > len(self.subject.optimizers):
+        notes = self.learner.notes
+        if self.steps > len(self.learner.optimizers):
             notes.caution(
                 "steps",
                 "the optimiser makes several steps inside `lens.update`. They count as one update, "

@@ -12,19 +12,19 @@ from torch import Tensor
 
 from tdlens.errors import UserError
 from tdlens.learning.settings import Learning
-from tdlens.lens import critics, slots
-from tdlens.lens.buffer import Buffer
-from tdlens.lens.critics import Critic, Critics
-from tdlens.lens.data import LoopData
-from tdlens.lens.episodes import Array, Episodes, on_host
-from tdlens.lens.heads import Categorical, Head, Quantiles
-from tdlens.lens.network import LoopNetwork
+from tdlens.lens.data.buffer import Buffer
+from tdlens.lens.data.episodes import Array, Episodes, on_host
+from tdlens.lens.data.ring import Ring
+from tdlens.lens.data.transitions import LoopData
+from tdlens.lens.model import critics, slots
+from tdlens.lens.model.critics import Critic, Critics
+from tdlens.lens.model.heads import Categorical, Head, Quantiles
+from tdlens.lens.model.isolation import Isolated, other_generators, reseed
+from tdlens.lens.model.network import LoopNetwork
+from tdlens.lens.model.optimizers import held_by, steps_made
+from tdlens.lens.model.scoring import LoopScoring, Loss, OfStates, Targets
 from tdlens.lens.notes import Notes
-from tdlens.lens.optimizers import held_by, steps_made
-from tdlens.lens.ring import Ring
-from tdlens.lens.scoring import LoopScoring, Loss, OfStates, Targets
 from tdlens.lens.settings import Run
-from tdlens.lens.unseen import Unseen, other_generators, reseed
 from tdlens.seeding import subseed
 from tdlens.settings import suggest
 
@@ -43,7 +43,7 @@ class Description:
     atoms: Array | None = None
 
 
-class Subject:
+class LoopLearner:
     def __init__(
         self,
         model: Critic | Sequence[Critic],
@@ -78,7 +78,7 @@ class Subject:
         settings = Learning.pick({"gamma": run.gamma})
         self.ring = Ring(self.buffer or episodes, settings, self.notes)
         self.data = LoopData(self.ring, run.gamma, given.prepare, weight, watched.takes_actions)
-        with self.unseen():
+        with self.isolated():
             actions = self._first_look(head, part)
         self.objective = LoopScoring(
             *(self.data, settings, run.seed, head, actions, self._frozen_outputs, run.n_step),
@@ -133,14 +133,14 @@ class Subject:
                 outputs += frozen.critics(inputs)
         return outputs
 
-    def glance(self) -> Unseen:
+    def glance(self) -> Isolated:
         """For a forward pass of the watched network alone."""
-        return Unseen(self.data.device, self.network.layers, grad=False)
+        return Isolated(self.data.device, self.network.layers, grad=False)
 
     @contextmanager
-    def unseen(self, update: int = 0) -> Iterator[None]:
+    def isolated(self, update: int = 0) -> Iterator[None]:
         """For anything. A policy that samples gets draws of its own, the same for one `update`."""
-        with Unseen(self.data.device, self._layers, grad=True), other_generators():
+        with Isolated(self.data.device, self._layers, grad=True), other_generators():
             reseed(self.data.device, subseed(self.run.seed, "lens", update))
             yield
 

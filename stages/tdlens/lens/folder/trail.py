@@ -9,8 +9,8 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from tdlens.lens.episodes import on_host
-from tdlens.lens.folder import Arrays, Traces
+from tdlens.lens.data.episodes import on_host
+from tdlens.lens.folder.files import Arrays, Traces
 
 _HELD_NUMBERS, _HELD_UPDATES = 2**16, 256
 _SAMPLE = 256

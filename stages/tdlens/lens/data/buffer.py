@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tdlens.errors import UserError
-from tdlens.lens.episodes import Episodes
+from tdlens.lens.data.episodes import Episodes
 
 _NEEDED = ("observations", "actions", "rewards", "dones", "pos", "full")
 

@@ -1,0 +1,1 @@
+"""The stored folder: saving a run as it goes, and continuing it."""

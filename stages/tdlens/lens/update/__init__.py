@@ -1,0 +1,1 @@
+"""One update of the user's loop: which probes are due, and whether they can be right."""
