@@ -11,8 +11,8 @@ from torch import nn
 import tdlens
 from loops import UNREMARKED, Loop, descend, mlp, td_losses, walk
 from support import NO_PROBES, dataset, fitting, traces, trained, vectors, weights
+from tdlens.learning.gradients import checked_gram, pair_means, plain_means
 from tdlens.learning.models import evaluate
-from tdlens.probes.interference import checked_gram, pair_means, plain_means
 
 pytestmark = UNREMARKED
 ALL = {"interference_probes": 2, "interference_samples": 5, "churn_period": 2}

@@ -17,8 +17,9 @@ from tdlens.learning.learner import Learner
 from tdlens.learning.models import Network
 from tdlens.learning.objectives import build_objective
 from tdlens.learning.settings import Learning
+from tdlens.measures.foresight import foresight
 from tdlens.probes.gain import Gain
-from tdlens.probes.held_out import HeldOut, foresight
+from tdlens.probes.held_out import HeldOut
 from tdlens.probes.settings import Probing
 from tdlens.report.catalogue import CLAIMS
 from tdlens.report.loading import measures
@@ -117,14 +118,22 @@ def test_a_constant_has_no_foresight_though_its_raw_drop_follows_the_reward():
     values = np.full(len(rows), 0.5)
     drops = values - data.discount[rows] * values
     assert np.corrcoef(drops, data.reward[rows])[0, 1] == pytest.approx(1)
-    assert foresight(data, rows, values, data.action[rows]) == 0
+    successors = np.where(data.discount[rows] > 0, np.arange(len(rows)) + 1, -1)
+    steps = data.action[rows], data.reward[rows], data.discount[rows]
+    assert foresight(values, *steps, successors) == 0
 
 
 def test_foresight_by_hand():
     data = vectors((4,), rewards=[0, 1, 0, 1], actions=1, gamma=0.5)
     # Less their mean, the values are −1, 1, −2, 2.
     drops = [-1 - 0.5, 1 + 1, -2 - 1, 2]
-    found = foresight(data, np.arange(4), np.array([2.0, 4, 1, 5]), np.zeros(4, int))
+    found = foresight(
+        np.array([2.0, 4, 1, 5]),
+        data.action[:4],
+        data.reward[:4],
+        data.discount[:4],
+        np.array([1, 2, 3, -1]),
+    )
     assert found == pytest.approx(np.corrcoef(drops, [0, 1, 0, 1])[0, 1])
 
 

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import tdlens
 from loops import FEW, UNREMARKED, Loop, descend, mlp, own_gain, walk
-from tdlens.probes import rank
+from tdlens.learning.models import singular_values
 
 pytestmark = UNREMARKED
 
@@ -82,7 +82,7 @@ def test_features_and_units_follow_what_the_model_computes(shape):
     found = tdlens.snapshot(model, data, gain_period=0, churn_period=0, interference_probes=0)
     assert found["features"].select("dormant", "dormant_last").row(0) == (dormant, dormant_last)
     spectrum = found["spectrum"].filter(matrix="features")["value"].to_numpy()
-    assert spectrum == pytest.approx(rank.singular_values(features(model, data.states)), abs=1e-3)
+    assert spectrum == pytest.approx(singular_values(features(model, data.states)), abs=1e-3)
 
 
 def test_a_convolutions_units_are_its_channels():

@@ -22,8 +22,8 @@ from torch.testing import assert_close
 import tdlens
 from loops import FEW, STEPS, UNREMARKED, Loop, descend, mlp, offsets, own_gain, walk
 from tdlens.learning.settings import Learning
-from tdlens.lens.notes import Notes
 from tdlens.lens.data.ring import Ring
+from tdlens.lens.notes import Notes
 from tdlens.store.records import Record
 
 pytestmark = UNREMARKED

@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
 from support import NO_PROBES, dataset, fitting, traces, trained, vectors
-from tdlens.learning.models import evaluate
-from tdlens.probes import rank
+from tdlens.learning.gradients import gradient_gram
+from tdlens.learning.models import evaluate, singular_values
+from tdlens.measures import rank
 from tdlens.probes.delta import EDGES
-from tdlens.probes.gradients import gradient_gram
 
 
 def _predictions(network, data, columns):
@@ -54,7 +54,7 @@ def test_delta_against_a_dictionary(objective):
 def _with_spectrum(values, rows=300):
     rng = np.random.default_rng(0)
     left, right = (np.linalg.qr(rng.normal(size=(n, len(values)))).Q for n in (rows, len(values)))
-    return rank.singular_values(left * values @ right)
+    return singular_values(left * values @ right)
 
 
 @pytest.mark.parametrize(

@@ -15,15 +15,21 @@ if TYPE_CHECKING:
     from tdlens.lens.snapshot import snapshot
     from tdlens.notebook.network import load_network
     from tdlens.notebook.traces import load_traces
-    from tdlens.probes.base import Probe
+    from tdlens.probes.base import Periodic, Probe
+    from tdlens.probes.declarations import Assumption, Curve
     from tdlens.report.compare import compare
+    from tdlens.settings import Settings
 
 __all__ = [
+    "Assumption",
     "Bootstrapped",
+    "Curve",
     "Episodes",
     "Lens",
     "Objective",
+    "Periodic",
     "Probe",
+    "Settings",
     "UserError",
     "compare",
     "load_network",
@@ -32,11 +38,15 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Assumption": "probes.declarations",
     "Bootstrapped": "learning.objective",
+    "Curve": "probes.declarations",
     "Episodes": "lens.data.episodes",
     "Lens": "lens.lens",
     "Objective": "learning.objective",
+    "Periodic": "probes.base",
     "Probe": "probes.base",
+    "Settings": "settings",
     "UserError": "errors",
     "compare": "report.compare",
     "load_network": "notebook.network",

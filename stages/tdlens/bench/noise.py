@@ -18,8 +18,8 @@ import torch
 from tdlens.bench.ours import GAME, SAMPLED, UNPROBED
 from tdlens.envs.atari import Atari
 from tdlens.learning.transitions import Transitions
-from tdlens.probes.base import SCORINGS, jittered
-from tdlens.probes.gain import Gain
+from tdlens.probes.base import TD, jittered
+from tdlens.probes.gain import BASELINE, SINGLE, STEP, Gain
 from tdlens.probes.lasting import LastingGain
 from tdlens.probes.registry import Probes
 from tdlens.probes.settings import Probing
@@ -49,6 +49,12 @@ class _Timed(Probes):
 
     seconds = 0.0
 
+    def is_due(self, update: int) -> bool:
+        return any(probe.is_due(update) for probe in self)
+
+    def draw_states(self) -> None:
+        pass
+
     def before(self, *arguments: Any) -> None:
         self.seconds -= time.process_time()
         super().before(*arguments)
@@ -63,11 +69,11 @@ class _Timed(Probes):
         """Of one probe's near gain. Differences of successive probes leave out training's trend."""
         gain: Any = self[0]
         near = np.append(gain.near, False)
-        cells = np.s_[:, int(estimator == "single"), SCORINGS.index("td")]
+        cells = np.s_[:, SINGLE if estimator == "single" else STEP, TD]
         gains, weights = gain.gains[cells], gain.counts[cells]
         sums, counts = gains[:, near].sum(axis=1), weights[:, near].sum(axis=1)
         if estimator == "excess":
-            sums -= counts * gains[:, -1] / np.maximum(weights[:, -1], 1)
+            sums -= counts * gains[:, BASELINE] / np.maximum(weights[:, BASELINE], 1)
         residuals = (sums - counts * sums.sum() / counts.sum()) / counts.mean()
         return float(np.square(np.diff(residuals)).mean() / 2)
 

@@ -1,11 +1,12 @@
 """Finding a model's features and units from the operations that it runs, whatever its modules."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 _GATES = {"sigmoid", "tanh", "hardsigmoid"}
@@ -196,6 +197,33 @@ class Dataflow(TorchFunctionMode):
         if not inputs:
             raise NoFeatures("no linear layer was seen to give the model's outputs.")
         return _found(list(inputs.values()), _merged([head.source for head in heads]))
+
+
+def find_hidden(
+    run: Callable[[Any], Tensor],
+    inputs: Any,
+    weights: Iterable[Tensor],
+    layer: nn.Module | None = None,
+    choose: bool = False,
+) -> tuple[Tensor, Found]:
+    """The outputs of `run(inputs)`, with their features and units; or those at `layer`'s output.
+
+    `choose` is as for `Dataflow.under`. Raises `NoFeatures`.
+    """
+    flow = Dataflow(inputs, weights)
+    named: list[tuple[Tensor, _Flow | None]] = []
+
+    def keep(layer: nn.Module, arguments: Any, output: Any) -> None:
+        if isinstance(output, Tensor):
+            named.append((output.detach().clone(), flow.flow(output)))
+
+    with nullcontext() if layer is None else layer.register_forward_hook(keep), flow:
+        outputs = run(inputs)
+    if layer is None:
+        return outputs, flow.under(outputs, choose)
+    if not named:
+        raise NoFeatures("the submodule named by `features` gave no tensor when the model ran.")
+    return outputs, flow.named(*named[-1])
 
 
 def _found(parts: list[Tensor], flow: _Flow) -> Found:

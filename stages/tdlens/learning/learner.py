@@ -55,7 +55,6 @@ class Learner:
     """
 
     saved = ("network", "objective", "optimizer", "updates", "reset_at", "random")
-    saved_as = (("reset_at", "born"),)
 
     def __init__(self, network: Network, objective: Objective, look_back: bool = False) -> None:
         self.objective, self.data, self.settings = objective, objective.data, objective.settings

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from tdlens import plugins
 from tdlens.errors import UserError
-from tdlens.learning.dataflow import Dataflow, Hidden, NoFeatures
+from tdlens.learning.dataflow import Hidden, NoFeatures, find_hidden
 from tdlens.learning.protocols import Inputs
 
 _CHUNK = {"cpu": 64, "cuda": 1024}
@@ -42,6 +42,11 @@ def precise_device(device: torch.device) -> torch.device:
 
 def precise(tensor: Tensor) -> Tensor:
     return tensor.to(precise_device(tensor.device)).double()
+
+
+def singular_values(matrix: Tensor | np.ndarray) -> np.ndarray:
+    """From large to small, in float64."""
+    return torch.linalg.svdvals(torch.as_tensor(matrix).detach().cpu().double()).numpy()
 
 
 def input_chunks(source: Inputs, index: np.ndarray) -> Iterator[Tensor]:
@@ -77,10 +82,8 @@ class AnyNetwork(Network):
         return self.model(x)
 
     def trace(self, x: Tensor) -> tuple[Tensor, Hidden]:
-        with (flow := Dataflow(x, self.parameters())):
-            outputs = self(x)
         try:
-            hidden, self._hidden_weight = flow.under(outputs, choose=False)
+            outputs, (hidden, self._hidden_weight) = find_hidden(self, x, self.parameters())
         except NoFeatures as reason:
             raise UserError(
                 f"The network has no features to measure: {reason} End it in a linear layer, or "

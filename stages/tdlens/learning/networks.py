@@ -76,7 +76,7 @@ def textbook(
             layers += [nn.Conv2d(channels, *convolution), nn.LeakyReLU(LEAK)]
             channels = convolution.channels
         flat, width = architecture.flat, architecture.width
-    norm = [nn.LayerNorm(width)] * layer_norm
+    norm = [nn.LayerNorm(width)] if layer_norm else []
     hidden = [nn.Flatten(), nn.Linear(flat, width), *norm, nn.LeakyReLU(LEAK)]
     return nn.Sequential(*layers, *hidden, nn.Linear(width, outputs))
 

@@ -66,6 +66,14 @@ class Scoring(ABC):
         """Which rows have a target."""
         return self.data.usable
 
+    def windows(self, rows: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of the next `steps` steps, or as many as there are: the discounted sum of rewards, the
+        weight of the bootstrap term, and the row of the last transition."""
+        near, inside = self.data.neighbours(rows, np.arange(steps))
+        rewards = self.data.reward[near].astype(np.float64)
+        paid, weights, taken = n_step(rewards, self.data.discount[near], inside)
+        return paid, weights, near[np.arange(len(rows)), taken - 1]
+
     def td_targets(self, rows: np.ndarray) -> np.ndarray:
         """The one-step target of the `td` scoring."""
         return one_step(self.data.reward[rows], self.data.discount[rows], self.next_values(rows))
@@ -183,16 +191,8 @@ class Bootstrapped(Objective):
         }
         return {key for key in super().ignored() if self.overrides(*reliant[key])}
 
-    def _n_steps(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of the next `n_step` steps, or as many as there are: the discounted sum of rewards, the
-        weight of the bootstrap term, and the last transition."""
-        data = self.data
-        window, inside = data.neighbours(rows, np.arange(self.settings.n_step))
-        paid, weight, steps = n_step(data.reward[window], data.discount[window], inside)
-        return paid, weight, data.after(rows, steps - 1)
-
     def prepare(self, rows: np.ndarray) -> None:
-        last = rows if self.settings.n_step == 1 else self._n_steps(rows)[2]
+        last = rows if self.settings.n_step == 1 else self.windows(rows, self.settings.n_step)[2]
         self.frozen.fill(self.data.after(last))
 
     def next_values(self, rows: np.ndarray) -> np.ndarray:
@@ -205,7 +205,7 @@ class Bootstrapped(Objective):
     def targets(self, rows: np.ndarray) -> np.ndarray:
         if self.settings.n_step == 1:
             return self.td_targets(rows)
-        paid, weight, last = self._n_steps(rows)
+        paid, weight, last = self.windows(rows, self.settings.n_step)
         return one_step(paid, weight, self.next_values(last))
 
     @property

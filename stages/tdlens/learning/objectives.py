@@ -178,10 +178,12 @@ def build_objective(data: Transitions, settings: Learning, seed: int) -> Objecti
     require(data, getattr(make.func, "needs", ()), f"The objective `{name}`")
     objective = make(data, settings, seed)
     objective.made_by = make
-    for key in sorted(objective.ignored()):
-        if plugins.is_plugin(name) and getattr(settings, key) != Learning.model_fields[key].default:
-            raise UserError(
-                f"`{key}` may have no effect on `{name}`, which has its own targets or `refresh`. "
-                f'Remove the setting; or, if the class does apply it, add `honours = ("{key}",)`.'
-            )
+    fields = Learning.model_fields
+    changed = [key for key in objective.ignored() if getattr(settings, key) != fields[key].default]
+    if changed and plugins.is_plugin(name):
+        key = min(changed)
+        raise UserError(
+            f"`{key}` may have no effect on `{name}`, which has its own targets or `refresh`. "
+            f'Remove the setting; or, if the class does apply it, add `honours = ("{key}",)`.'
+        )
     return objective

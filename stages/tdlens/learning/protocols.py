@@ -1,22 +1,21 @@
-"""All that a probe sees: episodes, and a model that gives a prediction for each transition.
+"""Episodes, minibatches and updates, as probes see them.
 
-The pipeline's `Transitions` and `Learner` are one such pair, and a `Lens` makes another from a
-user's loop.
+The pipeline's `Transitions` are such episodes, and a `Lens` makes others from a user's arrays.
 """
+
+from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from tdlens.errors import UserError
 
 if TYPE_CHECKING:
-    from tdlens.learning.models import Network
-    from tdlens.learning.objective import Scoring
+    import torch
+    from torch import Tensor
 
 _NEEDS = {
     "expert_values": "an expert's Q-values, which this data lacks",
@@ -66,23 +65,22 @@ class EpisodeData(Inputs, Protocol):
         """A copy of these rows' inputs that outlives overwriting, and their index in it."""
 
 
-class Model(Protocol):
-    """`objective` turns the network's outputs into a prediction: Q(s)[a], V(s) or Q(s, a)."""
+class GrowingData(EpisodeData, Protocol):
+    """The transitions of a user's loop, which may begin with a handful."""
 
     @property
-    def network(self) -> "Network": ...
+    def full(self) -> bool: ...
 
     @property
-    def objective(self) -> "Scoring": ...
-
-    updates: int
+    def streams(self) -> int:
+        """How many environments are stepped at once."""
 
     @property
-    def reset_at(self) -> int:
-        """The update after which the optimiser began, with the present weights."""
+    def written(self) -> int:
+        """The steps that each has stored so far."""
 
-    def step_sizes(self) -> list[Tensor] | None:
-        """What the optimiser multiplies each trainable weight's gradient by, if that is known."""
+    def pairs(self) -> np.ndarray:
+        """The rows whose successor has inputs too."""
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Whether a plug-in network's output is a function of its weights and one state.
 
-Gain, Δ and churn subtract one evaluation from another, so anything else would pass for learning.
+Many probes subtract one evaluation from another, so anything else would pass for learning.
 """
 
 import copy

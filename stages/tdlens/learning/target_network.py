@@ -36,7 +36,6 @@ class TargetNetwork:
     """
 
     saved = ("network", "cache", "cached", "filled_by")
-    saved_later = ("filled_by",)
 
     def __init__(
         self,

@@ -1,7 +1,6 @@
 """`Lens`: the probes, around the updates of any torch model."""
 
 import inspect
-from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,17 +22,19 @@ from tdlens.lens.model.scoring import Loss, OfStates, Targets
 from tdlens.lens.settings import (
     FIRST_STRETCH,
     SHORT,
+    LensProbing,
     next_end,
+    plain_numbers,
     probing_for,
-    recorded,
     require_known,
     run_of,
 )
 from tdlens.lens.update import checks
 from tdlens.lens.update.block import Block, ProbedBlock
-from tdlens.lens.update.probes import LoopProbes, Own, own_probes
-from tdlens.probes.delta import Delta
-from tdlens.probes.interference import Interference
+from tdlens.lens.update.probes import LoopProbes, Own, own_probes, with_keywords
+from tdlens.probes.base import Scheduled
+from tdlens.probes.declarations import Assumption
+from tdlens.probes.registry import kind_of
 
 
 class Lens:
@@ -90,17 +91,22 @@ class Lens:
         probe: Own = (),
         **probes: float | bool,
     ) -> None:
-        require_known(probes, inspect.signature(Lens).parameters)
+        own, names = own_probes(probe)
+        own_keys = [key for make in own for key in kind_of(make).Options.names()]
+        require_known(probes, [*inspect.signature(Lens).parameters, *own_keys])
+        keywords = plain_numbers(probes)
+        own = [with_keywords(make, keywords) for make in own]
         named = {"updates": updates, "gamma": gamma, "seed": seed, "label": label, "game": game}
         run = run_of(named | {"critic": critic, "n_step": n_step, "quantiles": quantiles})
-        limit, (own, names) = run.updates, own_probes(probe)
+        limit = run.updates
         home = Folder(folder, resume, name=(run.label, run.game, run.seed))
         if earlier := home.record:
             run = run_of(run.plain() | {"updates": earlier.settings["updates"]})
-        self._chosen = probes | {"probe": "" if own else names}
+        self._chosen = {k: value for k, value in keywords.items() if k in LensProbing.names()}
         self._first_stretch = total = run.updates or FIRST_STRETCH
         probing = probing_for(total, self._chosen)
-        settings = recorded(run, probing) | {"probe": names}
+        settings = run.plain() | probing.plain() | {"probe": names}
+        settings |= {key: keywords[key] for key in own_keys if key in keywords}
         if not (given := optimizers.listed(optimizer)):
             raise UserError("Give an optimiser. For a model that is not training, see `snapshot`.")
         description = Description(
@@ -114,6 +120,8 @@ class Lens:
         self._block: Block | None = None
         self._unlearnt: slots.Contents | None = None
         self._contents = b""
+        self._on_schedule = False
+        """Whether a probe that measures only now and then is due in the open block."""
         self.measured_at = 0
         """The last update at which anything but Δ was measured."""
 
@@ -206,8 +214,9 @@ class Lens:
         self._plan(update)
         if first := self._unlearnt is None:
             self._inspect(rows)
-        busy = first or probes.has_own or probes.busy(update)
-        self._block = (ProbedBlock if busy else Block)(
+        due = probes.due(update)
+        self._on_schedule = any(isinstance(probe, Scheduled) for probe in due)
+        self._block = (ProbedBlock if first or due else Block)(
             learner, probes, rows, probes.watches(update)
         )
         self._block.hook()
@@ -217,7 +226,7 @@ class Lens:
         """The second half of `update`. Returns whether there was an update to measure."""
         if (block := self._close()) is None or not block.steps:
             return False
-        measured = self._probes.busy(block.update)
+        measured = self._on_schedule
         try:
             block.finish()
         finally:
@@ -285,24 +294,24 @@ class Lens:
     def _inspect(self, rows: np.ndarray) -> None:
         learner, probes = self._learner, self._probes
         with learner.isolated():
-            checks.inspect(learner, probes.settings, np.resize(rows, 8))
+            checks.inspect(learner, probes.assumptions, np.resize(rows, 8))
             self._unlearnt = slots.cloned(checks.unlearnt(learner))
-            if not learner.updates and (interference := probes.find(Interference)):
-                interference.record(0)
+            for probe in probes.active:
+                probe.join_loop(learner.updates)
 
     def _check_for_drift(self, rows: np.ndarray) -> None:
-        learner = self._learner
+        learner, assumptions = self._learner, self._probes.assumptions
         if (learner.steps_made() or 0) > self._steps_seen:
             why = (
                 "the optimiser also makes steps outside `lens.update`, on rows that are not known."
             )
-            learner.notes.leave_out("Δ", "lasting gain", why=why)
-        if not self._unlearnt or "Δ" in learner.notes.left_out:
+            assumptions.fail(Assumption.NO_DRIFT, why)
+        if not self._unlearnt or not assumptions.still_needed(Assumption.NO_DRIFT):
             return
         with learner.glance():
             if checks.matters(learner, self._unlearnt, rows):
-                learner.notes.leave_out(
-                    *("Δ", "lasting gain"),
+                assumptions.fail(
+                    Assumption.NO_DRIFT,
                     why="something other than its weights, such as noise or a running mean, "
                     "changes the model's outputs from one update to the next.",
                 )
@@ -325,5 +334,3 @@ class Lens:
         self._steps_seen = self._learner.steps_made() or 0
         if done := self.updates:
             self._plan(done + 1)
-            if delta := self._probes.find(Delta):
-                delta.phase = bisect_right(delta.ends, done)

@@ -16,12 +16,14 @@ from tdlens.lens.folder.files import Folder
 from tdlens.lens.model import optimizers
 from tdlens.lens.model.critics import Critic
 from tdlens.lens.model.learner import Description, LoopLearner
-from tdlens.lens.settings import SHORT, LensProbing, Run, probing_for, recorded, run_of
+from tdlens.lens.settings import SHORT, LensProbing, Run, probing_for, run_of
 from tdlens.lens.update import checks
+from tdlens.lens.update.assumptions import title_of
 from tdlens.lens.update.block import ProbedBlock
 from tdlens.lens.update.probes import LoopProbes
-from tdlens.lens.waiting import WaitingCapacity, WaitingRank
-from tdlens.probes.interference import Interference
+from tdlens.probes.base import Periodic
+from tdlens.probes.declarations import Assumption
+from tdlens.probes.registry import BUILT_IN
 from tdlens.seeding import stream
 
 _TRIAL_STEP = 0.01
@@ -38,7 +40,7 @@ class Snapshot(dict[str, pl.DataFrame]):
         self._scalars, self.left_out = scalars, left_out
 
     def scalars(self) -> dict[str, float]:
-        """As `Lens.scalars`, with gain and churn averaged over the trial steps."""
+        """As `Lens.scalars`, with what the trial steps measure averaged over them."""
         return dict(self._scalars)
 
 
@@ -59,19 +61,18 @@ def snapshot(
     an optimiser they are small steps of plain gradient descent, and give only the `single`
     estimator. `options` are `Lens`'s. With `folder`, the traces are saved for `tdlens plot`.
     """
-    for key in {"updates", "resume", "probe"} & options.keys():
-        raise UserError(f"`{key}` has no meaning for a snapshot.")
+    if meaningless := sorted({"updates", "resume", "probe"} & options.keys()):
+        raise UserError(f"`{meaningless[0]}` has no meaning for a snapshot.")
     if not all(type(count) is int and count > 0 for count in (trials, batch_size)):
         raise UserError("`trials` and `batch_size` must be whole numbers above 0.")
     run = run_of(
         {key: options.pop(key) for key in Run.names() if key in options} | {"updates": trials}
     )
     given = Description(**{f.name: options.pop(f.name, None) for f in fields(Description)})
-    once = {"gain_period": 1, "churn_period": 1, "fixed_states": 512, "interference_samples": 128}
+    once = {k: value for kind in BUILT_IN for k, value in kind.snapshot_defaults(trials).items()}
     held = [] if optimizer is None else optimizers.listed(optimizer)
     once |= {"single_after": 0} if all(type(one) is SGD for one in held) else {}
-    fixed = {"delta": False, "lasting_lag": trials + 1}
-    probing = probing_for(SHORT - 1, once | options | fixed)
+    probing = probing_for(SHORT - 1, once | options)
 
     learner = LoopLearner(model, held, episodes, run, given)
     if home := None if folder is None else Folder(folder, resume=False):
@@ -83,22 +84,25 @@ def snapshot(
     if not len(rows := np.flatnonzero(learner.objective.trainable())):
         raise UserError("There are no transitions to measure on.")
     minibatches = stream(run.seed, "snapshot").choice(rows, (trials, batch_size))
-    still = probing.model_copy(update={"gain_period": 0, "churn_period": 0})
-    probes = LoopProbes(learner, still, trials, [])
+    probes = LoopProbes(learner, probing, trials)
+    probes.keep_only(lambda kind: not kind.spans_update)
     with learner.isolated():
         if not learner.network.trained:
             why = "no weight of the model has `requires_grad`."
-            notes.leave_out(
-                "gain", "churn", "interference", "capacity", "gradient cosines", why=why
-            )
-        checks.inspect(learner, probing, np.resize(minibatches, 8))
-        _measure_once(probes)
+            probes.assumptions.fail(Assumption.TRAINABLE, why)
+        checks.inspect(learner, probes.assumptions, np.resize(minibatches, 8))
+        for probe in probes.active:
+            if isinstance(probe, Periodic):
+                probe.record(0)
     if "single" in notes.left_out:
-        notes.leave_out("gain", "churn", why="a trial step needs a copy of the model.")
+        spanning = [title_of(kind) for kind in BUILT_IN if kind.spans_update]
+        notes.leave_out(*spanning, why="a trial step needs a copy of the model.")
     traces = probes.traces(measure=True)
     if "gain" not in notes.left_out and learner.network.trained:
         traces |= _trials(learner, probing, minibatches)
-    scalars = probes.scalars() | _means(traces)
+    scalars = probes.scalars()
+    for kind in BUILT_IN:
+        scalars |= {f"tdlens/{name}": value for name, value in kind.over_trials(traces).items()}
     if home:
         results: dict[str, Any] = {
             "updates": trials,
@@ -106,18 +110,10 @@ def snapshot(
             "diverged_at": None,
             "left_out": notes.left_out,
         }
-        results |= {"cautions": notes.recorded()}
-        settings = recorded(run, probing) | {"snapshot": True}
+        results |= {"cautions": notes.recorded()} | probes.active.recorded()
+        settings = run.plain() | probing.plain() | {"snapshot": True}
         home.write(traces, settings, results, learner.data.device, {}, {})
     return Snapshot(traces, scalars, dict(notes.left_out))
-
-
-def _measure_once(probes: LoopProbes) -> None:
-    if rank := probes.find(WaitingRank):
-        rank.take(0)
-    for probe in (probes.find(Interference), probes.find(WaitingCapacity)):
-        if probe:
-            probe.record(0)
 
 
 def _trials(
@@ -126,14 +122,12 @@ def _trials(
     """The traces of steps on a copy. Their `update` is the number of the trial."""
     original, real, notes = learner.network, learner.optimizers, learner.notes
     learner.network = twin = copy.deepcopy(original)
-    off = dict.fromkeys(
-        ("feature_probes", "interference_probes", "capacity_probes", "gradient_pairs"), 0
-    )
-    probes = LoopProbes(learner, probing.model_copy(update=off), len(minibatches), [])
+    probes = LoopProbes(learner, probing, len(minibatches))
+    probes.keep_only(lambda kind: kind.spans_update)
     clones = {id(value): twin.contents()[slot] for slot, value in original.contents().items()}
     if not real:
-        notes.leave_out(
-            *("step", "churn"),
+        probes.assumptions.fail(
+            Assumption.OPTIMIZER,
             why="they need the optimiser. `single` takes small steps of plain gradient descent, so "
             "read the shape of its gain, and not its size.",
         )
@@ -178,20 +172,3 @@ def _small_rate(learner: LoopLearner, rows: np.ndarray) -> float:
         errors.append(prediction.item() - objective.target_values(objective.targets(row))[0])
     move = float(np.linalg.norm(moves))
     return _TRIAL_STEP * len(rows) * float(np.linalg.norm(errors)) / move if move > 0 else 0.0
-
-
-def _means(traces: dict[str, pl.DataFrame]) -> dict[str, float]:
-    cells = {}
-    if "gain" in traces:
-        step, away = traces["gain"].filter(estimator="step"), pl.col("offset").abs()
-        cells["gain"] = step.filter(scored_by="own", offset=0).select("gain", "count")
-        cells["gain_near"] = step.filter(away.is_between(1, 10), scored_by="td").select(
-            "gain", "count"
-        )
-    if "churn" in traces:
-        cells["churn"] = traces["churn"].select("churn", "count")
-    return {
-        f"tdlens/{name}": float(np.average(table.to_series().to_numpy(), weights=table["count"]))
-        for name, table in cells.items()
-        if len(table)
-    }

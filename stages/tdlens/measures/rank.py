@@ -1,19 +1,24 @@
-"""Measures of rank, as pure functions of singular values sorted from large to small."""
+"""Measures of the features Φ [n, d]. `values` are its singular values, from large to small."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
-
-def singular_values(matrix: Tensor | np.ndarray) -> np.ndarray:
-    return torch.linalg.svdvals(torch.as_tensor(matrix).detach().cpu().double()).numpy()
+from tdlens.measures.arrays import Array
 
 
 def srank(values: np.ndarray, delta: float = 0.01) -> int:
-    """The least k whose top k singular values hold 1 − δ of their sum; 0 for the zero matrix."""
+    """The least k whose top k singular values hold 1 − δ of their sum (Kumar et al., 2021).
+
+    It is 0 for the zero matrix.
+    """
     held = np.concatenate([[0], np.cumsum(values)])
     # The slack keeps rounding from deciding a tie, such as 99 of 100 equal values.
     return int(np.argmax(held >= (1 - delta - 1e-12) * held[-1]))
+
+
+def centred_srank(centred: np.ndarray, largest: float, delta: float = 0.01) -> int:
+    """srank from the singular values of Φ less its mean row. `largest` is σ₁ of Φ itself."""
+    # What rounding leaves of constant features is no direction.
+    return srank(np.where(centred > 1e-12 * largest, centred, 0), delta)
 
 
 def singular_ratio(values: np.ndarray) -> float:
@@ -23,7 +28,7 @@ def singular_ratio(values: np.ndarray) -> float:
 
 
 def lyle_rank(values: np.ndarray, states: int, threshold: float = 0.01) -> int:
-    """How many singular values of Φ/√n lie above the threshold."""
+    """How many singular values of Φ/√n lie above the threshold (Lyle et al., 2022)."""
     return int((values / np.sqrt(states) > threshold).sum())
 
 
@@ -34,5 +39,13 @@ def entropy_rank(values: np.ndarray) -> float:
 
 
 def dormant(activity: np.ndarray, threshold: float = 0.025) -> np.ndarray:
-    """Which units of a layer have a mean |activation| of at most that share of the layer's."""
+    """Which units of a layer are dormant (Sokar et al., 2023), from their mean |activation| [u].
+
+    Theirs is at most that share of the layer's.
+    """
     return activity <= threshold * activity.mean()
+
+
+def dr3(features: Array, successors: Array) -> float:
+    """The mean of φ(s)·φ(s′) (Kumar et al., 2022), from both as [n, d]."""
+    return float((features * successors).sum(1).mean())

@@ -1,21 +1,65 @@
-"""What every probe is, and when probes fire."""
+"""What every probe is, and when probes fire.
+
+Settings and the report read the probes' declarations, and must start without torch. So the files
+of this folder import it, and whatever needs it, only inside their methods.
+"""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
 
-from tdlens.learning.models import evaluate
-from tdlens.learning.protocols import Batch, Model, Update
-from tdlens.probes.settings import Probing
+from tdlens.learning.protocols import Batch, Inputs, Update
+from tdlens.probes.declarations import Assumption, Curve, Demand, Footprint, Pacing, Workload
 from tdlens.seeding import stream
+from tdlens.settings import Settings
 
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from tdlens.learning.models import Network
+    from tdlens.learning.objective import Scoring
+
+BURN_IN = 0.2
+"""The share of training that claims and pooled curves leave out: all networks start out alike."""
+NEAR = 10
+"""The most steps by which a near transition lies from the updated one. The rest are far."""
 SCORINGS = ("own", "td", "mc")
+OWN, TD, MC = range(len(SCORINGS))
+
+Traces = dict[str, pl.DataFrame]
+
+
+class Model(Protocol):
+    """`objective` turns the network's outputs into a prediction: Q(s)[a], V(s) or Q(s, a)."""
+
+    @property
+    def network(self) -> Network: ...
+
+    @property
+    def objective(self) -> Scoring: ...
+
+    updates: int
+
+    @property
+    def reset_at(self) -> int:
+        """The update after which the optimiser began, with the present weights."""
+
+    def step_sizes(self) -> list[Tensor] | None:
+        """What the optimiser multiplies each trainable weight's gradient by, if that is known."""
+
+
+class LoopModel(Model, Protocol):
+    """The model of a user's loop."""
+
+    def caution(self, topic: str, words: str) -> None:
+        """Warns once, and keeps the words in the run's record."""
 
 
 class Scores(NamedTuple):
@@ -29,29 +73,117 @@ class Probe:
     """Watches a model for `total` updates, and changes nothing that training reads.
 
     Updates count from 1, and both hooks are told the number of the update that they surround.
+    Every declaration is optional.
     """
 
-    saved: ClassVar[tuple[str, ...]] = ()
-    """The attributes that a checkpoint must keep: numbers, lists of them, arrays or tensors."""
+    Options: ClassVar[type[Settings]] = Settings
+    """Its settings, which it finds in `self.settings` beside those of all other probes."""
+    switch: ClassVar[str] = ""
+    """The setting that turns it off by being 0 or false."""
     needs: ClassVar[tuple[str, ...]] = ()
     """What the data must have, as for an objective."""
+    saved: ClassVar[tuple[str, ...]] = ()
+    """The attributes that a checkpoint must keep: numbers, lists of them, arrays or tensors."""
+    curves: ClassVar[tuple[Curve, ...]] = ()
+
+    # For planning the pipeline.
+    place: ClassVar[float] = math.inf
+    """Where its keys stand in the name of a run, among other probes'."""
+    details: ClassVar[tuple[str, ...] | None] = None
+    """The settings that a run is not told while it is off; by default, all but the switch."""
+    only_values: ClassVar[bool] = False
+    """Whether a classifier's run is told none of its settings."""
+    left_to_sizes: ClassVar[tuple[str, ...]] = ()
+    """The settings that each size gives, since they depend on the length of training."""
+    on_trial: ClassVar[Mapping[str, int]] = {}
+    """Settings that make it cheap, for the two updates on which plug-ins are tried."""
+    in_benchmark: ClassVar[Mapping[str, int]] = {}
+    """Its settings when the benchmark times the size `paper`."""
+
+    # For a Lens.
+    title: ClassVar[str] = ""
+    """Its name in `Lens.left_out`; by default, that of its class."""
+    assumes: ClassVar[tuple[Assumption, ...]] = ()
+    parts_assume: ClassVar[Mapping[str, tuple[Assumption, ...]]] = {}
+    """The same for named parts of it, which can be left out alone."""
+    falls_with: ClassVar[tuple[str, ...]] = ()
+    """Other names in `Lens.left_out` that stop it."""
+    withdrawn: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """By such a name, the traces that are dropped from earlier saves once it is left out."""
+    reads_result: ClassVar[bool] = True
+    """Whether `after` reads `result`, which costs a Lens three passes over the minibatch."""
+    spans_update: ClassVar[bool] = False
+    """Whether it compares the outputs before and after, so that all but the weights is held."""
+    holds_targets: ClassVar[bool] = False
+    """Whether `before` reads targets. It is called again if they change before the step."""
+    thinned: ClassVar[bool] = False
+    """Whether it wants `after` at only a share of all updates, and `skip` at the others."""
+    measures_on_asking: ClassVar[bool] = False
+    """Whether `traces` does the measuring, and so is too dear for a routine save."""
+
     times: Any = ()
     """The updates at which it measures, if not at all of them. `tdlens plan` times one."""
 
-    @staticmethod
-    def wanted(model: Model, settings: Probing) -> bool:
-        """Whether a built-in probe is switched on."""
-        return True
+    @classmethod
+    def is_on(cls, settings: Any) -> bool:
+        return not cls.switch or bool(getattr(settings, cls.switch))
+
+    @classmethod
+    def wanted(cls, model: Model, settings: Any) -> bool:
+        """Whether it is switched on, and has something to measure in this run."""
+        return cls.is_on(settings)
+
+    @classmethod
+    def demands(cls, settings: Any, run: Workload) -> Iterable[Demand]:
+        return ()
+
+    @classmethod
+    def footprint(cls, settings: Any, run: Workload) -> Footprint:
+        return Footprint()
+
+    @classmethod
+    def when_timed(cls, settings: Any) -> dict[str, int]:
+        """Settings that shorten a measurement for `tdlens plan`, which scales it by `workload`."""
+        return {}
 
     @staticmethod
-    def workload(settings: Probing, states: int) -> float:
+    def workload(settings: Any, states: int) -> float:
         """What a measurement's time is proportional to, if `tdlens plan` must scale it up."""
         return 1
 
-    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
+    @classmethod
+    def for_loop(cls) -> type[Probe]:
+        """The class that a Lens builds."""
+        return cls
+
+    @classmethod
+    def parts_off(cls, settings: Any) -> tuple[str, ...]:
+        """Those of `parts_assume` that these settings switch off."""
+        return ()
+
+    @classmethod
+    def lens_defaults(cls, pacing: Pacing, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that differ from the pipeline's. `chosen` are the user's settings."""
+        return {}
+
+    @classmethod
+    def snapshot_defaults(cls, trials: int) -> dict[str, Any]:
+        """Those that differ from a Lens's."""
+        return {}
+
+    @classmethod
+    def over_trials(cls, traces: Traces) -> dict[str, float]:
+        """Its values for a snapshot's `scalars`, if it spans an update."""
+        return {}
+
+    def __init__(self, learner: Model, settings: Any, total: int) -> None:
         self.learner, self.settings, self.total = learner, settings, total
         self.objective = objective = learner.objective
         self.data, self.seed = objective.data, objective.seed
+
+    def is_due(self, update: int) -> bool:
+        """Whether `before` and `after` have work at this update. If not, neither is called."""
+        return True
 
     def before(self, update: int, batch: Batch) -> None:
         pass
@@ -59,24 +191,61 @@ class Probe:
     def after(self, update: int, batch: Batch, result: Update) -> None:
         pass
 
-    def extend(self, total: int, settings: Probing) -> None:
+    def skip(self, update: int, rows: np.ndarray) -> None:
+        """In place of `after`, if it is `thinned`."""
+
+    def draw_states(self) -> None:
+        """Called ahead of `before`, whenever any probe is due."""
+
+    def kept_states(self) -> tuple[np.ndarray, Inputs] | None:
+        """What a Lens must store to measure on the same states after a restart, once they are
+        fixed for good: any index, and the copy that `data.snapshot` gave."""
+        return None
+
+    def restore_states(self, index: np.ndarray, frames: Inputs) -> None:
+        """Takes back what `kept_states` gave."""
+
+    def join_loop(self, done: int) -> None:
+        """A Lens is about to make its first update, after `done` before a restart."""
+
+    def extend(self, total: int, settings: Any) -> None:
         """Training goes on past `self.total`, as it may in a Lens: plan up to `total`."""
         self.total, self.settings = total, settings
 
     def latest(self) -> dict[str, float]:
-        """The newest measurements by name, for `Lens.scalars`."""
+        """The newest measurements by name, for `Lens.scalars`; by default, those of `curves`."""
+        if not (curves := type(self).curves):
+            return {}
+        traces, values = self.traces(), {}
+        for curve in curves:
+            if len(table := traces.get(curve.trace, pl.DataFrame())):
+                last = table.filter(pl.col("update") == pl.max("update"))
+                if (value := last.select(pl.mean(curve.column)).item()) is not None:
+                    values[curve.name] = value
+        return values
+
+    def traces(self) -> Traces:
+        """What was measured, by name. The pipeline asks when training ends; a Lens, at any time."""
         return {}
 
-    def traces(self) -> dict[str, pl.DataFrame]:
-        """What was measured, by name. The pipeline asks when training ends; a Lens, at any time."""
+    def traces_so_far(self, now: int | None) -> Traces:
+        """As if a Lens's training ended here, with a measurement at update `now`, if given."""
+        return self.traces()
+
+    def gaps(self, traces: Traces, left_out: Mapping[str, str]) -> dict[str, str]:
+        """By topic, why a Lens's traces still lack something that more training will bring."""
         return {}
 
     def outputs(self, rows: np.ndarray) -> Tensor:
         """The present network's outputs [n, outputs]."""
+        from tdlens.learning.models import evaluate
+
         return evaluate(self.learner.network, self.data, rows)
 
     def losses(self, outputs: Tensor, rows: np.ndarray, targets: np.ndarray) -> Tensor:
         """Each transition's loss [n] as training computes it, to be differentiated."""
+        import torch
+
         columns = torch.as_tensor(self.objective.columns(rows), device=outputs.device)
         wanted = torch.as_tensor(targets).float().to(outputs.device)
         return self.objective.loss(outputs, columns, wanted)
@@ -87,6 +256,8 @@ class Probe:
         return self.scores(outputs, self.objective.columns(rows), targets)
 
     def scores(self, outputs: Tensor, columns: np.ndarray, targets: np.ndarray) -> Scores:
+        import torch
+
         exact, index = outputs.cpu().double(), torch.from_numpy(columns)
         known = torch.from_numpy(np.where(np.isnan(targets), 0.0, targets)).double()
         absent = np.isnan(self.objective.target_values(targets))
@@ -97,21 +268,48 @@ class Probe:
         )
 
 
-class Periodic(Probe):
-    """A probe that adds rows to one trace at even times."""
+class Scheduled(Probe):
+    """A probe that has work only at its `times`."""
+
+    def is_due(self, update: int) -> bool:
+        return update in self.times
+
+
+class Jittered(Scheduled):
+    """A probe that measures at one random update of each period. Its `switch` is that period."""
+
+    draws: ClassVar[str]
+    """The name of the random stream of its times."""
+
+    def __init__(self, learner: Model, settings: Any, total: int) -> None:
+        super().__init__(learner, settings, total)
+        self.times = jittered(total, getattr(settings, self.switch), self.seed, self.draws)
+
+    def extend(self, total: int, settings: Any) -> None:
+        more = jittered(total, getattr(settings, self.switch), self.seed, self.draws, self.total)
+        self.times |= {update: len(self.times) + place for update, place in more.items()}
+        super().extend(total, settings)
+
+
+class Periodic(Scheduled):
+    """A probe that adds rows to one trace at even times. Its `switch` is their number."""
 
     saved: ClassVar[tuple[str, ...]] = ("rows",)
     trace: ClassVar[str]
+    at_start: ClassVar[bool] = False
+    """Whether it also measures the untrained network, as update 0."""
 
-    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
+    def __init__(self, learner: Model, settings: Any, total: int) -> None:
         super().__init__(learner, settings, total)
         self.times = set(evenly(total, self.count()))
         self.rows: list[dict[str, Any]] = []
+        self._on_asking: tuple[int, dict[str, float]] = (-1, {})
+        """How many rows there were at `traces_so_far`, and the latest values then."""
 
     def count(self) -> int:
-        return 5
+        return getattr(self.settings, self.switch) if self.switch else 5
 
-    def extend(self, total: int, settings: Probing) -> None:
+    def extend(self, total: int, settings: Any) -> None:
         start = self.total
         super().extend(total, settings)
         self.times |= set(evenly(total, self.count(), start))
@@ -120,6 +318,13 @@ class Periodic(Probe):
         """The rows for this update, without their `update` column."""
         return ()
 
+    def is_due(self, update: int) -> bool:
+        return update in self.times or (update == 1 and self.at_start)
+
+    def before(self, update: int, batch: Batch) -> None:
+        if update == 1 and self.at_start:
+            self.record(0)
+
     def after(self, update: int, batch: Batch, result: Update) -> None:
         if update in self.times:
             self.record(update)
@@ -127,13 +332,37 @@ class Periodic(Probe):
     def record(self, update: int) -> None:
         self.rows += [{"update": update} | row for row in self.measure(update)]
 
-    def traces(self) -> dict[str, pl.DataFrame]:
-        return {self.trace: pl.DataFrame(self.rows)}
+    def newest(self) -> dict[str, float]:
+        """The live values, as `rows` have them."""
+        return super().latest()
+
+    def latest(self) -> dict[str, float]:
+        if self._on_asking[0] != len(self.rows):
+            self._on_asking = len(self.rows), self.newest()
+        return self._on_asking[1]
+
+    def traces(self) -> Traces:
+        return {self.trace: pl.DataFrame(self.rows, infer_schema_length=None)}
+
+    def traces_so_far(self, now: int | None) -> Traces:
+        """The last measurement is not kept, since training may go on."""
+        if now is None:
+            return self.traces()
+        rows = list(self.rows)
+        try:
+            if now not in self.times:
+                self.record(now)
+            self._on_asking = len(rows), self.newest()
+            return self.traces()
+        finally:
+            self.rows = rows
 
 
 @contextmanager
 def apart(device: torch.device) -> Iterator[None]:
     """For work that may draw from torch's generators, which training reads too."""
+    import torch
+
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         yield
 

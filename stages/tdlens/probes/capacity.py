@@ -1,18 +1,32 @@
 """Capacity (Lyle et al., 2022): how well a copy of the network can still fit new targets."""
 
+from __future__ import annotations
+
 import copy
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
-import torch
-from torch import Tensor
+import numpy as np
+from pydantic import Field
 
-from tdlens.learning.models import Network, precise
-from tdlens.learning.optimizers import trainable
-from tdlens.learning.protocols import Batch, Model
-from tdlens.probes.base import Periodic, apart
-from tdlens.probes.settings import Probing
+from tdlens.learning.protocols import Inputs
+from tdlens.probes.base import (
+    LoopModel,
+    Model,
+    Periodic,
+    Probe,
+    apart,
+)
+from tdlens.probes.declarations import Assumption, Curve, Demand, Pacing, Workload
 from tdlens.probes.states import FixedStates
 from tdlens.seeding import stream, subseed
+from tdlens.settings import Count, Settings, Whole
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from tdlens.learning.models import Network
+
 
 _RATE, _BATCH = 1e-3, 32
 """Of the copy's Adam. They are the same for every run, so that only the weights differ."""
@@ -25,25 +39,58 @@ class Capacity(Periodic):
     mean output: otherwise the error would mostly tell how large the values have grown.
     """
 
-    trace = "capacity"
+    class Options(Settings):
+        capacity_probes: Whole = 0
+        capacity_steps: Annotated[Count, Field(le=10**6)] = 200
+        fixed_states: Annotated[Count, Field(ge=2)] = 512
+
+    switch, trace, title, place, at_start = "capacity_probes", "capacity", "capacity", 9, True
     saved = ("rows", "states")
+    curves = (
+        Curve(
+            "capacity_error",
+            trace,
+            "error",
+            "error on new targets",
+            defined_by="capacity_steps",
+            figure="capacity",
+        ),
+    )
+    left_to_sizes = ("capacity_probes",)
+    on_trial = {"capacity_steps": 1, "fixed_states": 8}
+    in_benchmark = {"capacity_probes": 10}
+    assumes = (Assumption.TRAINABLE, Assumption.COPY, Assumption.REDRAW)
+    reads_result = False
 
-    @staticmethod
-    def wanted(model: Model, settings: Probing) -> bool:
-        return settings.capacity_probes > 0
+    @classmethod
+    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
+        yield Demand("`capacity_probes`", settings.capacity_probes, 10**6)
 
-    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
+    @classmethod
+    def for_loop(cls) -> type[Probe]:
+        return _CapacityInLoop
+
+    @classmethod
+    def lens_defaults(cls, pacing: Pacing, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        return {"fixed_states": 512 if chosen.get("capacity_probes") else 128}
+
+    @classmethod
+    def snapshot_defaults(cls, trials: int) -> dict[str, Any]:
+        return {"fixed_states": 512}
+
+    def __init__(self, learner: Model, settings: Any, total: int) -> None:
         super().__init__(learner, settings, total)
         self.states = FixedStates(self.data, settings.fixed_states, self.seed)
 
-    def count(self) -> int:
-        return self.settings.capacity_probes
+    def kept_states(self) -> tuple[np.ndarray, Inputs] | None:
+        return self.states.kept()
 
-    def before(self, update: int, batch: Batch) -> None:
-        if update == 1:
-            self.record(0)
+    def restore_states(self, index: np.ndarray, frames: Inputs) -> None:
+        self.states.restore(index, frames)
 
     def measure(self, update: int) -> list[dict[str, Any]]:
+        from tdlens.learning.models import precise
+
         self.states.draw()
         with apart(self.data.device):
             network = copy.deepcopy(self.learner.network).eval()
@@ -51,9 +98,6 @@ class Capacity(Periodic):
             self._fit(network, targets)
             error = float(precise(self.states.evaluate(network) - targets).square().mean())
         return [{"error": error, "states": len(targets)}]
-
-    def latest(self) -> dict[str, float]:
-        return {"capacity_error": self.rows[-1]["error"]} if self.rows else {}
 
     def _pattern(self) -> Tensor:
         """The same random network's outputs at every measurement, standardised."""
@@ -63,6 +107,10 @@ class Capacity(Periodic):
         return (outputs - outputs.mean(dim=0)) / outputs.std(dim=0, correction=0)
 
     def _fit(self, network: Network, targets: Tensor) -> None:
+        import torch
+
+        from tdlens.learning.optimizers import trainable
+
         optimizer = torch.optim.Adam(trainable(network.parameters()), _RATE, fused=True)
         shape = (self.settings.capacity_steps, _BATCH)
         for some in stream(self.seed, "capacity minibatches").integers(len(targets), size=shape):
@@ -70,3 +118,19 @@ class Capacity(Periodic):
             outputs = network(self.states.frames.inputs(self.states.index[some]))
             (outputs - targets[some]).square().mean().backward()
             optimizer.step()
+
+
+class _CapacityInLoop(Capacity):
+    """A few states are easy to fit, so it leaves out the times at which there are too few."""
+
+    learner: LoopModel
+
+    def measure(self, update: int) -> list[dict[str, Any]]:
+        self.states.draw()
+        if self.states.complete:
+            return super().measure(update)
+        self.learner.caution(
+            "capacity",
+            f"capacity is not measured until {self.settings.fixed_states:,} states are stored.",
+        )
+        return []

@@ -1,38 +1,84 @@
 """Policy churn (Schaul et al., 2022): the share of states whose greedy action an update changes."""
 
-from typing import Any
+from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 import polars as pl
-from torch import Tensor
 
-from tdlens.learning.protocols import Batch, Model, Update
-from tdlens.probes.base import Probe, jittered
-from tdlens.probes.settings import Probing
+from tdlens.learning.protocols import Batch, Inputs, Update
+from tdlens.measures.churn import churn
+from tdlens.probes.base import Jittered, Model, Traces
+from tdlens.probes.declarations import Assumption, Demand, Pacing, Workload
 from tdlens.probes.states import FixedStates
+from tdlens.settings import Settings, Whole
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
-class Churn(Probe):
+class Churn(Jittered):
     """A network with a single value, such as V(s), has no policy, and gets no trace."""
 
+    class Options(Settings):
+        churn_period: Whole = 0
+
+    switch, draws, title, place = "churn_period", "churn", "churn", 8
     saved = ("states", "rows")
+    details = ("fixed_states",)
+    only_values = True
+    left_to_sizes = ("churn_period",)
+    in_benchmark = {"churn_period": 1000}
+    assumes = (
+        Assumption.REPEATABLE,
+        Assumption.ACTIONS,
+        Assumption.TRAINABLE,
+        Assumption.OPTIMIZER,
+    )
+    spans_update, reads_result = True, False
+
+    @classmethod
+    def wanted(cls, model: Model, settings: Any) -> bool:
+        return cls.is_on(settings) and model.objective.regression
+
+    @classmethod
+    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
+        if period := settings.churn_period:
+            yield Demand(f"{run.total} / `churn_period`", run.updates // period, 10**9, 400)
 
     @staticmethod
-    def wanted(model: Model, settings: Probing) -> bool:
-        return settings.churn_period > 0 and model.objective.regression
-
-    @staticmethod
-    def workload(settings: Probing, states: int) -> float:
+    def workload(settings: Any, states: int) -> float:
         return min(settings.fixed_states, states)
 
-    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
+    @classmethod
+    def lens_defaults(cls, pacing: Pacing, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        return {"churn_period": pacing.chosen_period}
+
+    @classmethod
+    def snapshot_defaults(cls, trials: int) -> dict[str, Any]:
+        return {"churn_period": 1}
+
+    @classmethod
+    def over_trials(cls, traces: Traces) -> dict[str, float]:
+        if (table := traces.get("churn")) is None:
+            return {}
+        return {"churn": float(np.average(table["churn"].to_numpy(), weights=table["count"]))}
+
+    def __init__(self, learner: Model, settings: Any, total: int) -> None:
         super().__init__(learner, settings, total)
-        self.times = jittered(total, settings.churn_period, self.seed, "churn")
         self.states = FixedStates(self.data, settings.fixed_states, self.seed)
         self.rows: list[dict[str, Any]] = []
 
-    def extend(self, total: int, settings: Probing) -> None:
-        self.times |= jittered(total, settings.churn_period, self.seed, "churn", self.total)
-        super().extend(total, settings)
+    def draw_states(self) -> None:
+        self.states.draw()
+
+    def kept_states(self) -> tuple[np.ndarray, Inputs] | None:
+        return self.states.kept()
+
+    def restore_states(self, index: np.ndarray, frames: Inputs) -> None:
+        self.states.restore(index, frames)
 
     def _values(self) -> Tensor:
         return self.objective.values(self.states.evaluate(self.learner.network))
@@ -46,13 +92,11 @@ class Churn(Probe):
         if update not in self.times or self._before.shape[1] < 2:
             return
         if (values := self._values()).isfinite().all():
-            changed = int((values.argmax(dim=1) != self._before.argmax(dim=1)).sum())
-            self.rows.append(
-                {"update": update, "churn": changed / len(values), "count": len(values)}
-            )
+            share = churn(self._before, values)
+            self.rows.append({"update": update, "churn": share, "count": len(values)})
 
     def latest(self) -> dict[str, float]:
         return {"churn": self.rows[-1]["churn"]} if self.rows else {}
 
-    def traces(self) -> dict[str, pl.DataFrame]:
+    def traces(self) -> Traces:
         return {"churn": pl.DataFrame(self.rows)}

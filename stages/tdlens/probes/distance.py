@@ -1,16 +1,28 @@
 """Gain on random transitions, by their distance from the nearest state of the minibatch."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
 import polars as pl
-import torch
-import torch.nn.functional as F
 
-from tdlens.learning.models import input_chunks
-from tdlens.learning.objective import Bootstrapped
-from tdlens.learning.protocols import Batch, Model, Update, require
-from tdlens.probes.base import Probe, jittered
-from tdlens.probes.settings import BURN_IN, Probing
+from tdlens.learning.protocols import Batch, Update, require
+from tdlens.measures.gain import gain
+from tdlens.probes.base import (
+    BURN_IN,
+    Jittered,
+    Model,
+    Traces,
+)
+from tdlens.probes.declarations import Demand, Workload
 from tdlens.seeding import stream
+from tdlens.settings import Count, Settings, Whole
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
 
 EDGES = {
     "ram": [0, *(2 ** (half / 2) for half in range(6, 27)), np.inf],
@@ -19,21 +31,34 @@ EDGES = {
 }
 
 
-class GainByDistance(Probe):
+class GainByDistance(Jittered):
     """`step` gain under the `td` scoring, by L1 distance of RAM, of value, and feature cosine."""
 
+    class Options(Settings):
+        distance_period: Whole = 0
+        distance_samples: Count = 2048
+
+    switch, draws, place = "distance_period", "distance", 4
     saved = ("sums", "settled")
-    saved_later = ("settled",)
     needs = ("ram",)
+    in_benchmark = {"distance_period": 1000}
 
-    @staticmethod
-    def wanted(model: Model, settings: Probing) -> bool:
+    @classmethod
+    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
+        if period := settings.distance_period:
+            yield Demand(f"{run.total} / `distance_period`", run.updates // period, 10**9, 150)
+
+    @classmethod
+    def wanted(cls, model: Model, settings: Any) -> bool:
         maze = "maze" in model.objective.data.extras
-        return settings.distance_period > 0 and model.objective.regression and not maze
+        return cls.is_on(settings) and model.objective.regression and not maze
 
-    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
+    def __init__(self, learner: Model, settings: Any, total: int) -> None:
+        import torch
+
+        from tdlens.learning.objective import Bootstrapped
+
         super().__init__(learner, settings, total)
-        self.times = jittered(total, settings.distance_period, self.seed, "distance")
         if not isinstance(self.objective, Bootstrapped):
             require(self.data, ["expert_values"], "Gain by distance under fixed targets")
         self.sums = tuple(torch.zeros((3, len(e) - 1), dtype=torch.float64) for e in EDGES.values())
@@ -42,6 +67,8 @@ class GainByDistance(Probe):
         """The same after the burn-in."""
 
     def before(self, update: int, batch: Batch) -> None:
+        import torch
+
         if update not in self.times:
             return
         rng = stream(self.seed, "distance samples", update)
@@ -60,9 +87,11 @@ class GainByDistance(Probe):
         self._distances = [pairs.min(dim=1).values for pairs in distances]
 
     def after(self, update: int, batch: Batch, result: Update) -> None:
+        import torch
+
         if update not in self.times or not len(self._rows):
             return
-        gains = torch.from_numpy(self._losses - self._look(self._rows, self._targets)[0])
+        gains = torch.from_numpy(gain(self._losses, self._look(self._rows, self._targets)[0]))
         for metric, (edges, distances) in enumerate(
             zip(EDGES.values(), self._distances, strict=True)
         ):
@@ -72,20 +101,24 @@ class GainByDistance(Probe):
             if update > BURN_IN * self.total:
                 self.settled[metric].index_add_(1, bins, terms)
 
-    @torch.no_grad()
-    def _look(self, rows: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, list[torch.Tensor]]:
+    def _look(self, rows: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, list[Tensor]]:
         """Each transition's loss, and its position under each metric."""
+        import torch
+
+        from tdlens.learning.models import input_chunks
+
         traced = map(self.learner.network.trace, input_chunks(self.data, rows))
-        ends = [(outputs, hidden.features) for outputs, hidden in traced]
+        with torch.no_grad():
+            ends = [(outputs, hidden.features) for outputs, hidden in traced]
         outputs, features = (torch.cat(parts) for parts in zip(*ends, strict=True))
         scores = self.score(rows, targets, outputs)
         return scores.losses[0], [
             torch.from_numpy(self.data.ram[rows][:, self.data.extras["state_bytes"]]).double(),
             torch.from_numpy(scores.predictions)[:, None],
-            F.normalize(features.cpu().double()),
+            torch.nn.functional.normalize(features.cpu().double()),
         ]
 
-    def traces(self) -> dict[str, pl.DataFrame]:
+    def traces(self) -> Traces:
         tables = [
             pl.DataFrame(
                 {"metric": metric, "low": np.array(edges[:-1], float), "high": np.array(edges[1:])}
@@ -99,7 +132,7 @@ class GainByDistance(Probe):
         return {"distance": pl.concat(tables).filter(pl.col("count") > 0)}
 
 
-def _means(prefix: str, sums: torch.Tensor) -> dict[str, np.ndarray]:
-    count, (gain, distance) = sums[0].long(), sums[1:] / sums[0]
-    columns = {"count": count, "gain": gain, "distance": distance}
+def _means(prefix: str, sums: Tensor) -> dict[str, np.ndarray]:
+    count, (gains, distances) = sums[0].long(), sums[1:] / sums[0]
+    columns = {"count": count, "gain": gains, "distance": distances}
     return {prefix + name: column.numpy() for name, column in columns.items()}

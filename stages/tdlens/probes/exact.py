@@ -1,13 +1,15 @@
 """How near a network comes to the gridworld's exact solution."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
-import torch
 
-from tdlens.learning.protocols import Model
-from tdlens.probes.base import Periodic
-from tdlens.probes.settings import Probing
+from tdlens.probes.base import (
+    Model,
+    Periodic,
+)
 
 
 class Exact(Periodic):
@@ -15,19 +17,21 @@ class Exact(Periodic):
 
     trace = "exact"
 
-    @staticmethod
-    def wanted(model: Model, settings: Probing) -> bool:
+    @classmethod
+    def wanted(cls, model: Model, settings: Any) -> bool:
         return "maze" in model.objective.data.extras
 
     def count(self) -> int:
         return self.settings.feature_probes or 1
 
-    @torch.no_grad()
     def measure(self, update: int) -> list[dict[str, Any]]:
+        import torch
+
         maze, gamma = self.data.extras["maze"], self.objective.settings.gamma
         optimal = maze.optimal_q(gamma)[: maze.goal]
         inputs = torch.from_numpy(maze.observations[: maze.goal, None]).to(self.data.device)
-        q = self.objective.values(self.learner.network(inputs.float())).cpu().double().numpy()
+        with torch.no_grad():
+            q = self.objective.values(self.learner.network(inputs.float())).cpu().double().numpy()
         row = {
             "error": float(np.sqrt(np.mean((q - optimal) ** 2))),
             "return": float(maze.policy_values(q.argmax(axis=1), gamma)[:-1].mean()),

@@ -6,33 +6,44 @@ episodes. With a `gain_stride`, each row scores only some of the offsets. Offset
 is cheap, and always covers the whole minibatch.
 """
 
-import copy
+from __future__ import annotations
+
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
+from pydantic import Field
 
-from tdlens.learning.optimizers import trainable
-from tdlens.learning.protocols import Batch, Model, Update
-from tdlens.probes.base import SCORINGS, Probe, Scores, grid, jittered
-from tdlens.probes.settings import NEAR, Probing
+from tdlens.learning.protocols import Batch, Update
+from tdlens.measures.gain import error_product, gain, movement, sums_by_offset
+from tdlens.probes.base import (
+    NEAR,
+    OWN,
+    SCORINGS,
+    TD,
+    Jittered,
+    Model,
+    Scores,
+    Traces,
+    grid,
+)
+from tdlens.probes.declarations import Assumption, Demand, Footprint, Pacing, Workload
 from tdlens.seeding import stream
+from tdlens.settings import Count, Settings, Whole
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
 
 ESTIMATORS = ("step", "single")
-_LEAST_STEP = 1e-6
-"""As a share of the weights' norm. Float32 would round part of a shorter step away."""
-_NOTHING = 1e-20
-"""A step that is shorter still by this factor is not worth the risk of an overflow."""
-_LOW_RATE = 1e-4
-"""Of a step size over B. Above it, only errors too small to count give so short a step."""
-
-
-def _norm(tensors: Iterable[Tensor]) -> float:
-    return float(torch.stack([tensor.detach().square().sum() for tensor in tensors]).sum().sqrt())
+STEP, SINGLE = range(len(ESTIMATORS))
+FACTORS = ("error_product", "movement")
+"""The first is measured with the real step, and the second with the `single` steps."""
+ERROR_PRODUCT, MOVEMENT = range(len(FACTORS))
+OFFSETS, BASELINE = np.s_[:-1], -1
+"""The last axis of gains."""
 
 
 class Neighbours(NamedTuple):
@@ -49,39 +60,104 @@ class Neighbours(NamedTuple):
     before: Scores
 
 
-class Gain(Probe):
+class Gain(Jittered):
     """Gain by offset under both estimators and all three scorings, with its factors."""
 
+    class Options(Settings):
+        gain_period: Whole = 500
+        gain_samples: Whole = 0
+        gain_stride: Annotated[Count, Field(le=1000)] = 1
+        far_stride: Annotated[Whole, Field(le=1000)] = 0
+        window: Annotated[Count, Field(le=1000)] = 30
+        single: bool = True
+        single_stride: Count = 1
+        single_after: Whole = 100
+        baseline_samples: Annotated[Count, Field(le=1000)] = 4
+
+    switch, draws, title, place = "gain_period", "gain", "gain", 1
     saved = ("gains", "counts", "factors", "step_norms", "same_output")
-    saved_later = ("same_output",)
+    details = ()
+    left_to_sizes = ("gain_period",)
+    on_trial = {"window": 1, "single_after": 0}
+    in_benchmark = {"gain_period": 500}
+    assumes = (Assumption.REPEATABLE, Assumption.TARGETS, Assumption.TRAINABLE)
+    parts_assume = {
+        "step": (Assumption.OPTIMIZER,),
+        "single": (Assumption.COPY, Assumption.ALL_WEIGHTS, Assumption.STEP_SIZES),
+        "the step's size": (Assumption.ALL_WEIGHTS,),
+    }
+    withdrawn = {"the step's size": ("step_size",)}
+    spans_update, holds_targets, reads_result = True, True, False
 
-    @staticmethod
-    def wanted(model: Model, settings: Probing) -> bool:
-        return settings.gain_period > 0
+    @classmethod
+    def parts_off(cls, settings: Any) -> tuple[str, ...]:
+        return () if settings.single else ("single",)
 
-    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
+    @classmethod
+    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
+        if not (period := settings.gain_period):
+            return
+        offsets = 2 * settings.window + 1
+        # Each makes six rows of the gain table, and a table holds fewer than 2³² rows.
+        cells = -(-run.updates // period) * (offsets + 1)
+        yield Demand(f"{run.total} / `gain_period` × (2 × `window` + 2)", cells, 7 * 10**8, 300, 40)
+        outputs = run.batch_size * (offsets + settings.baseline_samples)
+        words = "`batch_size` × (2 × `window` + 1 + `baseline_samples`)"
+        if run.classes:
+            outputs, words = outputs * run.classes, f"{words} × `classes`"
+        yield Demand(words, outputs, 10**10, 20)
+
+    @classmethod
+    def footprint(cls, settings: Any, run: Workload) -> Footprint:
+        if not (period := settings.gain_period):
+            return Footprint()
+        gains = 2 * settings.window * math.ceil(run.updates / period)
+        return Footprint(memory=300 * gains, disk=40 * gains, updates=gains)
+
+    @classmethod
+    def lens_defaults(cls, pacing: Pacing, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        samples = pacing.period // 25 if pacing.sampled else 0
+        return {"gain_period": pacing.period, "gain_samples": samples}
+
+    @classmethod
+    def snapshot_defaults(cls, trials: int) -> dict[str, Any]:
+        return {"gain_period": 1}
+
+    @classmethod
+    def over_trials(cls, traces: Traces) -> dict[str, float]:
+        if "gain" not in traces:
+            return {}
+        step = traces["gain"].filter(estimator="step")
+        cells = {
+            "gain": step.filter(scored_by="own", offset=0),
+            "gain_near": step.filter(pl.col("offset").abs().is_between(1, NEAR), scored_by="td"),
+        }
+        return {
+            name: float(np.average(table["gain"].to_numpy(), weights=table["count"]))
+            for name, table in cells.items()
+            if len(table)
+        }
+
+    def __init__(self, learner: Model, settings: Any, total: int) -> None:
+        from tdlens.learning.trial_steps import TrialSteps
+
         super().__init__(learner, settings, total)
-        self.times = jittered(total, settings.gain_period, self.seed, "gain")
         self.offsets = np.arange(-settings.window, settings.window + 1)
         shape = (len(self.times), len(ESTIMATORS), len(SCORINGS), len(self.offsets) + 1)
         self.gains = np.zeros(shape)
         """Sums over the minibatch. The last offset is the baseline."""
         self.counts = np.zeros(shape, np.int32)
-        self.factors = np.zeros((len(self.times), 2, len(self.offsets)))
+        self.factors = np.zeros((len(self.times), len(FACTORS), len(self.offsets)))
         self.same_output = np.full((len(self.times), len(self.offsets) + 1), np.nan)
         """Sums, like `gains`, of the movement of the output that the `single` step updated."""
         self.step_norms = np.full(len(self.times), np.nan)
-        self._old = copy.deepcopy(learner.network).eval()
-        """θ before the update."""
-        self._trial = copy.deepcopy(self._old).requires_grad_(False)
+        self._steps = TrialSteps(learner.network)
 
-    def extend(self, total: int, settings: Probing) -> None:
-        more = jittered(total, settings.gain_period, self.seed, "gain", self.total)
+    def extend(self, total: int, settings: Any) -> None:
         super().extend(total, settings)
-        self.times |= {update: len(self.times) + place for update, place in more.items()}
         for name in self.saved:
             array, unmeasured = getattr(self, name), name in ("step_norms", "same_output")
-            shape = (len(more), *array.shape[1:])
+            shape = (len(self.times) - len(array), *array.shape[1:])
             room = np.full(shape, np.nan if unmeasured else 0, array.dtype)
             setattr(self, name, np.concatenate([array, room]))
 
@@ -102,7 +178,7 @@ class Gain(Probe):
         exists = np.hstack([inside, elsewhere])
         rows = np.where(exists, np.hstack([near, others]), samples[:, None])
         self._around = self._look(rows, exists, self.settings.window)
-        self._old.load_state_dict(self.learner.network.state_dict())
+        self._steps.hold(self.learner.network)
 
     def _chosen_offsets(self, samples: int, update: int) -> np.ndarray:
         """[samples, offsets]: 0, and every so-manyth distance on both sides.
@@ -122,84 +198,65 @@ class Gain(Probe):
         known = ~np.isnan(self.objective.target_values(targets))
         outputs = self._present(rows)
         before = self._scored(outputs, rows, targets)
-        return Neighbours(rows, targets, exists & known & known[0][:, [centre]], outputs, before)
+        return Neighbours(rows, targets, exists & known & known[OWN][:, [centre]], outputs, before)
 
     def after(self, update: int, batch: Batch, result: Update) -> None:
         if update not in self.times:
             return
         at, (rows, targets, _, outputs, before) = self.times[update], self._around
-        errors = before.predictions - self.objective.target_values(targets[0])
-        own_error = errors[:, [self.settings.window]]
+        errors = before.predictions - self.objective.target_values(targets[OWN])
+        centre = self.settings.window
 
         after = self._scored(self._present(rows), rows, targets)
-        self._record(at, "step", before.losses - after.losses)
-        self.factors[at, 0] = self._by_offset(own_error * errors)
-        self.step_norms[at] = self._step_norm()
+        self._record(at, STEP, gain(before.losses, after.losses))
+        self.factors[at, ERROR_PRODUCT] = self._by_offset(error_product(errors, centre))
+        self.step_norms[at] = self._steps.distance_to(self.learner.network)
         if self._whole is not None:
             self._record_whole(at, self._whole)
 
         ripe = update - self.learner.reset_at > self.settings.single_after
         due = self.settings.single and at % self.settings.single_stride == 0
         if due and ripe and (sizes := self.learner.step_sizes()):
-            samples = rows[:, self.settings.window]
-            trials = self._single_steps(samples, sizes, len(batch.rows))
+            trials = self._steps.outputs(
+                len(rows), self._own_loss, self._tried, outputs, sizes, len(batch.rows)
+            )
             after = self._scored(trials, rows, targets)
-            self._record(at, "single", before.losses - after.losses)
-            moved = after.predictions - before.predictions
-            self.factors[at, 1] = self._by_offset(-np.sign(own_error) * moved)
-            moved = self._updated_output(trials, samples) - self._updated_output(outputs, samples)
-            self.same_output[at] = self._summed(-np.sign(own_error) * moved)[0]
+            self._record(at, SINGLE, gain(before.losses, after.losses))
+            moved = movement(errors, centre, before.predictions, after.predictions)
+            self.factors[at, MOVEMENT] = self._by_offset(moved)
+            moved = movement(errors, centre, *map(self._updated_output, (outputs, trials)))
+            self.same_output[at] = self._summed(moved)[OWN]
 
     def _record_whole(self, at: int, whole: Neighbours) -> None:
         """Offset 0 of the real step, from every sample of the minibatch."""
         (rows, targets, counted, _, before), centre = whole, self.settings.window
-        gains = before.losses - self._scored(self._present(rows), rows, targets).losses
-        self.gains[at, 0, :, centre] = np.where(counted, gains, 0).sum(axis=(1, 2))
-        self.counts[at, 0, :, centre] = counted.sum(axis=(1, 2))
-        errors = before.predictions - self.objective.target_values(targets[0])
-        self.factors[at, 0, centre] = np.square(errors[counted[0]]).sum()
+        gains = gain(before.losses, self._scored(self._present(rows), rows, targets).losses)
+        self.gains[at, STEP, :, centre] = np.where(counted, gains, 0).sum(axis=(1, 2))
+        self.counts[at, STEP, :, centre] = counted.sum(axis=(1, 2))
+        errors = before.predictions - self.objective.target_values(targets[OWN])
+        self.factors[at, ERROR_PRODUCT, centre] = error_product(errors, 0)[counted[OWN]].sum()
 
-    def _updated_output(self, outputs: Tensor, samples: np.ndarray) -> np.ndarray:
+    def _updated_output(self, outputs: Tensor) -> np.ndarray:
         """Q(s_{t+k}, a_t) as [B, K]."""
-        shape = self._around.rows.shape
-        columns = torch.from_numpy(self.objective.columns(samples).repeat(shape[1]))
-        return self.objective.predictions(outputs.cpu().double(), columns).numpy().reshape(shape)
+        import torch
 
-    def _single_steps(self, samples: np.ndarray, sizes: list[Tensor], batch: int) -> Tensor:
-        """For each sample t, its neighbours' outputs under θ′ = θ − (lr/B)·∇ℓ_t/(√v̂ + ε).
+        rows = self._around.rows
+        actions = self.objective.columns(rows[:, self.settings.window]).repeat(rows.shape[1])
+        values = self.objective.predictions(outputs.cpu().double(), torch.from_numpy(actions))
+        return values.numpy().reshape(rows.shape)
 
-        A step that is too short for float32 is stretched, and its effect shrunk by as much.
-        """
-        self._trial.load_state_dict(self._old.state_dict())
-        weights = trainable(self._old.parameters())
-        pairs = zip(self._trial.parameters(), self._old.parameters(), strict=True)
-        trials = [trial for trial, weight in pairs if weight.requires_grad]
-        own_targets, outputs = self._around.targets[0, :, self.settings.window], []
-        stretches: list[float] = []
-        low_rate = all(size.max() < _LOW_RATE * batch for size in sizes)
-        least = _LEAST_STEP * _norm(weights) if low_rate else 0.0
-        for t, target, rows in zip(samples, own_targets, self._around.rows, strict=True):
-            loss = self.losses(self._old(self.data.inputs(t[None])), t[None], target[None])
-            pulls = torch.autograd.grad(loss.sum(), weights, materialize_grads=True)
-            gradients = [pull.to_dense() for pull in pulls]  # An embedding's may be sparse.
-            length = _norm(map(torch.mul, gradients, sizes)) / batch if low_rate else 0.0
-            stretches.append(least / length if _NOTHING * least < length < least else 1.0)
-            with torch.no_grad():
-                for trial, *terms in zip(trials, weights, gradients, sizes, strict=True):
-                    torch.addcmul(*terms, value=-stretches[-1] / batch, out=trial)
-                outputs.append(self._tried(rows))
-        return self._shrunk(torch.cat(outputs), stretches) if low_rate else torch.cat(outputs)
+    def _own_loss(self, network: nn.Module, t: int) -> Tensor:
+        centre = self.settings.window
+        row, target = self._around.rows[[t], centre], self._around.targets[OWN, [t], centre]
+        return self.losses(network(self.data.inputs(row)), row, target)
 
-    def _shrunk(self, outputs: Tensor, stretches: list[float]) -> Tensor:
-        before = self._around.outputs.double()
-        moves = (outputs.cpu().double() - before).reshape(len(stretches), -1)
-        return before + (moves / moves.new_tensor(stretches)[:, None]).view_as(before)
-
-    def _tried(self, rows: np.ndarray) -> Tensor:
+    def _tried(self, network: nn.Module, t: int) -> Tensor:
+        """The outputs [K, outputs] on the neighbours of sample t."""
+        rows = self._around.rows[t]
         if max(self.settings.gain_stride, self.settings.far_stride) == 1:
-            return self._trial(self.data.inputs(rows))
+            return network(self.data.inputs(rows))
         distinct, place = np.unique(rows, return_inverse=True)
-        return self._trial(self.data.inputs(distinct))[torch.from_numpy(place)]
+        return network(self.data.inputs(distinct))[place]
 
     def _present(self, rows: np.ndarray) -> Tensor:
         """The outputs as they are now. Each distinct transition is evaluated once."""
@@ -211,22 +268,15 @@ class Gain(Probe):
         predictions, losses = self.score(rows.ravel(), each, outputs)
         return Scores(predictions.reshape(rows.shape), losses.reshape(targets.shape[:3]))
 
-    @torch.no_grad()
-    def _step_norm(self) -> float:
-        pairs = zip(self.learner.network.parameters(), self._old.parameters(), strict=True)
-        return _norm(new - old for new, old in pairs)
-
     def _by_offset(self, values: np.ndarray) -> np.ndarray:
-        return np.where(self._around.counted[0], values, 0).sum(axis=0)[: len(self.offsets)]
+        return np.where(self._around.counted[OWN], values, 0).sum(axis=0)[: len(self.offsets)]
 
     def _summed(self, values: np.ndarray | int) -> np.ndarray:
         """For each scoring, the sum over the minibatch; of the baseline, over its draws too."""
-        sums = np.where(self._around.counted, values, 0).sum(axis=1)
-        return np.add.reduceat(sums, np.arange(len(self.offsets) + 1), axis=1)
+        return sums_by_offset(values, self._around.counted, len(self.offsets))
 
-    def _record(self, at: int, estimator: str, gains: np.ndarray) -> None:
-        where = (at, ESTIMATORS.index(estimator))
-        self.gains[where], self.counts[where] = self._summed(gains), self._summed(1)
+    def _record(self, at: int, estimator: int, gains: np.ndarray) -> None:
+        self.gains[at, estimator], self.counts[at, estimator] = self._summed(gains), self._summed(1)
 
     @property
     def near(self) -> np.ndarray:
@@ -235,37 +285,55 @@ class Gain(Probe):
 
     def latest(self) -> dict[str, float]:
         """The last probe's `step` gain: on its minibatch, and under `td` within 10 steps of it."""
-        (probed,) = np.nonzero(self.counts[:, 0, 0, self.settings.window])
+        (probed,) = np.nonzero(self.counts[:, STEP, OWN, self.settings.window])
         if not len(probed):
             return {}
-        gains, counts = self.gains[probed[-1], 0, :, :-1], self.counts[probed[-1], 0, :, :-1]
-        cells = {"gain": (0, self.offsets == 0), "gain_near": (1, self.near)}
+        gains, counts = (
+            self.gains[probed[-1], STEP, :, OFFSETS],
+            self.counts[probed[-1], STEP, :, OFFSETS],
+        )
+        cells = {"gain": (OWN, self.offsets == 0), "gain_near": (TD, self.near)}
         return {
             name: float(gains[cell].sum() / counts[cell].sum())
             for name, cell in cells.items()
             if counts[cell].any()
         }
 
-    def traces(self) -> dict[str, pl.DataFrame]:
+    def gaps(self, traces: Traces, left_out: Mapping[str, str]) -> dict[str, str]:
+        settings = self.settings
+        if "gain" not in traces:
+            return {
+                "no gain": f"there is no gain yet: it is probed once in {settings.gain_period:,} "
+                "updates. For a short run, give `updates` or `gain_period`."
+            }
+        if settings.single and "single" not in {*left_out, *traces["gain"]["estimator"].unique()}:
+            return {
+                "no single": "there is no `single` gain yet: it waits for "
+                f"{settings.single_after:,} steps of the optimiser (`single_after`), while its "
+                "second moment is raw."
+            }
+        return {}
+
+    def traces(self) -> Traces:
         updates, offsets = list(self.times), self.offsets.tolist()
-        gain = grid(
+        cells = grid(
             update=updates,
             estimator=pl.Series(ESTIMATORS, dtype=pl.Enum(ESTIMATORS)),
             scored_by=pl.Series(SCORINGS, dtype=pl.Enum(SCORINGS)),
             offset=pl.Series([*offsets, None], dtype=pl.Int16),
         )
-        factors = grid(update=updates, factor=["error_product", "movement"], offset=offsets)
+        factors = grid(update=updates, factor=FACTORS, offset=offsets)
         steps = pl.DataFrame({"update": updates, "norm": self.step_norms})
         traces = {
-            "gain": _means(gain, "gain", self.gains, self.counts),
-            "step_size": steps.filter(self.counts[:, 0, 0].sum(axis=1) > 0),
+            "gain": _means(cells, "gain", self.gains, self.counts),
+            "step_size": steps.filter(self.counts[:, STEP, OWN].sum(axis=1) > 0),
         }
         if self.objective.regression:
             same = grid(update=updates, factor=["same_output"], offset=[*offsets, None])
-            measured = self.counts[:, 1, 0] * ~np.isnan(self.same_output)
+            measured = np.where(np.isnan(self.same_output), 0, self.counts[:, SINGLE, OWN])
             traces["factors"] = pl.concat(
                 [
-                    _means(factors, "value", self.factors, self.counts[:, :, 0, :-1]),
+                    _means(factors, "value", self.factors, self.counts[:, :, OWN, OFFSETS]),
                     _means(same, "value", self.same_output, measured),
                 ]
             )

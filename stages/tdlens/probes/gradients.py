@@ -1,87 +1,56 @@
 """Cosines between single transitions' loss gradients, at the end of training."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor, nn
-from torch.func import functional_call, vjp, vmap
 
-from tdlens.errors import UserError
-from tdlens.learning.models import precise
-from tdlens.learning.optimizers import trainable
-from tdlens.learning.protocols import Model
-from tdlens.probes.base import Probe
-from tdlens.probes.settings import Probing
+from tdlens.probes.base import (
+    Scheduled,
+    Traces,
+)
+from tdlens.probes.declarations import Assumption, Demand, Workload
 from tdlens.seeding import stream
+from tdlens.settings import Count, Settings, Whole
 
 _PAIRS_AT_ONCE = 32
 _BINS = 80
 
 
-def gradient_gram(network: nn.Module, inputs: Tensor, losses: Callable[[Tensor], Tensor]) -> Tensor:
-    """Inner products [n, n] of the gradients of each of n per-sample losses.
-
-    A linear layer's gradient is the outer product δ·xᵀ, so its share is (δᵢ·δⱼ)(xᵢ·xⱼ + 1) and it
-    is never formed. Those layers hold nearly all the weights; the rest are differentiated in full.
-    """
-    seen: list[tuple[nn.Module, Tensor, Tensor]] = []
-
-    def keep(layer: nn.Module, arguments: tuple[Any, ...], output: Tensor) -> Tensor:
-        seen.append((layer, arguments[0].detach(), output))
-        return output.clone()
-
-    trained = set(trainable(network.parameters()))
-    layers = {layer: own for layer in network.modules() if (own := _own_weights(layer, trained))}
-    hooks = [layer.register_forward_hook(keep) for layer in layers]
-    try:
-        total = losses(network(inputs)).sum()
-    finally:
-        for hook in hooks:
-            hook.remove()
-    shared = len(list(network.parameters())) < len(list(network.named_parameters("", True, False)))
-    if shared or len({layer for layer, _, _ in seen}) < len(seen):
-        raise UserError("Gradient cosines need a network that uses each weight once.")
-    deltas = torch.autograd.grad(total, [output for _, _, output in seen])
-    shares = [
-        _share(layer, layers[layer], x, delta)
-        for (layer, x, _), delta in zip(seen, deltas, strict=True)
-    ]
-    return precise(torch.stack(shares)).sum(dim=0)
-
-
-def _own_weights(layer: nn.Module, trained: set[Tensor]) -> dict[str, Tensor]:
-    return {name: w.detach() for name, w in layer.named_parameters(recurse=False) if w in trained}
-
-
-def _share(layer: nn.Module, weights: dict[str, Tensor], inputs: Tensor, deltas: Tensor) -> Tensor:
-    linear = type(layer) is nn.Linear or "computes_linear" in vars(type(layer))
-    if linear and inputs.dim() == 2 and "weight" in weights:
-        return (deltas @ deltas.T) * (inputs @ inputs.T + ("bias" in weights))
-
-    def gradient(x: Tensor, delta: Tensor) -> Tensor:
-        pull_back = vjp(lambda w: functional_call(layer, w, (x[None],)), weights)[1]
-        return torch.cat([part.flatten() for part in pull_back(delta[None])[0].values()])
-
-    gradients = vmap(gradient)(inputs, deltas)
-    return gradients @ gradients.T
-
-
-class GradientCosine(Probe):
+class GradientCosine(Scheduled):
     """By offset and over random pairs. A transition whose gradient is zero is left out."""
 
-    @staticmethod
-    def wanted(model: Model, settings: Probing) -> bool:
-        return settings.gradient_pairs > 0
+    class Options(Settings):
+        gradient_pairs: Whole = 0
+        gradient_centres: Count = 256
+
+    switch, title, place = "gradient_pairs", "gradient cosines", 5
+    left_to_sizes = ("gradient_centres",)
+    on_trial = {"gradient_centres": 1}
+    assumes = (Assumption.TRAINABLE, Assumption.LAYERWISE)
+    falls_with = ("the loss's interference",)
+    measures_on_asking = True
+
+    @classmethod
+    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
+        if pairs := settings.gradient_pairs:
+            yield Demand("`gradient_pairs`", pairs, 10**9, 50)
+            cosines = settings.gradient_centres * (2 * settings.window + 1)
+            yield Demand("`gradient_centres` × (2 × `window` + 1)", cosines, 10**9, 40)
+
+    @classmethod
+    def when_timed(cls, settings: Any) -> dict[str, int]:
+        return {"gradient_pairs": min(settings.gradient_pairs, 32), "gradient_centres": 1}
 
     @staticmethod
-    def workload(settings: Probing, states: int) -> float:
+    def workload(settings: Any, states: int) -> float:
         return 2 * settings.gradient_pairs + settings.gradient_centres * (2 * settings.window + 1)
 
-    def traces(self) -> dict[str, pl.DataFrame]:
+    def traces(self) -> Traces:
         rng = stream(self.seed, "gradients")
         scored = self.objective.trainable()
         if not len(rows := np.flatnonzero(scored)):
@@ -94,6 +63,8 @@ class GradientCosine(Probe):
         }
 
     def _cosines(self, rows: np.ndarray) -> np.ndarray:
+        from tdlens.learning.gradients import gradient_gram
+
         losses = partial(self.losses, rows=rows, targets=self.objective.targets(rows))
         gram = gradient_gram(self.learner.network, self.data.inputs(rows), losses)
         norms = gram.diag().sqrt()

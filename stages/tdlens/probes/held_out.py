@@ -1,61 +1,50 @@
 """What a network has learnt about episodes that it never trained on."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
-from tdlens.learning.models import evaluate
-from tdlens.learning.objective import Bootstrapped, Objective
-from tdlens.learning.protocols import Batch, EpisodeData, Model
-from tdlens.probes.base import Periodic, apart
-from tdlens.probes.settings import Probing
+from tdlens.measures.foresight import foresight, less_group_means
+from tdlens.probes.base import (
+    Model,
+    Periodic,
+    apart,
+)
+from tdlens.probes.declarations import Curve
 from tdlens.seeding import stream
+from tdlens.settings import Count, Settings
 
-
-def less_group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """What is left of `values` after the best prediction from `groups` alone."""
-    means = np.bincount(groups, values) / np.maximum(np.bincount(groups), 1)
-    return values - means[groups]
-
-
-def foresight(
-    data: EpisodeData, rows: np.ndarray, values: np.ndarray, columns: np.ndarray
-) -> float:
-    """The correlation of the reward with the drop in value, Q(s, a) − γ·Q(s′, a′).
-
-    `values` are Q(s, a) of `rows`, and `columns` their actions. Each action's mean value is taken
-    off first. Otherwise a constant would score 1 wherever the reward comes at an episode's end.
-    """
-    known = np.full(data.capacity, np.nan)
-    known[rows] = less_group_means(values, columns)
-    discounts = data.discount[rows]
-    drops = known[rows] - np.where(discounts > 0, discounts * known[data.after(rows)], 0)
-    # A step that the time limit cut has no a′.
-    drops, rewards = (array[~np.isnan(drops)] for array in (drops, data.reward[rows]))
-    if len(drops) < 2 or not np.ptp(rewards):
-        return float("nan")
-    varies = drops.std() > 1e-6 * np.abs(values).max()
-    return float(np.corrcoef(drops, rewards)[0, 1]) if varies else 0.0
+if TYPE_CHECKING:
+    from tdlens.learning.objective import Objective
 
 
 class HeldOut(Periodic):
     """The run's loss there and on D*, its squared error there, and its foresight."""
 
-    trace = "held_out"
+    class Options(Settings):
+        held_out_probes: Annotated[Count, Field(le=1000)] = 10
+
+    trace, place, at_start = "held_out", 10, True
+    curves = (
+        Curve("foresight", trace, "foresight", "foresight", figure="learning"),
+        Curve("gap", trace, "gap", "generalisation gap", in_loss=True, figure="learning"),
+    )
     objective: Objective
 
-    @staticmethod
-    def wanted(model: Model, settings: Probing) -> bool:
+    @classmethod
+    def wanted(cls, model: Model, settings: Any) -> bool:
         return "held_out" in model.objective.data.extras
 
     def count(self) -> int:
         return self.settings.held_out_probes
 
-    def before(self, update: int, batch: Batch) -> None:
-        if update == 1:
-            self.record(0)
-
     def measure(self, update: int) -> list[dict[str, Any]]:
+        from tdlens.learning.models import evaluate
+        from tdlens.learning.objective import Bootstrapped
+
         network, other = self.learner.network, self.data.extras["held_out"]
         rows = np.flatnonzero(other.usable)
         with apart(self.data.device):
@@ -71,13 +60,16 @@ class HeldOut(Periodic):
         trained = stream(self.seed, "training loss").permutation(trained)[: len(rows)]
         loss = float(losses[scored].mean())
         training = float(self.score(trained, self.objective.targets(trained)[None]).losses.mean())
+        places = np.full(other.capacity, -1)
+        places[rows] = np.arange(len(rows))
+        steps = other.reward[rows], other.discount[rows], places[other.after(rows)]
         row = {
             "loss": loss,
             "training_loss": training,
             "gap": loss - training,
             "error": float(np.mean((predictions - targets)[scored] ** 2)),
             "action_error": float(np.mean(less_group_means(targets[scored], columns[scored]) ** 2)),
-            "foresight": foresight(other, rows, predictions, columns),
+            "foresight": foresight(predictions, columns, *steps),
             "bootstrapped": isinstance(objective, Bootstrapped),
             "count": len(rows),
         }

@@ -1,80 +1,20 @@
 """Interference (Bengio et al., 2020): the product of two transitions' gradients."""
 
-import contextlib
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from pydantic import Field
 
-from tdlens.errors import UserError
-from tdlens.learning.models import precise
-from tdlens.learning.optimizers import trainable
-from tdlens.learning.protocols import Model
-from tdlens.probes.base import Periodic
-from tdlens.probes.gradients import gradient_gram
-from tdlens.probes.settings import Probing
+from tdlens.probes.base import (
+    Periodic,
+)
+from tdlens.probes.declarations import Assumption, Demand, Pacing, Workload
 from tdlens.seeding import stream
-
-PerSample = Callable[[Tensor], Tensor]
-"""Maps outputs [n, outputs] to the n numbers that are differentiated."""
-
-
-def _gradient(network: nn.Module, total: Tensor, keep: bool = False) -> Tensor:
-    weights = trainable(network.parameters())
-    parts = torch.autograd.grad(total, weights, retain_graph=keep, materialize_grads=True)
-    return precise(torch.cat([part.to_dense().flatten() for part in parts]))
-
-
-def _pair_mean(whole: Tensor, diagonal: Tensor | int, count: int) -> float:
-    return float(whole - diagonal) / (count * (count - 1)) if count > 1 else float("nan")
-
-
-def plain_means(network: nn.Module, inputs: Tensor, each: PerSample) -> tuple[float, float]:
-    """The mean product and the mean cosine over all pairs, from one gradient after another.
-
-    A gradient of zero has no direction, and is left out of the cosine.
-    """
-    values = each(network(inputs))
-    total = directions = squares = precise(values.new_zeros(()))
-    moving = 0
-    for value in values:
-        gradient = _gradient(network, value, keep=True)
-        total, squares = total + gradient, squares + gradient.square().sum()
-        if (norm := gradient.norm()) > 0:
-            directions, moving = directions + gradient / norm, moving + 1
-    return (
-        _pair_mean(total.square().sum(), squares, len(values)),
-        _pair_mean(directions.square().sum(), moving, moving),
-    )
-
-
-def checked_gram(network: nn.Module, inputs: Tensor, each: PerSample) -> Tensor | None:
-    """`gradient_gram`, which works layer by layer, where the network allows it.
-
-    That misses a weight which is used outside its own layer. So it counts only if its products add
-    up to the squared length of the summed gradient.
-    """
-    with contextlib.suppress(UserError, RuntimeError, TypeError, AttributeError, IndexError):
-        gram = gradient_gram(network, inputs, each)
-        whole = _gradient(network, each(network(inputs)).sum()).square().sum()
-        if abs(gram.sum() - whole) <= 1e-3 * (whole + gram.trace()):
-            return gram
-    return None
-
-
-def pair_means(network: nn.Module, inputs: Tensor, each: PerSample) -> tuple[float, float]:
-    """`plain_means`, faster."""
-    if (gram := checked_gram(network, inputs, each)) is None:
-        return plain_means(network, inputs, each)
-    norms = gram.diag().sqrt()
-    scale, moving = torch.where(norms > 0, 1 / norms, 0), int((norms > 0).sum())
-    return (
-        _pair_mean(gram.sum(), gram.trace(), len(gram)),
-        _pair_mean(scale @ gram @ scale, moving, moving),
-    )
+from tdlens.settings import Count, Settings, Whole
 
 
 class Interference(Periodic):
@@ -84,16 +24,41 @@ class Interference(Periodic):
     replay buffer a row's transition gives way to the one that overwrites it.
     """
 
-    trace = "interference"
+    class Options(Settings):
+        interference_probes: Whole = 0
+        interference_samples: Annotated[Count, Field(ge=2, le=4096)] = 128
 
-    @staticmethod
-    def wanted(model: Model, settings: Probing) -> bool:
-        return settings.interference_probes > 0
+    switch, trace, title, place = "interference_probes", "interference", "interference", 7
+    only_values = True
+    left_to_sizes = ("interference_probes",)
+    on_trial = {"interference_samples": 4}
+    in_benchmark = {"interference_probes": 50}
+    assumes = (Assumption.TRAINABLE, Assumption.ALL_WEIGHTS)
+    parts_assume = {"the loss's interference": (Assumption.TARGETS,)}
+    withdrawn = {"interference": ("interference",)}
+    reads_result = False
 
-    def count(self) -> int:
-        return self.settings.interference_probes
+    @classmethod
+    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
+        yield Demand("`interference_probes`", settings.interference_probes, 10**6)
+
+    @classmethod
+    def lens_defaults(cls, pacing: Pacing, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        return {"interference_probes": pacing.measurements, "interference_samples": 64}
+
+    @classmethod
+    def snapshot_defaults(cls, trials: int) -> dict[str, Any]:
+        return {"interference_samples": 128}
+
+    def join_loop(self, done: int) -> None:
+        if not done:
+            self.record(0)
 
     def measure(self, update: int) -> list[dict[str, Any]]:
+        import torch
+
+        from tdlens.learning.gradients import PerSample, pair_means
+
         order = stream(self.seed, "interference").permutation(self.data.capacity)
         rows = order[self.objective.trainable()[order]][: self.settings.interference_samples]
         if len(rows) < 2:
@@ -113,7 +78,7 @@ class Interference(Periodic):
             for product, cosine in [pair_means(self.learner.network, inputs, each)]
         ]
 
-    def latest(self) -> dict[str, float]:
+    def newest(self) -> dict[str, float]:
         for row in self.rows[-2:]:
             if row["of"] == "loss":
                 return {"interference": row["product"], "interference_cosine": row["cosine"]}

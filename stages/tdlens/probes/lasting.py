@@ -1,33 +1,56 @@
 """Lasting gain: a minibatch's loss before its update, minus its loss some updates later."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from tdlens.learning.protocols import Batch, Model, Update
-from tdlens.probes.base import SCORINGS, Probe, jittered
-from tdlens.probes.settings import Probing
+from tdlens.learning.protocols import Batch, Update
+from tdlens.measures.gain import gain
+from tdlens.probes.base import (
+    SCORINGS,
+    Jittered,
+    Model,
+    Traces,
+)
+from tdlens.probes.declarations import Assumption, Demand, Workload
+from tdlens.settings import Count, Settings
 
 
-class LastingGain(Probe):
+class LastingGain(Jittered):
     """Follows the gain probe's minibatches. The targets stay as they were at the update."""
 
+    class Options(Settings):
+        lasting_lag: Count = 30
+
+    switch, draws, title, place = "gain_period", "gain", "lasting gain", 2
     saved = ("pending", "rows")
+    details = ()
+    assumes = (Assumption.NO_DRIFT,)
+    falls_with = ("gain",)
+    withdrawn = {"lasting gain": ("lasting",)}
+    holds_targets, reads_result = True, False
 
-    @staticmethod
-    def wanted(model: Model, settings: Probing) -> bool:
-        return settings.gain_period > 0
+    @classmethod
+    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
+        if period := settings.gain_period:
+            waiting = min(settings.lasting_lag, run.updates) // period * run.batch_size
+            yield Demand("`lasting_lag` / `gain_period` × `batch_size`", waiting, 10**9, 250)
 
-    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
+    @classmethod
+    def snapshot_defaults(cls, trials: int) -> dict[str, Any]:
+        return {"lasting_lag": trials + 1}
+
+    def __init__(self, learner: Model, settings: Any, total: int) -> None:
         super().__init__(learner, settings, total)
-        self.times = jittered(total, settings.gain_period, self.seed, "gain")
         self.pending: list[dict[str, Any]] = []
         self.rows: list[dict[str, Any]] = []
 
-    def extend(self, total: int, settings: Probing) -> None:
-        self.times |= jittered(total, settings.gain_period, self.seed, "gain", self.total)
-        super().extend(total, settings)
+    def is_due(self, update: int) -> bool:
+        return update in self.times or update - self.settings.lasting_lag in self.times
 
     def before(self, update: int, batch: Batch) -> None:
         if update in self.times:
@@ -47,19 +70,19 @@ class LastingGain(Probe):
             return
         then = {name: np.array(value) for name, value in self.pending.pop(0).items()}
         rows, targets = then["rows"], then["targets"]
-        gains = then["losses"] - self.score(rows, targets).losses
+        gains = gain(then["losses"], self.score(rows, targets).losses)
         intact = self.data.usable[rows] & (self.data.serial[rows] == then["serials"])
         known = ~np.isnan(self.objective.target_values(targets))
-        for scoring, gain, counted in zip(SCORINGS, gains, intact & known, strict=True):
+        for scoring, each, counted in zip(SCORINGS, gains, intact & known, strict=True):
             if counted.any():
                 self.rows.append(
                     {
                         "update": int(then["update"]),
                         "scored_by": scoring,
-                        "gain": float(gain[counted].mean()),
+                        "gain": float(each[counted].mean()),
                         "count": int(counted.sum()),
                     }
                 )
 
-    def traces(self) -> dict[str, pl.DataFrame]:
+    def traces(self) -> Traces:
         return {"lasting": pl.DataFrame(self.rows)}

@@ -1,15 +1,20 @@
-"""How well a network fits: its training loss, and a classifier's error."""
+"""The training loss."""
+
+from __future__ import annotations
 
 import math
 from typing import Any
 
 import numpy as np
 import polars as pl
-import torch
 
-from tdlens.learning.protocols import Batch, Model, Update
-from tdlens.probes.base import Periodic, Probe, evenly
-from tdlens.probes.settings import Probing
+from tdlens.learning.protocols import Batch, Update
+from tdlens.probes.base import (
+    Model,
+    Probe,
+    Traces,
+    evenly,
+)
 
 _CHECK_PERIOD = 100
 """Updates between two looks at the losses; each look waits for the device."""
@@ -20,7 +25,14 @@ class Loss(Probe):
 
     saved = ("recent", "held", "sums", "counts", "phase", "diverged_at")
 
-    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
+    @classmethod
+    def wanted(cls, model: Model, settings: Any) -> bool:
+        """The pipeline's training adds it itself, to learn of divergence."""
+        return False
+
+    def __init__(self, learner: Model, settings: Any, total: int) -> None:
+        import torch
+
         super().__init__(learner, settings, total)
         self.ends = evenly(total, settings.phases)
         self.recent = torch.zeros(_CHECK_PERIOD, device=self.data.device)
@@ -44,26 +56,7 @@ class Loss(Probe):
         self.phase += update == self.ends[self.phase]
         self.held = 0
 
-    def traces(self) -> dict[str, pl.DataFrame]:
+    def traces(self) -> Traces:
         means = self.sums / np.maximum(self.counts, 1)
         table = pl.DataFrame({"update": self.ends, "loss": means, "count": self.counts})
         return {"loss": table.filter(self.counts > 0)}
-
-
-class ClassificationError(Periodic):
-    """The share of all training states that the classifier gets wrong."""
-
-    trace = "classification"
-
-    @staticmethod
-    def wanted(model: Model, settings: Probing) -> bool:
-        return not model.objective.regression
-
-    @staticmethod
-    def workload(settings: Probing, states: int) -> float:
-        return states
-
-    def measure(self, update: int) -> list[dict[str, Any]]:
-        rows = np.flatnonzero(self.objective.trainable())
-        wrong = self.outputs(rows).argmax(dim=1).cpu().numpy() != self.objective.columns(rows)
-        return [{"error": float(wrong.mean()), "states": len(rows)}]

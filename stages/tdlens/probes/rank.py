@@ -1,55 +1,97 @@
 """The spectra of the features Φ on a fixed set of states, and of the last hidden weights."""
 
-from typing import Any
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import polars as pl
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+from pydantic import Field
 
-from tdlens.learning.models import Network, input_chunks
-from tdlens.learning.protocols import Batch, Model, Update
-from tdlens.probes import rank
-from tdlens.probes.base import Probe, evenly
-from tdlens.probes.settings import Probing
+from tdlens.learning.protocols import Batch, GrowingData, Inputs, Update
+from tdlens.measures import rank
+from tdlens.probes.base import (
+    LoopModel,
+    Model,
+    Periodic,
+    Probe,
+    Traces,
+)
+from tdlens.probes.declarations import Assumption, Curve, Demand, Pacing, Workload
 from tdlens.seeding import stream
+from tdlens.settings import Count, NonNegative, Settings, Whole
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from tdlens.learning.models import Network
 
 
-class Features(Probe):
+def _curve(column: str, words: str, grain: int = 0, defined_by: str = "") -> Curve:
+    return Curve(column, "features", column, words, grain, defined_by, figure="rank")
+
+
+class Rank(Periodic):
     """Rank at the start and at even times.
 
     The states are drawn from the data that exists at the first update, and copied, since a replay
     buffer goes on to overwrite them.
     """
 
+    class Options(Settings):
+        feature_probes: Whole = 50
+        feature_states: Count = 2048
+        snapshot_update: Whole = 100_000
+        srank_delta: Annotated[float, Field(gt=0, lt=1)] = 0.01
+        lyle_threshold: NonNegative = 0.01
+        dormant_threshold: NonNegative = 0.025
+
+    switch, trace, title, place, at_start = "feature_probes", "features", "rank", 6, True
     saved = ("frames", "stacks", "pairs", "rows", "spectra")
+    curves = (
+        _curve("srank", "srank", 1, "srank_delta"),
+        _curve("centred_srank", "centred srank", 1, "srank_delta"),
+        _curve("lyle_rank", "Lyle's rank", 1, "lyle_threshold"),
+        _curve("entropy_rank", "entropy rank"),
+        _curve("dormant", "share of dormant units", 0, "dormant_threshold"),
+        _curve("dr3_cosine", "DR3 cosine"),
+    )
+    details = ()
+    left_to_sizes = ("feature_probes", "snapshot_update")
+    on_trial = {"feature_states": 8}
+    in_benchmark = {"feature_probes": 50}
+    assumes = (Assumption.FEATURES,)
+    parts_assume = {"the dormant share": (Assumption.UNITS,)}
+    reads_result = False
 
-    @staticmethod
-    def wanted(model: Model, settings: Probing) -> bool:
-        return settings.feature_probes > 0
+    @classmethod
+    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
+        count = settings.feature_probes
+        made = min(run.updates, count)  # At most one at each update.
+        yield Demand("`feature_probes`", count, 10**9, 600 * made // max(1, count))
 
-    def __init__(self, learner: Model, settings: Probing, total: int) -> None:
+    @classmethod
+    def for_loop(cls) -> type[Probe]:
+        return _RankInLoop
+
+    @classmethod
+    def lens_defaults(cls, pacing: Pacing, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        return {"feature_probes": pacing.measurements, "snapshot_update": 0}
+
+    def __init__(self, learner: Model, settings: Any, total: int) -> None:
         super().__init__(learner, settings, total)
-        self.times = {*evenly(total, settings.feature_probes), settings.snapshot_update}
+        self.times.add(settings.snapshot_update)
         self.frames, self.stacks = self.data.snapshot(np.zeros(0, np.int64))
         self.pairs = np.zeros((2, 0), np.int64)
         """Where each state s, and its successor s′, lie in `stacks`."""
-        self.rows: list[dict[str, Any]] = []
         self.spectra: list[dict[str, Any]] = []
 
-    def extend(self, total: int, settings: Probing) -> None:
-        self.times |= set(evenly(total, settings.feature_probes, self.total))
-        super().extend(total, settings)
-
-    def before(self, update: int, batch: Batch) -> None:
-        if update == 1:
+    def record(self, update: int) -> None:
+        if update == 0:
             self.draw(np.flatnonzero(self.data.usable))
-            self.record(0, self.learner.network)
-
-    def after(self, update: int, batch: Batch, result: Update) -> None:
-        if update in self.times:
-            self.record(update, self.learner.network)
+        self.measure_network(update, self.learner.network)
 
     def draw(self, pool: np.ndarray) -> None:
         """Fix the states, from among these rows."""
@@ -58,22 +100,30 @@ class Features(Probe):
         self.frames, self.stacks = self.data.snapshot(states)
         self.pairs = places.reshape(2, -1)
 
-    @torch.no_grad()
     def _activations(
         self, network: Network, states: np.ndarray
     ) -> tuple[Tensor, list[np.ndarray], int]:
         """Φ; for each layer its units' summed |activation|; and how many layers are the last."""
+        import torch
+
+        from tdlens.learning.models import input_chunks
+
         features, sums = [], []
         for inputs in input_chunks(self.frames, self.stacks[states]):
-            phi, layers, last = network.activations(inputs)
-            features.append(phi)
-            sums.append([layer.abs().flatten(0, -2).sum(dim=0) for layer in layers])
+            with torch.no_grad():
+                phi, layers, last = network.activations(inputs)
+            features.append(phi.detach())
+            sums.append([layer.detach().abs().flatten(0, -2).sum(dim=0) for layer in layers])
         activity = [
             torch.stack(layer).sum(dim=0).cpu().numpy() for layer in zip(*sums, strict=True)
         ]
         return torch.cat(features).cpu().double(), activity, last
 
-    def record(self, update: int, network: Network) -> None:
+    def measure_network(self, update: int, network: Network) -> None:
+        import torch
+
+        from tdlens.learning.models import singular_values
+
         settings, (states, successors) = self.settings, self.pairs
         phi, activity, last = self._activations(network, states)
         matrices = {"features": phi, "weights": network.hidden_weight()}
@@ -83,8 +133,8 @@ class Features(Probe):
         everywhere[states] = phi
         if len(rest := np.setdiff1d(successors, states)):
             everywhere[rest] = self._activations(network, rest)[0]
-        values, following = rank.singular_values(phi), everywhere[successors]
-        centred = rank.singular_values(phi - phi.mean(dim=0))
+        values, following = singular_values(phi), everywhere[successors]
+        centred = singular_values(phi - phi.mean(dim=0))
         asleep = [rank.dormant(layer, settings.dormant_threshold) for layer in activity]
         self.rows.append(
             {
@@ -96,18 +146,15 @@ class Features(Probe):
                 "entropy_rank": rank.entropy_rank(values),
                 "dormant": float(np.concatenate(asleep).mean()) if asleep else None,
                 "dormant_last": float(np.concatenate(asleep[-last:]).mean()) if asleep else None,
-                "dr3": float((phi * following).sum(dim=1).mean()),
-                # What rounding leaves of constant features is no direction.
-                "centred_srank": rank.srank(
-                    centred * (centred > 1e-12 * values[0]), settings.srank_delta
-                ),
-                "dr3_cosine": float(F.cosine_similarity(phi, following, eps=1e-300).mean()),
+                "dr3": rank.dr3(phi, following),
+                "centred_srank": rank.centred_srank(centred, values[0], settings.srank_delta),
+                "dr3_cosine": float(torch.cosine_similarity(phi, following, eps=1e-300).mean()),
             }
         )
         if update in (0, settings.snapshot_update) or update >= self.last_update():
             for name, matrix in matrices.items():
                 if matrix is not None:
-                    spectrum = values if matrix is phi else rank.singular_values(matrix)
+                    spectrum = values if matrix is phi else singular_values(matrix)
                     self.spectra.append(
                         {"update": update, "matrix": name, "value": spectrum.tolist()}
                     )
@@ -115,17 +162,118 @@ class Features(Probe):
     def last_update(self) -> int:
         return self.total
 
-    def latest(self) -> dict[str, float]:
+    def newest(self) -> dict[str, float]:
         named = {name: row[name] for row in self.rows[-1:] for name in ("srank", "dormant")}
         return {name: float(value) for name, value in named.items() if value is not None}
 
-    def traces(self) -> dict[str, pl.DataFrame]:
+    def traces(self) -> Traces:
         spectra = [
             {"update": entry["update"], "matrix": entry["matrix"], "index": index, "value": value}
             for entry in self.spectra
             for index, value in enumerate(entry["value"], start=1)
         ]
-        # Rows from an older release's checkpoint have fewer columns.
         features = pl.DataFrame(self.rows, infer_schema_length=None)
         features = features.cast({pl.Null: pl.Float64})
         return {"features": features, "spectrum": pl.DataFrame(spectra)}
+
+
+class _RankInLoop(Rank):
+    """The rank of n states is at most n. So until there are enough, it keeps copies of the network,
+    and then measures them all on the same states."""
+
+    learner: LoopModel
+    data: GrowingData
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._waiting: dict[int, Network] = {}
+        self._provisional: dict[str, float] = {}
+        self._retry, self._as_of = 0, -1
+        self._closing: int | None = None
+        self.fixed = False
+        """Whether the states have been drawn for good."""
+
+    def kept_states(self) -> tuple[np.ndarray, Inputs] | None:
+        return (self.pairs, self.frames) if self.fixed else None
+
+    def restore_states(self, index: np.ndarray, frames: Inputs) -> None:
+        self.pairs, self.stacks = index, np.arange(index.max() + 1)
+        self.frames, self.fixed = frames, True
+
+    def is_due(self, update: int) -> bool:
+        return super().is_due(update) or self._overdue
+
+    def before(self, update: int, batch: Batch) -> None:
+        if update == 1 and not self.rows:
+            self.record(0)
+
+    def after(self, update: int, batch: Batch, result: Update) -> None:
+        if update in self.times:
+            self.record(update)
+        else:
+            self.catch_up()
+
+    @property
+    def _overdue(self) -> bool:
+        """Whether copies wait, and may no longer need to."""
+        if not self._waiting:
+            return False
+        data = self.data
+        enough = data.full or data.written * data.streams >= self.settings.feature_states
+        return enough and data.written >= self._retry
+
+    def record(self, update: int) -> None:
+        if self.fixed:
+            self.measure_network(update, self.learner.network)
+        else:
+            self._waiting[update] = copy.deepcopy(self.learner.network)
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        if not self._overdue:
+            return
+        pool, data = self.data.pairs(), self.data
+        lacking = 1 if data.full else self.settings.feature_states
+        if len(pool) < lacking:
+            self._retry = data.written + max(16, (lacking - len(pool)) // data.streams)
+            return
+        self._measure_waiting(pool)
+        self._waiting, self.fixed = {}, True
+
+    def _measure_waiting(self, pool: np.ndarray) -> None:
+        self.draw(pool)
+        for update, network in self._waiting.items():
+            self.measure_network(update, network)
+        states = self.pairs.shape[1]
+        width = self.learner.network.activations(
+            self.frames.inputs(self.stacks[:2])
+        ).features.shape[1]
+        if states < max(width, min(4 * width, self.settings.feature_states)):
+            self.learner.caution(
+                "rank",
+                f"rank is capped: it was measured on {states:,} states, too few for {width:,} "
+                "features. Compare it only with ranks on as many states.",
+            )
+
+    def last_update(self) -> int:
+        return self.total if self._closing is None else self._closing
+
+    def traces_so_far(self, now: int | None) -> Traces:
+        """The traces as if training ended here, with a measurement at update `now`, if given.
+
+        Waiting copies are measured on the states that there are. None of this is kept.
+        """
+        rows, spectra = list(self.rows), list(self.spectra)
+        try:
+            if self._waiting and len(pool := self.data.pairs()):
+                self._measure_waiting(pool)
+            if now is not None and now not in self.times and self.pairs.size:
+                self._closing = now
+                self.measure_network(now, self.learner.network)
+            self._provisional, self._as_of = self.newest(), self.learner.updates
+            return self.traces()
+        finally:
+            self.rows, self.spectra, self._closing = rows, spectra, None
+
+    def latest(self) -> dict[str, float]:
+        return self._provisional if self._as_of == self.learner.updates else self.newest()

@@ -1,16 +1,20 @@
-"""What is measured, and how often. `params.yaml` explains each key."""
+"""All probes' settings as one class, and what planning a run asks of their declarations.
 
-from typing import Annotated
+`params.yaml` explains each key.
+"""
 
-from pydantic import AfterValidator, Field
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import AfterValidator
 
 from tdlens import plugins
-from tdlens.settings import Count, NonNegative, Settings, Whole
+from tdlens.probes.base import BURN_IN, NEAR
+from tdlens.probes.declarations import Demand, Footprint, Workload
+from tdlens.probes.registry import BUILT_IN, composed
+from tdlens.settings import Settings
 
-BURN_IN = 0.2
-"""The share of training that claims and pooled curves leave out: all networks start out alike."""
-NEAR = 10
-"""The most steps by which a near transition lies from the updated one. The rest are far."""
+__all__ = ["BURN_IN", "NEAR", "Probing"]
 
 
 def _paths(value: str) -> str:
@@ -19,35 +23,61 @@ def _paths(value: str) -> str:
     return value
 
 
-class Probing(Settings):
-    gain_period: Whole = 500
-    gain_samples: Whole = 0
-    gain_stride: Annotated[Count, Field(le=1000)] = 1
-    far_stride: Annotated[Whole, Field(le=1000)] = 0
-    window: Annotated[Count, Field(le=1000)] = 30
-    single: bool = True
-    single_stride: Count = 1
-    single_after: Whole = 100
-    baseline_samples: Annotated[Count, Field(le=1000)] = 4
-    lasting_lag: Count = 30
-    delta: bool = True
-    delta_states: Annotated[float, Field(gt=0, le=1)] = 1.0
-    phases: Annotated[Count, Field(le=1000)] = 50
-    distance_period: Whole = 0
-    distance_samples: Count = 2048
-    gradient_pairs: Whole = 0
-    gradient_centres: Count = 256
-    feature_probes: Whole = 50
-    feature_states: Count = 2048
-    snapshot_update: Whole = 100_000
-    srank_delta: Annotated[float, Field(gt=0, lt=1)] = 0.01
-    lyle_threshold: NonNegative = 0.01
-    dormant_threshold: NonNegative = 0.025
-    interference_probes: Whole = 0
-    interference_samples: Annotated[Count, Field(ge=2, le=4096)] = 128
-    churn_period: Whole = 0
-    capacity_probes: Whole = 0
-    capacity_steps: Annotated[Count, Field(le=10**6)] = 200
-    fixed_states: Annotated[Count, Field(ge=2)] = 512
-    held_out_probes: Annotated[Count, Field(le=1000)] = 10
+class _Plugged(Settings):
     probe: Annotated[str, AfterValidator(_paths)] = ""
+
+
+if TYPE_CHECKING:
+
+    class _Declared(_Plugged):
+        def __getattr__(self, key: str) -> Any: ...
+
+else:
+    _Declared = composed("_Declared", *(kind.Options for kind in BUILT_IN), _Plugged)
+
+
+class Probing(_Declared):
+    """What is measured, and how often."""
+
+    def demands(self, run: Workload) -> Iterator[Demand]:
+        for kind in BUILT_IN:
+            yield from kind.demands(self, run)
+
+    def footprint(self, run: Workload) -> Footprint:
+        each = [kind.footprint(self, run) for kind in BUILT_IN]
+        return Footprint(*map(sum, zip(*each, strict=True)))
+
+    def when_timed(self) -> "Probing":
+        """With measurements short enough for `tdlens plan` to time."""
+        short = {key: value for kind in BUILT_IN for key, value in kind.when_timed(self).items()}
+        return self.model_copy(update=short)
+
+
+SWITCHES = tuple(
+    dict.fromkeys(
+        kind.switch
+        for kind in BUILT_IN
+        if kind.switch and Probing.model_fields[kind.switch].annotation is int
+    )
+)
+"""The periods and counts that turn a probe off by being 0."""
+LEFT_TO_SIZES = frozenset(key for kind in BUILT_IN for key in kind.left_to_sizes)
+ON_TRIAL = {key: value for kind in BUILT_IN for key, value in kind.on_trial.items()}
+IN_BENCHMARK = {key: value for kind in BUILT_IN for key, value in kind.in_benchmark.items()}
+
+
+def unread(values: Mapping[str, Any], classifier: bool) -> set[str]:
+    """The probes' keys that cannot affect a run with these values."""
+    idle: set[str] = set()
+    read: set[str] = set()
+    foreign: set[str] = set()
+    for kind in BUILT_IN:
+        keys = set(kind.Options.names())
+        details = keys - {kind.switch} if kind.details is None else set(kind.details)
+        if kind.switch and not values[kind.switch]:
+            idle |= details
+        else:
+            read |= details
+        if classifier and kind.only_values:
+            foreign |= keys
+    return idle - read | foreign

@@ -1,13 +1,17 @@
 """The fixed states on which a network is compared with its earlier self."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
-from torch import Tensor
 
-from tdlens.learning.models import evaluate
-from tdlens.learning.protocols import EpisodeData
+from tdlens.learning.protocols import EpisodeData, Inputs
 from tdlens.seeding import stream
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class FixedStates:
@@ -29,11 +33,19 @@ class FixedStates:
 
         A user's loop may begin with a handful of states, so there they are drawn until enough.
         """
-        few = "loop" in self._data.extras and not self.complete
-        if few or not len(self.index):
+        if not len(self.index) or ("loop" in self._data.extras and not self.complete):
             rows = stream(self._seed, "fixed states").permutation(np.flatnonzero(self._data.usable))
             self.frames, self.index = self._data.snapshot(rows[: self._count])
             self.all_there_are = bool(getattr(self._data, "full", False))
 
     def evaluate(self, function: Callable[[Tensor], Tensor]) -> Tensor:
+        from tdlens.learning.models import evaluate
+
         return evaluate(function, self.frames, self.index)
+
+    def kept(self) -> tuple[np.ndarray, Inputs] | None:
+        """For `Probe.kept_states`."""
+        return (self.index, self.frames) if self.complete else None
+
+    def restore(self, index: np.ndarray, frames: Inputs) -> None:
+        self.index, self.frames, self.all_there_are = index, frames, True

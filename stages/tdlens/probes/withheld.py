@@ -1,13 +1,16 @@
 """The TD error on the transitions that an online run may not train on."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from tdlens.learning.protocols import Model
-from tdlens.probes.base import Periodic
-from tdlens.probes.settings import Probing
+from tdlens.probes.base import (
+    Model,
+    Periodic,
+)
 from tdlens.seeding import stream
 
 
@@ -16,8 +19,8 @@ class WithheldError(Periodic):
 
     trace = "withheld"
 
-    @staticmethod
-    def wanted(model: Model, settings: Probing) -> bool:
+    @classmethod
+    def wanted(cls, model: Model, settings: Any) -> bool:
         return "withholding" in model.objective.data.extras
 
     def measure(self, update: int) -> Iterator[dict[str, Any]]:

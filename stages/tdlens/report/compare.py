@@ -11,7 +11,7 @@ from tdlens.params import PATH, load_params
 from tdlens.params.hypotheses import no_such_arm, places
 from tdlens.report.drawing.style import format_number
 from tdlens.report.loading.folders import arms_of, find_runs, holds_runs
-from tdlens.report.loading.named import USUAL, named
+from tdlens.report.loading.named import USUAL, curves_of, require_known
 from tdlens.report.loading.results import Arm, Results
 from tdlens.report.stats.contrasts import Position, contrast, position
 from tdlens.report.stats.judging import judge_all
@@ -62,12 +62,15 @@ def comparisons(
     project: str | Path = ".",
 ) -> list[Comparison]:
     """Without `measures`, the usual ones that both arms have. They are judged as one family."""
-    for name in measures:
-        named(name)
     sides = [_folder(side) if holds_runs(side) else str(side) for side in (first, second)]
     with chdir(project):
         results, (a, b) = _results(sides, size)
-        claims = [contrast(name, a, b, name, results) for name in measures or USUAL]
+        runs = [run for study, place in (a, b) for run in results.studies[study][place].runs]
+        own = curves_of(runs)
+        for name in measures:
+            require_known(name, own)
+        usual = dict.fromkeys([*USUAL, *(curve.name for curve in own)])
+        claims = [contrast(name, a, b, name, results) for name in measures or usual]
         verdicts, _ = judge_all(claims, results)
     known = [verdict for verdict in verdicts if verdict.seeds]
     if not known or (measures and len(known) < len(verdicts)):

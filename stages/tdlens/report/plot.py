@@ -8,12 +8,14 @@ from tdlens.errors import UserError
 from tdlens.fanout.machine import cores
 from tdlens.params import load_params
 from tdlens.report.catalogue import catalogue, of_any_study
+from tdlens.report.drawing.figure import Figure
 from tdlens.report.drawing.prepare import prepare
 from tdlens.report.drawing.render import VECTORS, render_bare
 from tdlens.report.loading.folders import arms_of, find_runs
 from tdlens.report.loading.results import Results, Untestable
 from tdlens.report.stage import draw
 from tdlens.report.tables import gain_csv, write_csv
+from tdlens.report.topics.learning import curve_figures
 from tdlens.settings import suggest
 
 _STUDY = "runs"
@@ -23,10 +25,14 @@ def _in_folders(folders: Sequence[Path]) -> Results:
     return Results("", {}, {_STUDY: arms_of(find_runs(folders))}, {})
 
 
+def _figures(results: Results) -> list[Figure]:
+    return [*of_any_study(_STUDY), *curve_figures(results)]
+
+
 def plot_runs(folders: Sequence[Path], out: Path) -> list[Path]:
     """Runs with equal settings form one curve, with an interval over seeds. Returns the PNGs."""
     results = _in_folders(folders)
-    drawn, _ = draw(of_any_study(_STUDY), results, out, min(cores(), 4), by_study=False)
+    drawn, _ = draw(_figures(results), results, out, min(cores(), 4), by_study=False)
     if not drawn:
         raise UserError("These runs have no gain, Δ or rank to draw, or they all diverged.")
     write_csv(gain_csv(results.studies[_STUDY]), out / "gain.csv")
@@ -40,7 +46,7 @@ def redraw(
     if out.suffix not in VECTORS:
         raise UserError(f"`--out` must end in {' or '.join(VECTORS)}.")
     if folders:
-        results, figures = _in_folders(folders), of_any_study(_STUDY)
+        figures = _figures(results := _in_folders(folders))
     else:
         params = load_params()
         figures = catalogue(results := Results.load(params, params["size"]))
@@ -57,14 +63,12 @@ def redraw(
     picture = pictures[name]
     panels = [panel for panel in picture.panels if panel]
     if chosen := [letter for letter in letters.lower() if letter.isalnum()]:
-        for letter in chosen:
-            if not any(f"({letter}) " in panel.title for panel in panels):
-                raise UserError(f"`{name}` has no panel ({letter}).")
+        if absent := [one for one in chosen if not any(f"({one}) " in p.title for p in panels)]:
+            raise UserError(f"`{name}` has no panel ({absent[0]}).")
+        marks = [f"({chr(ord('a') + new)}) " for new in range(len(chosen))] if chosen[1:] else [""]
         panels = [
-            replace(
-                p, title=p.title.replace(f"({old}) ", f"({chr(97 + new)}) " * bool(chosen[1:]), 1)
-            )
-            for new, old in enumerate(chosen)
+            replace(p, title=p.title.replace(f"({old}) ", mark, 1))
+            for mark, old in zip(marks, chosen, strict=True)
             for p in panels
             if f"({old}) " in p.title
         ]

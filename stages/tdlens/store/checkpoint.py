@@ -1,14 +1,14 @@
 """A job's state as one `.npz`, without pickle.
 
 An object takes part by listing the attributes to keep in `saved`. If it has a `restored` method,
-that is called once they are back. Tensors of unchanged shape are refilled in place. Pairs in
-`saved_as` give the name under which an attribute is stored, where that differs. Those in
-`saved_later` are newer than the first release, and stay as they are if a checkpoint lacks them.
+that is called once they are back. Tensors of unchanged shape are refilled in place. One that holds
+others gives them by name from `saved_by_name`.
 """
 
 import json
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,11 @@ import torch
 
 from tdlens.store.records import check_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+UNSAVED = object()
+"""In a tree, leaves that part of the state as it is."""
+Upgrade = Callable[[int, Any, Any], None]
+"""Given a format version, a state and its stored tree, brings that tree to the present format."""
 _CHUNK_BYTES = 2**22
 
 
@@ -45,13 +49,17 @@ def is_sound(path: Path, last: str) -> bool:
         return False
 
 
-def load_checkpoint(state: object, path: Path) -> bool:
+def load_checkpoint(state: object, path: Path, upgrade: Upgrade | None = None) -> bool:
     """Restore `state`. Without a sound checkpoint, leave it alone and return False."""
     if not is_sound(path, "tree"):
         return False
     with np.load(path) as arrays:
-        check_version(path, int(arrays["format_version"]), FORMAT_VERSION)
-        _restore(state, json.loads(arrays["tree"].tobytes()), arrays)
+        version = int(arrays["format_version"])
+        check_version(path, version, FORMAT_VERSION)
+        tree = json.loads(arrays["tree"].tobytes())
+        if upgrade and version < FORMAT_VERSION:
+            upgrade(version, state, tree)
+        _restore(state, tree, arrays)
     return True
 
 
@@ -59,6 +67,8 @@ def _parts(value: Any) -> dict[str, Any] | None:
     """The live pieces of a composite value, or None for a leaf."""
     if isinstance(value, torch.nn.Module):
         return dict(value.named_parameters()) | dict(value.named_buffers())
+    if hasattr(value, "saved_by_name"):
+        return value.saved_by_name()
     if isinstance(value, tuple):
         return {str(index): item for index, item in enumerate(value)}
     if hasattr(value, "saved"):
@@ -66,13 +76,9 @@ def _parts(value: Any) -> dict[str, Any] | None:
     return None
 
 
-def _stored(owner: Any, name: str) -> str:
-    return dict(getattr(owner, "saved_as", ())).get(name, name)
-
-
 def _flatten(value: Any, arrays: dict[str, Any]) -> Any:
     if (parts := _parts(value)) is not None:
-        return {_stored(value, name): _flatten(part, arrays) for name, part in parts.items()}
+        return {name: _flatten(part, arrays) for name, part in parts.items()}
     if isinstance(value, torch.optim.Optimizer):
         return _pack(value.state_dict(), arrays)
     if isinstance(value, np.random.Generator):
@@ -108,9 +114,9 @@ def _unpack(tree: list[Any], arrays: Any) -> Any:
 def _restore(value: Any, tree: Any, arrays: Any) -> Any:
     if (parts := _parts(value)) is not None:
         for name, part in parts.items():
-            if name in getattr(value, "saved_later", ()) and name not in tree:
+            if tree[name] is UNSAVED:
                 continue
-            if (new := _restore(part, tree[_stored(value, name)], arrays)) is not part:
+            if (new := _restore(part, tree[name], arrays)) is not part:
                 setattr(value, name, new)
         if hasattr(value, "restored"):
             value.restored()

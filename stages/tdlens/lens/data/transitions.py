@@ -46,7 +46,7 @@ class Copied:
 
 
 class LoopData:
-    """`EpisodeData` in which a row plus `capacity` is the state that the row leads to.
+    """`GrowingData` in which a row plus `capacity` is the state that the row leads to.
 
     Inputs are states or, for a critic Q(s, a), a tuple of states and actions.
     """
@@ -76,6 +76,14 @@ class LoopData:
     @property
     def full(self) -> bool:
         return self.ring.full
+
+    @property
+    def streams(self) -> int:
+        return self.ring.streams
+
+    @property
+    def written(self) -> int:
+        return self.ring.written
 
     def has(self, need: str) -> bool:
         return False

@@ -18,6 +18,7 @@ from torch import Tensor
 from tdlens.errors import UserError
 from tdlens.lens.data.episodes import on_host
 from tdlens.lens.folder.claim import Claim
+from tdlens.migrations import lens_folders
 from tdlens.store import saves
 from tdlens.store.records import Record, check_version, checksum, fingerprint
 from tdlens.store.saves import STATES, TRAIL, DamagedSaveError, Save
@@ -67,7 +68,7 @@ class Folder:
                     f"{path} is not empty: it holds a run. Choose another folder. To continue that "
                     "run, give `resume=True`."
                 )
-            record = self._read(Save.read(self.path, for_restart=True))
+            record = self._read(lens_folders.for_restart(Save.read(self.path, for_restart=True)))
         self._known = [_identity(record)]
 
     def _read(self, save: Save) -> Record:
@@ -78,13 +79,11 @@ class Folder:
                 "release, which cannot be continued. Choose another folder."
             )
         self.traces = {Path(name).stem: save.table(name) for name in record.files}
-        contents = {name: save.content(name) for name in record.results.get("restart_files", ())}
-        if "restart_files" not in record.results and (self.path / STATES).exists():
-            contents[STATES] = (self.path / STATES).read_bytes()
-        arrays = {name: _read_arrays(self.path / name, one) for name, one in contents.items()}
+        names = (saves.checksums(record) | save.contents).keys() - record.files.keys()
+        arrays = {name: _read_arrays(self.path / name, save.content(name)) for name in names}
         self.trail = arrays.get(TRAIL, {})
         for name, array in sorted(arrays.get(STATES, {}).items()):
-            self.states.setdefault(name.partition("_")[0], []).append(torch.from_numpy(array))
+            self.states.setdefault(name.rpartition("_")[0], []).append(torch.from_numpy(array))
         return record
 
     def take(self, save: Callable[[], bool] | None = None) -> None:

@@ -10,6 +10,7 @@ from tdlens.errors import UserError
 from tdlens.lens.folder.files import Traces
 from tdlens.lens.folder.trail import Trail
 from tdlens.lens.model.learner import LoopLearner
+from tdlens.lens.settings import LensProbing
 from tdlens.store.records import Record
 
 _SUMS = ("delta", "delta_sums", "delta_by_age")
@@ -17,6 +18,7 @@ _OF_THE_LAST_NETWORK = ("cosine_by_offset", "cosine_pairs")
 
 
 def require_same_settings(folder: Path, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    earlier = LensProbing().plain() | dict(earlier)  # A probe may have been added since.
     for key in sorted(earlier.keys() | now.keys()):
         if (old := earlier.get(key)) != (new := now.get(key)):
             raise UserError(
@@ -74,7 +76,7 @@ def place(
         return 0
 
     # The Lens has not seen these weights. It may have been killed before it could save their mark.
-    for key, then in results.get("recipe", {}).items():
+    for key, then in results["recipe"].items():
         if (now := recipe.get(key, then)) != then:
             raise refusal(f"that run has {key} {then}, and this {now}")
     if not trail.resembles(weights):
@@ -92,7 +94,7 @@ def place(
 
 def holes_after(results: Mapping[str, Any], update: int | None) -> list[list[int | None]]:
     """The first and last update of each stretch that was trained but is not in the traces."""
-    holes, last = results.get("holes", []), results["updates"]
+    holes, last = results["holes"], results["updates"]
     if update is None or update > last:
         return [*holes, [last + 1, update]]
     return [[first, end and min(end, update)] for first, end in holes if first <= update]

@@ -117,7 +117,7 @@ class Saver:
         self._history = {
             "first_weights": results["first_weights"],
             "holes": resuming.holes_after(results, found),
-            "restarts": [*(then for then in results.get("restarts", []) if then < done), done],
+            "restarts": [*(then for then in results["restarts"] if then < done), done],
         }
         notes.left_out |= results["left_out"]
         notes.earlier = results["cautions"]
@@ -260,6 +260,7 @@ class Saver:
             "cautions": notes.recorded(),
             "recipe": self.recipe,
             "last_weights": learner.digest() if self._intact else None,
+            **self._probes.active.recorded(),
         }
         if learner.steps_made() == self._steps_before + updates:
             results["steps_before"] = self._steps_before

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from tdlens.errors import UserError
 from tdlens.learning.settings import Learning
+from tdlens.learning.step_sizes import held_by
 from tdlens.lens.data.buffer import Buffer
 from tdlens.lens.data.episodes import Array, Episodes, on_host
 from tdlens.lens.data.ring import Ring
@@ -21,7 +22,7 @@ from tdlens.lens.model.critics import Critic, Critics
 from tdlens.lens.model.heads import Categorical, Head, Quantiles
 from tdlens.lens.model.isolation import Isolated, other_generators, reseed
 from tdlens.lens.model.network import LoopNetwork
-from tdlens.lens.model.optimizers import held_by, steps_made
+from tdlens.lens.model.optimizers import steps_made
 from tdlens.lens.model.scoring import LoopScoring, Loss, OfStates, Targets
 from tdlens.lens.notes import Notes
 from tdlens.lens.settings import Run
@@ -161,6 +162,9 @@ class LoopLearner:
     def reset_at(self) -> int:
         """A restored optimiser's second moment is older than the Lens, and a new one's younger."""
         return self.began if (steps := self.steps_made()) is None else self.updates - steps
+
+    def caution(self, topic: str, words: str) -> None:
+        self.notes.caution(topic, words)
 
     def step_sizes(self) -> list[Tensor] | None:
         return self.sizes

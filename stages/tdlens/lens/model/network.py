@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tdlens.learning.dataflow import Dataflow, Hidden, NoFeatures
+from tdlens.learning.dataflow import Hidden, find_hidden
 from tdlens.learning.models import Network
 from tdlens.lens.model.critics import Critics
 from tdlens.lens.model.isolation import reseed
@@ -47,23 +47,16 @@ class LoopNetwork(Network):
 
     def forward(self, x: Any) -> Tensor:
         with self.in_place():
-            return self.critics(x)[self._index]
+            return self._watched(x)
+
+    def _watched(self, x: Any) -> Tensor:
+        return self.critics(x)[self._index]
 
     def activations(self, x: Any) -> Hidden:
-        named: list[Any] = []
-        with self.in_place(), torch.set_grad_enabled(self.critics.joint):
-            flow = Dataflow(x, self.critics.module.parameters())
-
-            def keep(layer: nn.Module, inputs: Any, output: Any) -> None:
-                if isinstance(output, Tensor):
-                    named.append((output.detach().clone(), flow.flow(output)))
-
-            layer = self._features is not None and self.critics.module.get_submodule(self._features)
-            with layer.register_forward_hook(keep) if layer is not False else nullcontext(), flow:
-                outputs = self.critics(x)[self._index]
-            if layer is not False and not named:
-                raise NoFeatures(f"`{self._features}` gave no tensor when the model ran.")
-            found = flow.named(*named[-1]) if named else flow.under(outputs, self.critics.joint)
+        module, joint = self.critics.module, self.critics.joint
+        layer = None if self._features is None else module.get_submodule(self._features)
+        with self.in_place(), torch.set_grad_enabled(joint):
+            _, found = find_hidden(self._watched, x, module.parameters(), layer, joint)
         self._hidden_weight = found.weight
         features, layers, last = found.hidden
         return Hidden(features.detach(), [layer.detach() for layer in layers], last)

@@ -1,4 +1,4 @@
-"""A user's optimisers: which weights they hold, and how they scale a gradient."""
+"""A user's optimisers: how many steps they have made, and of what size."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,41 +8,7 @@ import torch
 from torch import Tensor, optim
 
 from tdlens.errors import UserError
-from tdlens.learning.step_sizes import step_sizes
-
-
-def _radam(state: dict[str, Any], group: dict[str, Any]) -> Any:
-    """Liu et al. (2020): Adam's size times a rectifier, and plain momentum at first."""
-    beta, step = group["betas"][1], float(state["step"])
-    most = 2 / (1 - beta) - 1
-    length = most - 2 * step * beta**step / (1 - beta**step)
-    if length <= 5:
-        return group["lr"]
-    rectifier = (length - 4) * (length - 2) * most / ((most - 4) * (most - 2) * length)
-    rate = group["lr"] * math.sqrt(rectifier * (1 - beta**step))
-    return rate / (state["exp_avg_sq"].sqrt() + group["eps"])
-
-
-def _nadam(state: dict[str, Any], group: dict[str, Any]) -> Any:
-    square = state["exp_avg_sq"] / (1 - group["betas"][1] ** float(state["step"]))
-    return group["lr"] / (square.sqrt() + group["eps"])
-
-
-def _adagrad(state: dict[str, Any], group: dict[str, Any]) -> Any:
-    rate = group["lr"] / (1 + (float(state["step"]) - 1) * group["lr_decay"])
-    return rate / (state["sum"].sqrt() + group["eps"])
-
-
-_FURTHER: dict[type, Callable[[dict[str, Any], dict[str, Any]], Any]] = {
-    optim.RAdam: _radam,
-    optim.NAdam: _nadam,
-    optim.Adagrad: _adagrad,
-    optim.Adamax: lambda state, group: group["lr"] / state["exp_inf"],
-}
-
-
-def held_by(optimizer: optim.Optimizer) -> dict[Tensor, dict[str, Any]]:
-    return {weight: group for group in optimizer.param_groups for weight in group["params"]}
+from tdlens.learning.step_sizes import held_by, step_sizes
 
 
 def listed(given: optim.Optimizer | Sequence[optim.Optimizer]) -> list[optim.Optimizer]:
@@ -50,16 +16,6 @@ def listed(given: optim.Optimizer | Sequence[optim.Optimizer]) -> list[optim.Opt
     if not all(isinstance(optimizer, optim.Optimizer) for optimizer in optimizers):
         raise UserError("`optimizer` must be a `torch.optim.Optimizer`, or a list of them.")
     return optimizers  # type: ignore[return-value]
-
-
-def sizes_of(optimizer: optim.Optimizer, weights: list[Tensor]) -> list[Tensor] | None:
-    """What its latest step multiplied each gradient by; 0 for a weight that it does not hold."""
-    if (rule := _FURTHER.get(type(optimizer))) is None or hasattr(optimizer, "step_size"):
-        return step_sizes(optimizer, weights)
-    groups, states = held_by(optimizer), optimizer.state
-    return [
-        torch.zeros_like(w) + (rule(states[w], groups[w]) if states.get(w) else 0) for w in weights
-    ]
 
 
 def steps_made(optimizers: list[optim.Optimizer], weights: list[Tensor]) -> int | None:
@@ -114,6 +70,6 @@ class StepWatch:
     @torch.no_grad()
     def _stepped(self, optimizer: optim.Optimizer, *_: object) -> None:
         if optimizer not in self.sizes:
-            sizes = sizes_of(optimizer, self._weights)
+            sizes = step_sizes(optimizer, self._weights)
             clipped = sizes is not None and self._shrunk != 1
             self.sizes[optimizer] = [s * self._shrunk for s in sizes or ()] if clipped else sizes

@@ -12,7 +12,6 @@ from tdlens.errors import UserError
 from tdlens.learning.fast.device import chosen
 from tdlens.learning.objective import Scoring
 from tdlens.learning.settings import Learning
-from tdlens.learning.targets import n_step
 from tdlens.lens.data.episodes import Array, on_host
 from tdlens.lens.data.transitions import LoopData
 from tdlens.lens.model.heads import Head
@@ -69,7 +68,7 @@ class LoopScoring(Scoring):
     def trainable(self) -> np.ndarray:
         data, known = self.data, self.data.usable.copy()
         if self.own_targets is None and self.bootstraps and data.ring.source.next_states is None:
-            _, discounts, last = self._windows(rows := np.flatnonzero(known), self.steps)
+            _, discounts, last = self.windows(rows := np.flatnonzero(known), self.steps)
             known[rows] = (discounts == 0) | data.ring.leads_somewhere(last)
         return known
 
@@ -105,17 +104,10 @@ class LoopScoring(Scoring):
     def next_values(self, rows: np.ndarray) -> np.ndarray:
         return self.head.mean(self._estimates(rows)).numpy()
 
-    def _windows(self, rows: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of up to so many steps: their return, the weight of what follows, and the last row."""
-        near, inside = self.data.neighbours(rows, np.arange(steps))
-        rewards = self.data.reward[near].astype(np.float64)
-        total, weights, taken = n_step(rewards, self.data.discount[near], inside)
-        return total, weights, near[np.arange(len(rows)), taken - 1]
-
     def _bootstrapped(self, rows: np.ndarray, steps: int) -> np.ndarray:
         if not self.bootstraps:
             return np.full((len(rows), *self.head.shape), np.nan)
-        rewards, discounts, last = self._windows(rows, steps)
+        rewards, discounts, last = self.windows(rows, steps)
         terms = torch.from_numpy(rewards), torch.from_numpy(discounts.astype(np.float64))
         targets = self.head.target(*terms, self._estimates(last)).numpy()
         targets[(discounts > 0) & ~self.data.ring.leads_somewhere(last)] = np.nan

@@ -1,7 +1,7 @@
 """One update of a user's loop, from before its forward pass to after its step.
 
 The update is whatever moves the weights in between. All else that the outputs depend on is held as
-it was, while gain and churn are measured.
+it was, for the probes that compare the outputs before and after.
 """
 
 import numpy as np
@@ -17,10 +17,7 @@ from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.model.optimizers import StepWatch
 from tdlens.lens.update import checks
 from tdlens.lens.update.probes import LoopProbes
-from tdlens.probes.churn import Churn
-from tdlens.probes.delta import Delta
-from tdlens.probes.gain import Gain
-from tdlens.probes.lasting import LastingGain
+from tdlens.probes.declarations import Assumption
 
 _NOTHING = torch.zeros(0)
 
@@ -46,15 +43,15 @@ class Predictions:
 
 
 class Block:
-    """An update at which nothing is measured, or with `watched`, only Δ."""
+    """An update at which nothing is measured, or with `watched`, only what is thinned, as Δ is."""
 
     def __init__(
         self, learner: LoopLearner, probes: LoopProbes, rows: np.ndarray, watched: bool
     ) -> None:
         self.learner, self.probes, self.rows = learner, probes, rows
         self.update, self.steps = learner.updates + 1, 0
-        self._delta = probes.find(Delta)
-        self._watched = Predictions(learner, rows) if watched and self._delta else None
+        self._thinned = probes.thinned
+        self._watched = Predictions(learner, rows) if watched and self._thinned else None
         self.hooks: list[RemovableHandle] = []
 
     def hook(self) -> None:
@@ -68,15 +65,16 @@ class Block:
             hook.remove()
 
     def finish(self) -> None:
-        if self._delta and self._watched:
+        if self._watched:
             result = self._watched.result()
             batch = Batch(self.rows, torch.as_tensor(self.rows, device=result.before.device))
             with uninterrupted():
                 self.learner.updates = self.update
-                self._delta.after(self.update, batch, result)
+                for probe in self._thinned:
+                    probe.after(self.update, batch, result)
             return
-        if self._delta:
-            self._delta.skip(self.update, self.rows)
+        for probe in self._thinned:
+            probe.skip(self.update, self.rows)
         self.learner.updates = self.update
 
 
@@ -90,22 +88,22 @@ class ProbedBlock(Block):
         update = self.update
         self._watch: StepWatch | None = None
         self._batch = Batch(rows, torch.as_tensor(rows, device=learner.data.device))
-        found = (probes.find(Gain), probes.find(Churn))
-        self._across = [probe for probe in found if probe and update in probe.times]
-        self._scored = found[0] in self._across
+        working = probes.working(update)
+        self._across = [probe for probe in working if type(probe).spans_update]
+        self._scored = any(type(probe).holds_targets for probe in self._across)
+        self._result_wanted = any(type(probe).reads_result for probe in working)
         with learner.isolated(update):
             if self._across:
                 self._hold()
-            for probe in probes.active:
-                probe.before(update, self._batch)
-            if probes.has_own:
+            probes.active.before(update, self._batch)
+            if self._result_wanted:
                 with torch.no_grad():
                     self._loss = learner.mean_loss(rows)
                 self._all = Predictions(learner, rows)
 
     def hook(self) -> None:
         super().hook()
-        if self._scored and self.probes.settings.single:
+        if self._scored and self.probes.assumptions.still_needed(Assumption.STEP_SIZES):
             self._watch = StepWatch(self.learner.optimizers, self.learner.weights(), self._length)
             self.hooks += self._watch.hooks
 
@@ -136,8 +134,8 @@ class ProbedBlock(Block):
             if np.array_equal(targets, self._targets, equal_nan=True) or slots.changed(weights):
                 return
             self._hold()
-            for probe in (*self._across, self.probes.find(LastingGain)):
-                if probe:
+            for probe in self.probes.working(self.update):
+                if probe in self._across or type(probe).holds_targets:
                     probe.before(self.update, self._batch)
 
     def _loose(self) -> slots.Contents:
@@ -149,26 +147,26 @@ class ProbedBlock(Block):
         with uninterrupted(), learner.isolated(update):
             super().finish()
             result = Update(_NOTHING, _NOTHING, _NOTHING)
-            if self.probes.has_own:
+            if self._result_wanted:
                 result = self._all.result(self._loss)
             if self._across:
                 self._measure_across(result)
-            for probe in self.probes.active:
-                if type(probe) not in (Gain, Churn, Delta):
+            for probe in self.probes.working(update):
+                if not type(probe).spans_update:
                     probe.after(update, self._batch, result)
 
     def _measure_across(self, result: Update) -> None:
         learner, notes, loose = self.learner, self.learner.notes, self._loose()
         if checks.matters(learner, loose, self.rows):
-            notes.leave_out(
-                *("single", "the step's size", "interference"),
+            self.probes.assumptions.fail(
+                Assumption.ALL_WEIGHTS,
                 why="weights that the optimiser does not hold change in the update. Give a list of "
                 "all the optimisers that train the model.",
             )
         if self._scored:
             learner.sizes = self._step_sizes()
             if not np.array_equal(self._stored, learner.ring.read("states", self._oldest), True):
-                self._across.pop(0)
+                self._across = [probe for probe in self._across if not type(probe).holds_targets]
                 notes.caution(
                     "overwritten",
                     "gain is not measured across an update in which the oldest states are "
@@ -180,20 +178,20 @@ class ProbedBlock(Block):
         learner.sizes = None
 
     def _step_sizes(self) -> list[Tensor] | None:
-        notes = self.learner.notes
+        notes, assumptions = self.learner.notes, self.probes.assumptions
         if self.steps > len(self.learner.optimizers):
             notes.caution(
                 "steps",
                 "the optimiser makes several steps inside `lens.update`. They count as one update, "
                 "and `single` uses the step sizes of the first.",
             )
-        if self._watch is None or "single" in notes.left_out:
+        if self._watch is None or not assumptions.still_needed(Assumption.STEP_SIZES):
             return None
         known = []
         for optimizer, sizes in self._watch.sizes.items():
             if sizes is None:
-                notes.leave_out(
-                    "single",
+                assumptions.fail(
+                    Assumption.STEP_SIZES,
                     why=f"the step sizes of {type(optimizer).__name__} are not known. Give it a "
                     "method `step_size(weight, group)`.",
                 )

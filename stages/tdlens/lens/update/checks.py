@@ -7,14 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from tdlens.learning.dataflow import UNKNOWN_UNITS, NoFeatures
+from tdlens.learning.gradients import checked_gram
 from tdlens.lens.model import slots
 from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.model.slots import Contents
-from tdlens.probes.interference import checked_gram
-from tdlens.probes.settings import Probing
-
-_DIFFERENCES = ("gain", "Δ", "churn")
-"""These subtract one evaluation from another."""
+from tdlens.lens.update.assumptions import Assumptions
+from tdlens.probes.declarations import Assumption
 
 
 def _agree(first: Tensor, second: Tensor) -> bool:
@@ -22,7 +20,7 @@ def _agree(first: Tensor, second: Tensor) -> bool:
     return not bool(((first - second).abs() > 1e-6 * first.abs().max()).any())
 
 
-def inspect(learner: LoopLearner, settings: Probing, rows: np.ndarray) -> None:
+def inspect(learner: LoopLearner, assumptions: Assumptions, rows: np.ndarray) -> None:
     """Once, on real data."""
     network, data, notes = learner.network, learner.data, learner.notes
     inputs, objective = data.inputs(rows), learner.objective
@@ -35,32 +33,33 @@ def inspect(learner: LoopLearner, settings: Probing, rows: np.ndarray) -> None:
         steady = all(_agree(outputs, network(data.inputs(rows))) for _ in range(2))
         learner.loss_name = objective.loss_name(outputs)
     if not steady:
-        notes.leave_out(
-            *_DIFFERENCES,
+        assumptions.fail(
+            Assumption.REPEATABLE,
             why="the model, or `prepare`, gives other outputs each time, even in evaluation mode. "
             "Make its noise depend on `self.training`.",
         )
     if outputs.dtype in (torch.float16, torch.bfloat16):
-        notes.leave_out(*_DIFFERENCES, why=f"in {outputs.dtype} they would be mostly rounding.")
-    if objective.actions == 1 and settings.churn_period:
-        notes.leave_out(
-            "churn",
-            why="a model with one output has no greedy action. `churn_period=0` switches it off.",
+        assumptions.fail(
+            Assumption.REPEATABLE, why=f"in {outputs.dtype} they would be mostly rounding."
         )
+    if objective.actions == 1 and assumptions.in_use(Assumption.ACTIONS):
+        why = "a model with one output has no greedy action."
+        ways = [f"`{key}=0` switches it off." for key in assumptions.switches(Assumption.ACTIONS)]
+        assumptions.fail(Assumption.ACTIONS, " ".join([why, *ways]))
     if not objective.bootstraps:
-        notes.leave_out(
-            *["the `td` scoring"] if objective.own_targets else ["gain", "the loss's interference"],
-            why="a critic Q(s, a) needs `policy` or `next_values` to value the next state.",
-        )
+        why = "a critic Q(s, a) needs `policy` or `next_values` to value the next state."
+        if objective.own_targets:
+            notes.leave_out("the `td` scoring", why=why)
+        else:
+            assumptions.fail(Assumption.TARGETS, why)
     _count_actions(learner)
-    if settings.feature_probes:
-        _find_features(learner, inputs)
-    if network.trained and (settings.capacity_probes or (settings.single and settings.gain_period)):
-        _try_a_copy(learner, inputs, bool(settings.capacity_probes))
-    if settings.gradient_pairs and checked_gram(network, inputs, lambda y: y.sum(dim=1)) is None:
-        notes.leave_out(
-            "gradient cosines", why="they need each weight used once, in its own layer."
-        )
+    if assumptions.in_use(Assumption.FEATURES):
+        _find_features(learner, assumptions, inputs)
+    if network.trained and assumptions.in_use(Assumption.COPY):
+        _try_a_copy(learner, assumptions, inputs)
+    layerwise = assumptions.in_use(Assumption.LAYERWISE)
+    if layerwise and checked_gram(network, inputs, lambda y: y.sum(dim=1)) is None:
+        assumptions.fail(Assumption.LAYERWISE, "they need each weight used once, in its own layer.")
 
 
 def _count_actions(learner: LoopLearner) -> None:
@@ -78,32 +77,32 @@ def _count_actions(learner: LoopLearner) -> None:
 
 
 @torch.no_grad()
-def _find_features(learner: LoopLearner, inputs: Tensor) -> None:
+def _find_features(learner: LoopLearner, assumptions: Assumptions, inputs: Tensor) -> None:
     try:
         layers = learner.network.activations(inputs).layers
     except NoFeatures as reason:
         why = f"{reason} Give `features`, the name of the submodule whose output they are."
-        learner.notes.leave_out("rank", why=why)
+        assumptions.fail(Assumption.FEATURES, why)
         return
     if not layers:
-        learner.notes.leave_out("the dormant share", why=UNKNOWN_UNITS)
+        assumptions.fail(Assumption.UNITS, UNKNOWN_UNITS)
 
 
-def _try_a_copy(learner: LoopLearner, inputs: Tensor, redrawn: bool) -> None:
+def _try_a_copy(learner: LoopLearner, assumptions: Assumptions, inputs: Tensor) -> None:
     twin = copy.deepcopy(learner.network)
     outputs, weights = twin(inputs), list(twin.parameters())
     if not outputs.requires_grad or any(
         pull is None for pull in torch.autograd.grad(outputs.sum(), weights, allow_unused=True)
     ):
         why = "the model keeps a weight outside its modules, so it cannot be run with others."
-        learner.notes.leave_out("single", "capacity", why=why)
-    elif redrawn:
+        assumptions.fail(Assumption.COPY, why)
+    elif assumptions.in_use(Assumption.REDRAW):
         twin.draw(learner.run.seed + 1)
         first = [weight.detach().clone() for weight in weights]
         twin.draw(learner.run.seed + 2)
         if any(a.dim() > 1 and torch.equal(a, b) for a, b in zip(first, weights, strict=True)):
             why = "a layer has no `reset_parameters` to draw the random network with."
-            learner.notes.leave_out("capacity", why=why)
+            assumptions.fail(Assumption.REDRAW, why)
 
 
 def is_weight(value: object) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from tdlens.errors import UserError
+from tdlens.migrations.lens_folders import with_all_settings
 from tdlens.report.loading.results import UNRECORDED, Arm, Stored, arm_of
 from tdlens.runs.studies import Condition
 from tdlens.store import saves
@@ -30,7 +31,7 @@ def _open(home: Path) -> Stored:
     if (record := saves.newest_record(home)).code:  # Only the pipeline records its code.
         return Stored(store, home.name, record)
     save = saves.Save.read(home)
-    return _Saved(store, home.name, save.record, save)
+    return _Saved(store, home.name, with_all_settings(save.record), save)
 
 
 def holds_runs(folder: str | Path) -> bool:

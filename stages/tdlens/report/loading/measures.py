@@ -9,6 +9,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
+from tdlens.measures import delta as delta_equations
+from tdlens.measures import gain as gain_equations
 from tdlens.probes.settings import NEAR
 from tdlens.report.loading.gains import Span, mean_gains, settled
 from tdlens.report.loading.readings import (
@@ -116,9 +118,15 @@ def factors(run: Stored) -> pl.DataFrame:
         kinds = pl.Enum(["error_product", "movement", "same_output"])
         coded = after_burn_in(run, "factors").cast({"factor": kinds})
         means = pooled(coded, ["factor", "offset"], "value")
-        at_zero = pl.col("value").filter(_K == 0).first().over("factor")
-        _FACTORS[run] = means.with_columns(pl.when(at_zero > 0).then(pl.col("value") / at_zero))
+        curves = means.partition_by("factor", maintain_order=True)
+        _FACTORS[run] = pl.concat(map(_over_own, curves)) if curves else means
     return _FACTORS[run]
+
+
+def _over_own(curve: pl.DataFrame) -> pl.DataFrame:
+    at_own = mean_of(curve.filter(_K == 0), "value")
+    shares = gain_equations.reach(curve["value"].to_numpy(), at_own)
+    return curve.with_columns(value=pl.Series(shares, nan_to_null=not at_own > 0))
 
 
 def reach(run: Stored, unrelated: bool = False) -> float:
@@ -130,13 +138,9 @@ def reach(run: Stored, unrelated: bool = False) -> float:
 
 
 def centred_reach(run: Stored) -> float:
-    """Near reach, once the shift that all states share is taken off.
-
-    That is (near − unrelated) / (1 − unrelated). It is 0 for a table with any shared bias, and 1 if
-    neighbours move as far as the updated state does.
-    """
+    """Near reach, once the shift that all states share is taken off."""
     unrelated = reach(run, unrelated=True)
-    return Reading(ratio(reach(run) - unrelated, 1 - unrelated), _window(run, "near"))
+    return Reading(gain_equations.centred_reach(reach(run), unrelated), _window(run, "near"))
 
 
 def undisturbed(run: Stored) -> pl.DataFrame:
@@ -163,8 +167,8 @@ def _settled_deltas(run: Stored) -> pl.DataFrame:
 def delta_spread(run: Stored) -> float:
     """Mean |Δ| over the predictions' standard deviation, which is taken within each phase."""
     sums = _settled_deltas(run)
-    squares = sums["prediction_squared"] - sums["prediction"] ** 2 / sums["samples"]
-    spread = math.sqrt(max(0, math.fsum(squares)) / math.fsum(sums["samples"]))
+    columns = (sums[name].to_numpy() for name in ("prediction", "prediction_squared", "samples"))
+    spread = delta_equations.spread(*columns)
     return ratio(ratio(math.fsum(sums["delta_abs"]), math.fsum(sums["revisits"])), spread)
 
 
@@ -250,6 +254,11 @@ def _probes(run: Stored, trace: str, column: str) -> tuple[pl.DataFrame, dict[Te
             terms[STATES] = last["states"]
     value = pl.col(column).cast(pl.Float64).fill_null(math.nan)
     return pooled(table.select("update", value=value, count=1), ["update"], "value"), terms
+
+
+def by_update(run: Stored, trace: str, column: str) -> pl.DataFrame:
+    """A column's mean `value` at each `update`."""
+    return _probes(run, trace, column)[0]
 
 
 def _shortfall(run: Stored, probed: int) -> str:

@@ -1,12 +1,16 @@
 """The numbers of a run that a hypothesis or `tdlens compare` can ask for by name."""
 
 import re
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tdlens.errors import UserError
+from tdlens.probes.declarations import Curve
+from tdlens.probes.registry import kind_of, plugged
 from tdlens.report.loading import measures as m
-from tdlens.report.loading.results import Scalar, Stored
+from tdlens.report.loading.readings import CURVES, recorded_curves
+from tdlens.report.loading.results import Scalar, Stored, Untestable
 from tdlens.settings import suggest
 
 
@@ -31,30 +35,16 @@ def _gains(suffix: str, estimator: str, how: str) -> dict[str, Measure]:
     }
 
 
-_AT_THE_END = {
-    "srank": ("features", "srank", "srank", "rank"),
-    "centred_srank": ("features", "centred_srank", "centred srank", "rank"),
-    "lyle_rank": ("features", "lyle_rank", "Lyle's rank", "rank"),
-    "entropy_rank": ("features", "entropy_rank", "entropy rank", "rank"),
-    "dormant": ("features", "dormant", "share of dormant units", "rank"),
-    "dr3_cosine": ("features", "dr3_cosine", "DR3 cosine", "rank"),
-    "capacity_error": ("capacity", "error", "error on new targets", "capacity"),
-    "foresight": ("held_out", "foresight", "foresight", "learning"),
-    "gap": ("held_out", "gap", "generalisation gap", "learning"),
-    "score": ("evaluations", "score", "score", "scores"),
-}
+_SCORE = Curve("score", "evaluations", "score", "score", figure="scores")
 
 
-def _grain(column: str) -> float:
-    return 1 if column.removesuffix("_mean") in ("srank", "centred_srank", "lyle_rank") else 0
-
-
-def _of_column(name: str, trace: str, column: str, words: str, figure: str) -> dict[str, Measure]:
+def _of_curve(curve: Curve) -> dict[str, Measure]:
     """Its value at the end, and its mean."""
-    final, mean = (partial(read, trace=trace, column=column) for read in (m.final, m.settled_mean))
+    figure, reads = curve.figure or curve.name, (m.final, m.settled_mean)
+    final, mean = (partial(read, trace=curve.trace, column=curve.column) for read in reads)
     return {
-        name: Measure(f"final {words}", final, figure, _grain(column)),
-        f"{name}_mean": Measure(f"mean {words}", mean, figure, _grain(column)),
+        curve.name: Measure(f"final {curve.words}", final, figure, curve.grain),
+        f"{curve.name}_mean": Measure(f"mean {curve.words}", mean, figure, curve.grain),
     }
 
 
@@ -77,28 +67,75 @@ MEASURES = {
     ),
     "churn": Measure("policy churn", m.churn, "churn"),
     "loss": Measure("late training loss", m.late_loss),
-    **{
-        name: measure
-        for stem, where in _AT_THE_END.items()
-        for name, measure in _of_column(stem, *where).items()
-    },
 }
+for _curve in (*CURVES, _SCORE):
+    if _curve.name in MEASURES:
+        raise UserError(f"Two probes declare the measure `{_curve.name}`. Rename one.")
+    MEASURES |= _of_curve(_curve)
 USUAL = (
     *("gain", "near_gain", "near_gain_single", "near_gain_excess", "reach", "centred_reach"),
     *("delta", "srank", "centred_srank", "dormant", "interference_cosine", "churn"),
     *("capacity_error", "score"),
+    *(curve.name for curve in CURVES if not curve.figure),
 )
 """Those that are shown when none is asked for."""
 
 
+_COLUMN = re.compile(r"(\w+)\.(\w+)")
+
+
 def named(name: str) -> Measure:
-    """One of `MEASURES`, or any trace's column, as `trace.column` or `trace.column_mean`."""
-    if parts := re.fullmatch(r"(\w+)\.(\w+)", name):
+    """One of `MEASURES`; any trace's column, as `trace.column` or `trace.column_mean`; or else a
+    plug-in's curve, which each run's record describes."""
+    if parts := _COLUMN.fullmatch(name):
         trace, column = parts.groups()
-        return Measure(f"`{name}`", partial(_any_column, trace, column), grain=_grain(column))
-    if name not in MEASURES:
-        raise UserError(f"There is no measure `{name}`. {suggest(name, MEASURES)}")
-    return MEASURES[name]
+        stem = column.removesuffix("_mean")
+        grain = max((curve.grain for curve in CURVES if curve.column == stem), default=0)
+        return Measure(f"`{name}`", partial(_any_column, trace, column), grain=grain)
+    if name in MEASURES:
+        return MEASURES[name]
+    return Measure(f"`{name}`", partial(_recorded, name), name.removesuffix("_mean"))
+
+
+def require_known(name: str, own: Iterable[Curve]) -> None:
+    """`own` are the curves of the plug-ins at hand. They are read only if they are needed."""
+    if _COLUMN.fullmatch(name) or name in MEASURES:
+        return
+    known = [*MEASURES, *(key for curve in own for key in _of_curve(curve))]
+    if name not in known:
+        raise UserError(f"There is no measure `{name}`. {suggest(name, known)}")
+
+
+def curves_of(runs: Iterable[Stored]) -> list[Curve]:
+    """Those that their records describe. None may hide behind a built-in measure's name."""
+    found = list({curve.name: curve for run in runs for curve in recorded_curves(run)}.values())
+    built_in = {(curve.name, curve.trace, curve.column) for curve in CURVES}
+    foreign = [c.name for c in found if (c.name, c.trace, c.column) not in built_in]
+    if taken := sorted(MEASURES.keys() & set(foreign)):
+        raise UserError(
+            f"A probe calls a curve `{taken[0]}`, which is a built-in measure. Rename it."
+        )
+    return found
+
+
+def plugged_curves(params: Any) -> Iterator[Curve]:
+    """Those of every probe that any part of `params.yaml` names. This imports the plug-ins."""
+    if isinstance(params, list):
+        for part in params:
+            yield from plugged_curves(part)
+    elif isinstance(params, Mapping):
+        paths = params.get("probe", [])
+        for path in paths if isinstance(paths, list) else [paths]:
+            if isinstance(path, str):
+                yield from (curve for make in plugged(path) for curve in kind_of(make).curves)
+        yield from plugged_curves(list(params.values()))
+
+
+def _recorded(name: str, run: Stored) -> float:
+    for curve in recorded_curves(run):
+        if measure := _of_curve(curve).get(name):
+            return measure.of(run)
+    raise Untestable(f"its runs did not record `{name}`")
 
 
 def _any_column(trace: str, column: str, run: Stored) -> float:

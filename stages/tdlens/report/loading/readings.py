@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from typing_extensions import Self
 
 from tdlens.learning.settings import OBJECTIVES
+from tdlens.probes.declarations import Curve
+from tdlens.probes.registry import BUILT_IN
 from tdlens.report.loading.results import Stored
 
 
@@ -54,22 +56,19 @@ _SHARE = "Compare a measure that has no unit, such as `near_gain` or `interferen
 _LOSS = Term("measure this in different losses", _SHARE)
 _REWARDS = Term("measure this in different units, since they differ in `clip_rewards`", _SHARE)
 
+CURVES = tuple(curve for kind in BUILT_IN for curve in kind.curves)
+# For the columns that no curve describes:
 _IN_THE_LOSS = {
     "gain": {"gain"},
     "lasting": {"gain"},
     "distance": {"gain", "settled_gain"},
     "loss": {"loss"},
     "withheld": {"loss"},
-    "held_out": {"loss", "training_loss", "gap"},
+    "held_out": {"loss", "training_loss"},
     "interference": {"product"},
 }
 _DEFINED_BY = {
-    ("features", "srank"): "srank_delta",
-    ("features", "centred_srank"): "srank_delta",
-    ("features", "lyle_rank"): "lyle_threshold",
-    ("features", "dormant"): "dormant_threshold",
     ("features", "dormant_last"): "dormant_threshold",
-    ("capacity", "error"): "capacity_steps",
     ("lasting", "gain"): "lasting_lag",
 }
 
@@ -78,12 +77,27 @@ def same(key: str, what: str = "this measure") -> Term:
     return Term(f"define {what} by different values of `{key}`", "Give them the same")
 
 
+def recorded_curves(run: Stored) -> list[Curve]:
+    """Those that its probes declared, plug-ins included, and that have no figure of their own."""
+    return [Curve(**fields) for fields in run.record.results.get("curves", ())]
+
+
+def _setting(run: Stored, key: str) -> Any:
+    """A plug-in's settings are kept beside its curves."""
+    own = run.record.results.get("probe_settings", {})
+    return own[key] if key in own else run.setting(key)
+
+
 def terms_of(run: Stored, trace: str, column: str) -> dict[Term, Any]:
     """The unit of a trace's column in this run, and the setting that defines it."""
     terms: dict[Term, Any] = {}
-    if key := _DEFINED_BY.get((trace, column)):
-        terms[same(key)] = run.setting(key)
-    if column in _IN_THE_LOSS.get(trace, ()):
+    key, in_loss = _DEFINED_BY.get((trace, column)), column in _IN_THE_LOSS.get(trace, ())
+    for curve in (*CURVES, *recorded_curves(run)):
+        if (curve.trace, curve.column) == (trace, column):
+            key, in_loss = curve.defined_by, curve.in_loss
+    if key:
+        terms[same(key)] = _setting(run, key)
+    if in_loss:
         terms |= {_LOSS: _loss(run), _REWARDS: run.record.settings.get("clip_rewards")}
     return {term: value for term, value in terms.items() if value is not None}
 
