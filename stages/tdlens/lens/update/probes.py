@@ -10,7 +10,7 @@ from tdlens.errors import UserError
 from tdlens.lens.data.transitions import Copied
 from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.settings import LensProbing
-from tdlens.lens.update.assumptions import Assumptions, title_of
+from tdlens.lens.update.assumptions import Assumptions, stopped
 from tdlens.probes.base import Probe, Traces
 from tdlens.probes.registry import BUILT_IN, Maker, Probes, choose, joined, kind_of, plugged
 from tdlens.seeding import stream
@@ -62,7 +62,7 @@ class LoopProbes:
     def _refresh(self) -> None:
         if self._left_out != len(left_out := self._learner.notes.left_out):
             self._left_out = len(left_out)
-            self._active = Probes(p for p in self._all if not _stopped(type(p), left_out))
+            self._active = Probes(p for p in self._all if not stopped(type(p), left_out))
             self._thinned = [probe for probe in self._active if type(probe).thinned]
 
     @property
@@ -139,7 +139,3 @@ class LoopProbes:
             if name in fixed:
                 index, *parts = fixed[name]
                 probe.restore_states(index.numpy(), Copied(parts, self._learner.data))
-
-
-def _stopped(kind: type[Probe], left_out: Mapping[str, str]) -> bool:
-    return any(name in left_out for name in (title_of(kind), *kind.falls_with))
