@@ -118,7 +118,7 @@ def test_a_constant_has_no_foresight_though_its_raw_drop_follows_the_reward():
     values = np.full(len(rows), 0.5)
     drops = values - data.discount[rows] * values
     assert np.corrcoef(drops, data.reward[rows])[0, 1] == pytest.approx(1)
-    successors = np.where(data.discount[rows] > 0, np.arange(len(rows)) + 1, -1)
+    successors = np.where(data.usable[data.after(rows)], np.arange(len(rows)) + 1, -1)
     steps = data.action[rows], data.reward[rows], data.discount[rows]
     assert foresight(values, *steps, successors) == 0
 
