@@ -86,7 +86,8 @@ def choose(
     built_in: Iterable[type[Probe]] = BUILT_IN,
 ) -> Iterator[Probe]:
     """The probes that these settings ask for, and `own`."""
-    for given in (*built_in, *plugged(settings.probe), *own):
+    makers: list[Maker] = [*built_in, *plugged(settings.probe), *own]
+    for given in makers:
         make, its_settings = _with_options(given, settings)
         if (kind := kind_of(make)).wanted(model, its_settings):
             require(model.objective.data, kind.needs, f"The probe `{kind.__name__}`")
