@@ -12,15 +12,18 @@ import torch
 from torch.optim import SGD, Optimizer
 
 from tdlens.errors import UserError
-from tdlens.lens import checks, optimizers
-from tdlens.lens.block import ProbedBlock
-from tdlens.lens.critics import Critic
-from tdlens.lens.folder import Folder
-from tdlens.lens.panel import Panel
-from tdlens.lens.settings import SHORT, LensProbing, Run, probing_for, recorded, run_of
-from tdlens.lens.subject import Description, Subject
-from tdlens.lens.waiting import WaitingCapacity, WaitingRank
-from tdlens.probes.interference import Interference
+from tdlens.lens.folder.files import Folder
+from tdlens.lens.model import optimizers
+from tdlens.lens.model.critics import Critic
+from tdlens.lens.model.learner import Description, LoopLearner
+from tdlens.lens.settings import SHORT, LensProbing, Run, probing_for, run_of
+from tdlens.lens.update import checks
+from tdlens.lens.update.assumptions import title_of
+from tdlens.lens.update.block import ProbedBlock
+from tdlens.lens.update.probes import LoopProbes
+from tdlens.probes.base import Periodic
+from tdlens.probes.declarations import Assumption
+from tdlens.probes.registry import BUILT_IN
 from tdlens.seeding import stream
 
 _TRIAL_STEP = 0.01
@@ -37,7 +40,7 @@ class Snapshot(dict[str, pl.DataFrame]):
         self._scalars, self.left_out = scalars, left_out
 
     def scalars(self) -> dict[str, float]:
-        """As `Lens.scalars`, with gain and churn averaged over the trial steps."""
+        """As `Lens.scalars`, with what the trial steps measure averaged over them."""
         return dict(self._scalars)
 
 
@@ -58,100 +61,92 @@ def snapshot(
     an optimiser they are small steps of plain gradient descent, and give only the `single`
     estimator. `options` are `Lens`'s. With `folder`, the traces are saved for `tdlens plot`.
     """
-    for key in {"updates", "resume", "probe"} & options.keys():
-        raise UserError(f"`{key}` has no meaning for a snapshot.")
+    if meaningless := sorted({"updates", "resume", "probe"} & options.keys()):
+        raise UserError(f"`{meaningless[0]}` has no meaning for a snapshot.")
     if not all(type(count) is int and count > 0 for count in (trials, batch_size)):
         raise UserError("`trials` and `batch_size` must be whole numbers above 0.")
     run = run_of(
         {key: options.pop(key) for key in Run.names() if key in options} | {"updates": trials}
     )
     given = Description(**{f.name: options.pop(f.name, None) for f in fields(Description)})
-    once = {"gain_period": 1, "churn_period": 1, "fixed_states": 512, "interference_samples": 128}
+    once = {k: value for kind in BUILT_IN for k, value in kind.snapshot_defaults(trials).items()}
     held = [] if optimizer is None else optimizers.listed(optimizer)
     once |= {"single_after": 0} if all(type(one) is SGD for one in held) else {}
-    fixed = {"delta": False, "lasting_lag": trials + 1}
-    probing = probing_for(SHORT - 1, once | options | fixed)
+    probing = probing_for(SHORT - 1, once | options)
 
-    subject = Subject(model, held, episodes, run, given)
+    learner = LoopLearner(model, held, episodes, run, given)
     if home := None if folder is None else Folder(folder, resume=False):
         home.take()
-    ring, notes = subject.ring, subject.notes
+    ring, notes = learner.ring, learner.notes
     ring.advance(
-        subject.buffer.written() if subject.buffer else ring.slots if written is None else written
+        learner.buffer.written() if learner.buffer else ring.slots if written is None else written
     )
-    if not len(rows := np.flatnonzero(subject.objective.trainable())):
+    if not len(rows := np.flatnonzero(learner.objective.trainable())):
         raise UserError("There are no transitions to measure on.")
     minibatches = stream(run.seed, "snapshot").choice(rows, (trials, batch_size))
-    still = probing.model_copy(update={"gain_period": 0, "churn_period": 0})
-    panel = Panel(subject, still, trials, [])
-    with subject.unseen():
-        if not subject.network.trained:
+    probes = LoopProbes(learner, probing, trials)
+    probes.keep_only(lambda kind: not kind.spans_update)
+    with learner.isolated():
+        if not learner.network.trained:
             why = "no weight of the model has `requires_grad`."
-            notes.leave_out(
-                "gain", "churn", "interference", "capacity", "gradient cosines", why=why
-            )
-        checks.inspect(subject, probing, np.resize(minibatches, 8))
-        _measure_once(panel)
+            probes.assumptions.fail(Assumption.TRAINABLE, why)
+        checks.inspect(learner, probes.assumptions, np.resize(minibatches, 8))
+        for probe in probes.active:
+            if isinstance(probe, Periodic):
+                probe.record(0)
     if "single" in notes.left_out:
-        notes.leave_out("gain", "churn", why="a trial step needs a copy of the model.")
-    traces = panel.traces(measure=True)
-    if "gain" not in notes.left_out and subject.network.trained:
-        traces |= _trials(subject, probing, minibatches)
-    scalars = panel.scalars() | _means(traces)
+        spanning = [title_of(kind) for kind in BUILT_IN if kind.spans_update]
+        notes.leave_out(*spanning, why="a trial step needs a copy of the model.")
+    traces = probes.traces(measure=True)
+    if "gain" not in notes.left_out and learner.network.trained:
+        traces |= _trials(learner, probing, minibatches)
+    scalars = probes.scalars()
+    for kind in BUILT_IN:
+        scalars |= {f"tdlens/{name}": value for name, value in kind.over_trials(traces).items()}
     if home:
         results: dict[str, Any] = {
             "updates": trials,
-            "loss": subject.loss_name,
+            "loss": learner.loss_name,
             "diverged_at": None,
             "left_out": notes.left_out,
         }
-        results |= {"cautions": notes.recorded()}
-        settings = recorded(run, probing) | {"snapshot": True}
-        home.write(traces, settings, results, subject.data.device, {}, {})
+        results |= {"cautions": notes.recorded()} | probes.active.recorded()
+        settings = run.plain() | probing.plain() | {"snapshot": True}
+        home.write(traces, settings, results, learner.data.device, {}, {})
     return Snapshot(traces, scalars, dict(notes.left_out))
 
 
-def _measure_once(panel: Panel) -> None:
-    if rank := panel.find(WaitingRank):
-        rank.take(0)
-    for probe in (panel.find(Interference), panel.find(WaitingCapacity)):
-        if probe:
-            probe.record(0)
-
-
 def _trials(
-    subject: Subject, probing: LensProbing, minibatches: np.ndarray
+    learner: LoopLearner, probing: LensProbing, minibatches: np.ndarray
 ) -> dict[str, pl.DataFrame]:
     """The traces of steps on a copy. Their `update` is the number of the trial."""
-    original, real, notes = subject.network, subject.optimizers, subject.notes
-    subject.network = twin = copy.deepcopy(original)
-    off = dict.fromkeys(
-        ("feature_probes", "interference_probes", "capacity_probes", "gradient_pairs"), 0
-    )
-    panel = Panel(subject, probing.model_copy(update=off), len(minibatches), [])
+    original, real, notes = learner.network, learner.optimizers, learner.notes
+    learner.network = twin = copy.deepcopy(original)
+    probes = LoopProbes(learner, probing, len(minibatches))
+    probes.keep_only(lambda kind: kind.spans_update)
     clones = {id(value): twin.contents()[slot] for slot, value in original.contents().items()}
     if not real:
-        notes.leave_out(
-            *("step", "churn"),
+        probes.assumptions.fail(
+            Assumption.OPTIMIZER,
             why="they need the optimiser. `single` takes small steps of plain gradient descent, so "
             "read the shape of its gain, and not its size.",
         )
-        with subject.unseen():
-            real = [SGD(original.parameters(), _small_rate(subject, minibatches[0]))]
+        with learner.isolated():
+            real = [SGD(original.parameters(), _small_rate(learner, minibatches[0]))]
     for rows in minibatches:
         twin.load_state_dict(original.state_dict())
-        subject.optimizers = [copy.deepcopy(optimizer, dict(clones)) for optimizer in real]
-        block = ProbedBlock(subject, panel, rows, watched=False)
+        learner.optimizers = [copy.deepcopy(optimizer, dict(clones)) for optimizer in real]
+        block = ProbedBlock(learner, probes, rows, watched=False)
         block.hook()
-        for optimizer in subject.optimizers:
+        for optimizer in learner.optimizers:
             optimizer.zero_grad()
-        with subject.unseen(block.update):
-            subject.mean_loss(rows).backward(inputs=subject.weights())
-        for optimizer in subject.optimizers:
+        with learner.isolated(block.update):
+            learner.mean_loss(rows).backward(inputs=learner.weights())
+        for optimizer in learner.optimizers:
             optimizer.step()
         block.unhook()
         block.finish()
-    traces = panel.traces(measure=False)
+    traces = probes.traces(measure=False)
     if "gain" not in traces:
         return traces
     if "step" in notes.left_out:
@@ -163,34 +158,17 @@ def _trials(
     return traces
 
 
-def _small_rate(subject: Subject, rows: np.ndarray) -> float:
-    objective, weights = subject.objective, subject.weights()
+def _small_rate(learner: LoopLearner, rows: np.ndarray) -> float:
+    objective, weights = learner.objective, learner.weights()
     errors, moves = [], []
     for row in rows[:, None]:
-        columns = torch.as_tensor(objective.columns(row), device=subject.data.device)
-        prediction = objective.predictions(subject.network(subject.data.inputs(row)), columns).sum()
+        columns = torch.as_tensor(objective.columns(row), device=learner.data.device)
+        prediction = objective.predictions(learner.network(learner.data.inputs(row)), columns).sum()
         pulls = (
             torch.autograd.grad(value, weights, materialize_grads=True)
-            for value in (prediction, subject.mean_loss(row))
+            for value in (prediction, learner.mean_loss(row))
         )
         moves.append(sum(float((a * b).sum()) for a, b in zip(*pulls, strict=True)))
         errors.append(prediction.item() - objective.target_values(objective.targets(row))[0])
     move = float(np.linalg.norm(moves))
     return _TRIAL_STEP * len(rows) * float(np.linalg.norm(errors)) / move if move > 0 else 0.0
-
-
-def _means(traces: dict[str, pl.DataFrame]) -> dict[str, float]:
-    cells = {}
-    if "gain" in traces:
-        step, away = traces["gain"].filter(estimator="step"), pl.col("offset").abs()
-        cells["gain"] = step.filter(scored_by="own", offset=0).select("gain", "count")
-        cells["gain_near"] = step.filter(away.is_between(1, 10), scored_by="td").select(
-            "gain", "count"
-        )
-    if "churn" in traces:
-        cells["churn"] = traces["churn"].select("churn", "count")
-    return {
-        f"tdlens/{name}": float(np.average(table.to_series().to_numpy(), weights=table["count"]))
-        for name, table in cells.items()
-        if len(table)
-    }

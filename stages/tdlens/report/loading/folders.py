@@ -8,8 +8,11 @@ from typing import Any
 import polars as pl
 
 from tdlens.errors import UserError
-from tdlens.report.loading.arms import Arm, arm_of
-from tdlens.report.loading.stored import UNRECORDED, Stored
+from tdlens.migrations.lens_folders import with_all_settings
+from tdlens.report.loading.stored import UNRECORDED
+from tdlens.report.loading.arms import Arm
+from tdlens.report.loading.stored import Stored
+from tdlens.report.loading.arms import arm_of
 from tdlens.runs.studies import Condition
 from tdlens.store import saves
 from tdlens.store.layout import RECORD, JobStore
@@ -31,7 +34,7 @@ def _open(home: Path) -> Stored:
     if (record := saves.newest_record(home)).code:  # Only the pipeline records its code.
         return Stored(store, home.name, record)
     save = saves.Save.read(home)
-    return _Saved(store, home.name, save.record, save)
+    return _Saved(store, home.name, with_all_settings(save.record), save)
 
 
 def holds_runs(folder: str | Path) -> bool:

@@ -7,9 +7,10 @@ from typing import Any
 import polars as pl
 
 from tdlens.errors import UserError
-from tdlens.lens.folder import Traces
-from tdlens.lens.subject import Subject
-from tdlens.lens.trail import Trail
+from tdlens.lens.folder.files import Traces
+from tdlens.lens.folder.trail import Trail
+from tdlens.lens.model.learner import LoopLearner
+from tdlens.lens.settings import LensProbing
 from tdlens.store.records import Record
 
 _SUMS = ("delta", "delta_sums", "delta_by_age")
@@ -17,6 +18,7 @@ _OF_THE_LAST_NETWORK = ("cosine_by_offset", "cosine_pairs")
 
 
 def require_same_settings(folder: Path, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    earlier = LensProbing().plain() | dict(earlier)  # A probe may have been added since.
     for key in sorted(earlier.keys() | now.keys()):
         if (old := earlier.get(key)) != (new := now.get(key)):
             raise UserError(
@@ -25,10 +27,10 @@ def require_same_settings(folder: Path, earlier: Mapping[str, Any], now: Mapping
             )
 
 
-def recipe_of(subject: Subject) -> dict[str, str]:
+def recipe_of(learner: LoopLearner) -> dict[str, str]:
     """The optimisers, with the rates that they were made with, which no schedule changes."""
     names = []
-    for optimizer in subject.optimizers:
+    for optimizer in learner.optimizers:
         name, rate = type(optimizer).__name__, optimizer.defaults.get("lr")
         names.append(f"{name}({rate:g})" if isinstance(rate, int | float) else name)
     return {"the optimiser": ", ".join(names)}
@@ -38,7 +40,7 @@ def place(
     folder: Path,
     run: Record,
     trail: Trail,
-    subject: Subject,
+    learner: LoopLearner,
     seen: set[int],
     recipe: Mapping[str, str],
 ) -> int | None:
@@ -48,10 +50,10 @@ def place(
     `seen` are the marks that the weights have had since the Lens was made, and `recipe` is how
     the loop trains.
     """
-    results, weights, steps = run.results, subject.weights(), subject.steps_made()
+    results, weights, steps = run.results, learner.weights(), learner.steps_made()
     last, before = results["updates"], results.get("steps_before")
     counted = steps - before if steps and before is not None else None
-    finished, digest = last == run.settings["updates"], subject.digest()
+    finished, digest = last == run.settings["updates"], learner.digest()
 
     def refusal(why: str) -> UserError:
         return UserError(
@@ -74,7 +76,7 @@ def place(
         return 0
 
     # The Lens has not seen these weights. It may have been killed before it could save their mark.
-    for key, then in results.get("recipe", {}).items():
+    for key, then in results["recipe"].items():
         if (now := recipe.get(key, then)) != then:
             raise refusal(f"that run has {key} {then}, and this {now}")
     if not trail.resembles(weights):
@@ -92,7 +94,7 @@ def place(
 
 def holes_after(results: Mapping[str, Any], update: int | None) -> list[list[int | None]]:
     """The first and last update of each stretch that was trained but is not in the traces."""
-    holes, last = results.get("holes", []), results["updates"]
+    holes, last = results["holes"], results["updates"]
     if update is None or update > last:
         return [*holes, [last + 1, update]]
     return [[first, end and min(end, update)] for first, end in holes if first <= update]

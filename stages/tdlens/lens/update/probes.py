@@ -1,0 +1,141 @@
+"""The probes of one Lens, less those that cannot be right."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from tdlens.errors import UserError
+from tdlens.lens.data.transitions import Copied
+from tdlens.lens.model.learner import LoopLearner
+from tdlens.lens.settings import LensProbing
+from tdlens.lens.update.assumptions import Assumptions, stopped
+from tdlens.probes.base import Probe, Traces
+from tdlens.probes.registry import BUILT_IN, Maker, Probes, choose, joined, kind_of, plugged
+from tdlens.seeding import stream
+
+Own = Maker | Sequence[Maker] | str
+_DRAWS = 4096
+
+
+def own_probes(probe: Own) -> tuple[list[Maker], str]:
+    """A user's probes, and their names for the record."""
+    if isinstance(probe, str):
+        return plugged(probe), probe
+    own: list[Any] = list(probe) if isinstance(probe, list | tuple) else [probe]
+    kinds = [kind_of(make) for make in own]
+    if not all(isinstance(kind, type) and issubclass(kind, Probe) for kind in kinds):
+        raise UserError("`probe` must be a subclass of `tdlens.Probe`, or a list of them.")
+    return own, " + ".join(f"{kind.__module__}:{kind.__name__}" for kind in kinds)
+
+
+def with_keywords(make: Maker, keywords: Mapping[str, Any]) -> Maker:
+    """A user's probe, with those of a Lens's keywords that its `Options` declare."""
+    keys = kind_of(make).Options.names()
+    return partial(make, **{key: keywords[key] for key in keys if key in keywords})
+
+
+class LoopProbes:
+    def __init__(
+        self, learner: LoopLearner, settings: LensProbing, total: int, own: Sequence[Maker] = ()
+    ) -> None:
+        self._learner, self.settings, self.total = learner, settings, total
+        built_in = [kind.for_loop() for kind in BUILT_IN]
+        with learner.isolated():
+            self._all = Probes(choose(learner, settings, total, own, built_in))
+        self._kinds = [*built_in, *map(kind_of, own)]
+        self.assumptions = Assumptions(self._kinds, self._all, learner.notes)
+        self._unthinned = [probe for probe in self._all if not type(probe).thinned]
+        self._left_out = self._part = -1
+
+    def keep_only(self, wanted: Callable[[type[Probe]], bool]) -> None:
+        self._all = Probes(probe for probe in self._all if wanted(type(probe)))
+        self._left_out = -1
+
+    def extend(self, total: int, settings: LensProbing) -> None:
+        changed = {key: new for key, new in settings if new != getattr(self.settings, key)}
+        self.total, self.settings = total, settings
+        for probe in self._all:
+            probe.extend(total, probe.settings.model_copy(update=changed))
+
+    def _refresh(self) -> None:
+        if self._left_out != len(left_out := self._learner.notes.left_out):
+            self._left_out = len(left_out)
+            self._active = Probes(p for p in self._all if not stopped(type(p), left_out))
+            self._thinned = [probe for probe in self._active if type(probe).thinned]
+
+    @property
+    def active(self) -> Probes:
+        """Those that have not been left out."""
+        self._refresh()
+        return self._active
+
+    @property
+    def thinned(self) -> list[Probe]:
+        """Those of them that follow a share of all updates."""
+        self._refresh()
+        return self._thinned
+
+    def due(self, update: int) -> list[Probe]:
+        """The others that have work at this update, or would have if they were not left out."""
+        return [probe for probe in self._unthinned if probe.is_due(update)]
+
+    def working(self, update: int) -> list[Probe]:
+        return [probe for probe in self.due(update) if probe in self.active]
+
+    def watches(self, update: int) -> bool:
+        """Whether the thinned probes measure at this update."""
+        part, place = divmod(update, _DRAWS)
+        if part != self._part:
+            draws = stream(self._learner.run.seed, "delta share", part).random(_DRAWS)
+            self._part, self._draws = part, draws.tolist()
+        return self._draws[place] < self.settings.delta_share
+
+    def scalars(self) -> dict[str, float]:
+        latest = (probe.latest() for probe in self.active)
+        return {f"tdlens/{name}": value for some in latest for name, value in some.items()}
+
+    def traces(self, measure: bool, now: int | None = None) -> Traces:
+        """With `measure`, also what is measured only on asking; at update `now`, once more."""
+
+        def of(probe: Probe) -> Traces:
+            if measure:
+                return probe.traces_so_far(now)
+            return {} if type(probe).measures_on_asking else probe.traces()
+
+        with self._learner.isolated(now or 0):
+            tables = joined((probe, of(probe)) for probe in self.active)
+        return {name: table for name, table in tables.items() if len(table)}
+
+    def explain_gaps(self, traces: Traces) -> None:
+        notes = self._learner.notes
+        for probe in self.active:
+            for topic, words in probe.gaps(traces, notes.left_out).items():
+                notes.remark(topic, words)
+
+    def without_left_out(self, traces: Traces) -> Traces:
+        """Also less those from before a restart."""
+        gone = {
+            trace
+            for kind in self._kinds
+            for name in self._learner.notes.left_out
+            for trace in kind.withdrawn.get(name, ())
+        }
+        return {name: table for name, table in traces.items() if name not in gone}
+
+    def fixed_states(self) -> dict[str, list[torch.Tensor]]:
+        """What a restart needs in order to measure on the same states."""
+        fixed = {}
+        for name, probe in self.active.saved_by_name().items():
+            if kept := probe.kept_states():
+                index, frames = kept
+                assert isinstance(frames, Copied)
+                fixed[name] = [torch.from_numpy(index), *frames.parts]
+        return fixed
+
+    def restore(self, fixed: Mapping[str, list[torch.Tensor]]) -> None:
+        for name, probe in self.active.saved_by_name().items():
+            if name in fixed:
+                index, *parts = fixed[name]
+                probe.restore_states(index.numpy(), Copied(parts, self._learner.data))
