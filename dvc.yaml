@@ -112,6 +112,8 @@ stages:
       - stages/tdlens/learning
       - stages/tdlens/papers/__init__.py
       - stages/tdlens/papers/theory
+      - stages/tdlens/measures
+      - stages/tdlens/migrations
       - stages/tdlens/plugins.py
       - stages/tdlens/probes
       - stages/tdlens/runs

@@ -69,15 +69,11 @@ def test_an_id_cannot_be_declared_twice():
         declare.claim("G1", first.region, declare.FIGURES[first.figure], "")(effect)
 
 
-def test_the_manuals_four_steps_add_a_probe_a_figure_and_a_claim(project):
+def test_the_manuals_two_files_add_a_probe_a_figure_and_a_claim(project):
     steps = (ROOT / "docs/code.md").read_text()
-    setting, probe, topic = re.findall(r"```python\n(.*?)```", steps, re.DOTALL)
+    probe, topic = re.findall(r"```python\n(.*?)```", steps, re.DOTALL)
     package = "stages/tdlens"
-    project.replace(f"{package}/probes/settings.py", "    probe: ", f"{setting}    probe: ")
     (project.root / package / "probes/weight_norm.py").write_text(probe)
-    registry = f"{package}/probes/registry.py"
-    project.replace(registry, "    withheld,\n", "    weight_norm,\n    withheld,\n")
-    project.replace(registry, "capacity.Capacity,", "capacity.Capacity, weight_norm.WeightNorm,")
     (project.root / package / "report/topics/weight_norm.py").write_text(topic)
     project.run("tdlens", "vouch")
     with project.params() as params:

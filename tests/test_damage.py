@@ -62,7 +62,7 @@ def test_a_newer_version_of_each_format_is_refused(tmp_path):
         file.attrs["format_version"] = 2
     pl.DataFrame({"x": [1]}).write_parquet(folder / "loss.parquet", metadata=newer)
     save_file({"x": torch.zeros(1)}, folder / "weights.safetensors", newer)
-    np.savez(folder / "checkpoint.npz", format_version=2, tree=0)
+    np.savez(folder / "checkpoint.npz", format_version=3, tree=0)
     (folder / "record.json").write_text(json.dumps({"format_version": 2}))
     for name, read in {
         "rollout.h5": read_rollout,
@@ -71,7 +71,7 @@ def test_a_newer_version_of_each_format_is_refused(tmp_path):
         "checkpoint.npz": lambda path: load_checkpoint(State(), path),
         "record.json": Record.read,
     }.items():
-        with pytest.raises(UserError, match=f"{name} has format version 2.*Upgrade"):
+        with pytest.raises(UserError, match=f"{name} has format version [23].*Upgrade"):
             read(folder / name)
 
 

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from support import NO_PROBES
 from tdlens.envs.gridworld import Gridworld
 from tdlens.envs.settings import Maze
+from tdlens.learning.models import singular_values
 from tdlens.papers.theory import deep_linear, kernel
-from tdlens.probes.rank import singular_values
 from tdlens.runs import gridworld
 from tdlens.runs.theory_settings import Theory
 from tdlens.store.traces import read_trace

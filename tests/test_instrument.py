@@ -17,8 +17,8 @@ from tdlens.learning.learner import Learner
 from tdlens.learning.models import Network
 from tdlens.learning.objectives import build_objective
 from tdlens.learning.settings import Learning
-from tdlens.papers.client import CLAIMS
 from tdlens.measures.foresight import foresight
+from tdlens.papers.client import CLAIMS
 from tdlens.probes.gain import Gain
 from tdlens.probes.held_out import HeldOut
 from tdlens.probes.settings import Probing

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from tdlens.bench.ours import ACTIONS, GAME, Contestant, fitted, rate
+from tdlens.probes.settings import IN_BENCHMARK
 from tdlens.project.trial import Form, made_up
 from tdlens.runs.kinds import OfflineRun, OnlineRun
 from tdlens.runs.online import Control
@@ -12,9 +13,8 @@ from tdlens.runs.training import Training
 
 _UPDATES, _WARMUP = 500_000, 2100
 _RUN: dict[str, Any] = {
-    **{"game": GAME, "seed": 0, "network": "paper", "target_period": 10_000, "gain_period": 500},
-    **{"distance_period": 1000, "churn_period": 1000, "feature_probes": 50},
-    **{"interference_probes": 50, "capacity_probes": 10, "divergence_loss": 1e30},
+    **{"game": GAME, "seed": 0, "network": "paper", "target_period": 10_000},
+    **{"divergence_loss": 1e30, **IN_BENCHMARK},
 }
 
 

@@ -77,6 +77,8 @@ def _parse(module: str, path: Path, text: bytes) -> Module:
             with suppress(ImportError):
                 origin = resolve_name("." * node.level + (node.module or ""), package)
                 imports += [origin, *(f"{origin}.{alias.name}" for alias in node.names)]
+    if module == "tdlens.probes.registry":  # It imports every file of its folder.
+        imports += [f"{parent}.{file.stem}" for file in sorted(path.parent.glob("[!_]*.py"))]
     return Module(tree, imports)
 
 

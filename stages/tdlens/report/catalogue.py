@@ -8,6 +8,7 @@ from tdlens.learning.settings import OBJECTIVES
 from tdlens.report import declare, topics
 from tdlens.report.client import Client
 from tdlens.report.drawing import plots, progress
+from tdlens.report.drawing.declared import curve_figures
 from tdlens.report.drawing.figure import Figure, Layout, Panel
 from tdlens.report.drawing.style import Style, told_apart
 from tdlens.report.loading.arms import Arm
@@ -23,7 +24,7 @@ def catalogue(results: Results, client: Client) -> list[Figure]:
     if client.studies.isdisjoint(results.studies):
         figures = [figure for figure in figures if client.studies.isdisjoint(figure.studies)]
     own = [figure for study in own_studies(results, client) for figure in of_any_study(study)]
-    return own + figures
+    return [*own, *curve_figures(results), *figures]
 
 
 def declared_claims() -> list[Claim]:

@@ -13,7 +13,6 @@ from tdlens.report.drawing.style import format_number
 from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.folders import arms_of, find_runs, holds_runs
 from tdlens.report.loading.named import USUAL, curves_of, require_known
-from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.results import Results
 from tdlens.report.stats.contrasts import Position, contrast, position
 from tdlens.report.stats.judging import judge_all

@@ -9,6 +9,7 @@ from tdlens.fanout.machine import cores
 from tdlens.params import load_params
 from tdlens.report.catalogue import catalogue, of_any_study
 from tdlens.report.client import Client
+from tdlens.report.drawing.declared import curve_figures
 from tdlens.report.drawing.figure import Figure
 from tdlens.report.drawing.prepare import prepare
 from tdlens.report.drawing.render import VECTORS, render_bare
@@ -17,7 +18,6 @@ from tdlens.report.loading.results import Results
 from tdlens.report.loading.stored import Untestable
 from tdlens.report.pictures import draw, renderer
 from tdlens.report.tables import gain_csv, write_csv
-from tdlens.report.topics.learning import curve_figures
 from tdlens.settings import suggest
 
 _STUDY = "runs"

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tdlens.errors import UserError
+from tdlens.migrations import checkpoints
 from tdlens.runs.training import Training
 from tdlens.seeding import stream
 from tdlens.store.workspace import Workspace
@@ -40,7 +41,7 @@ class Fitting:
                     training.step(batch)
 
     def run(self, space: Workspace) -> None:
-        space.resume(self)
+        space.resume(self, checkpoints.upgrade)
         learner, total = self.training.learner, self.training.total
         while not self.training.over:
             for _ in learner.objective.catch_up():

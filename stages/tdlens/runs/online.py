@@ -14,6 +14,7 @@ from tdlens.errors import UserError
 from tdlens.learning.fast.cuts import cut_for, state_input
 from tdlens.learning.replay import Replay, RowQueue
 from tdlens.learning.targets import monte_carlo
+from tdlens.migrations import checkpoints
 from tdlens.probes.base import apart, evenly
 from tdlens.runs.kinds import OnlineRun
 from tdlens.runs.training import Training
@@ -130,7 +131,7 @@ class Control:
 
 def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
     control = Control(OnlineRun.parse(values), space.device)
-    space.resume(control)
+    space.resume(control, checkpoints.upgrade)
     while control.steps < control.settings.steps and not control.training.diverged:
         control.step()
         space.tick(control, control.training.learner.updates / control.training.total)

@@ -9,7 +9,7 @@ from tdlens.learning.learner import Learner, Minibatch, network_for
 from tdlens.learning.objectives import build_objective
 from tdlens.learning.steadiness import require_steady
 from tdlens.learning.transitions import Transitions
-from tdlens.probes.fit import Loss
+from tdlens.probes.loss import Loss
 from tdlens.probes.registry import Probes, choose
 from tdlens.runs.kinds import TrainingRun
 from tdlens.store.layout import WEIGHTS
@@ -21,7 +21,6 @@ class Training:
     """A run's updates on `data`. The caller brings the minibatches."""
 
     saved = ("learner", "probes", "generators")
-    saved_later = ("generators",)
 
     def __init__(self, data: Transitions, run: TrainingRun) -> None:
         Generators(run.seed, "training").install()
@@ -67,4 +66,5 @@ class Training:
             "diverged_at": self.loss.diverged_at,
             "state": list(self.learner.data.state_shape),
             "outputs": self.learner.objective.outputs,
+            **self.probes.recorded(),
         } | ({"grid": list(grid)} if (grid := self.learner.data.grid) else {})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from tdlens.store.checkpoint import load_checkpoint, save_checkpoint
+from tdlens.store.checkpoint import Upgrade, load_checkpoint, save_checkpoint
 
 _PATIENCE = 15
 """Work at least this many times as long as the last checkpoint took to write."""
@@ -31,9 +31,9 @@ class Workspace:
         self._checkpoint = self.folder / "checkpoint.npz"
         self._due = time.monotonic() + self.checkpoint_seconds
 
-    def resume(self, state: object) -> bool:
+    def resume(self, state: object, upgrade: Upgrade | None = None) -> bool:
         """Bring `state` to where an interrupted attempt left it, if there was one."""
-        found = load_checkpoint(state, self._checkpoint)
+        found = load_checkpoint(state, self._checkpoint, upgrade)
         if found:
             print("Resumed from a checkpoint.", flush=True)
         return found

@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 
 from tdlens.envs.gridworld import Gridworld
+from tdlens.learning.models import singular_values
+from tdlens.measures import rank
 from tdlens.papers.theory import deep_linear, kernel
-from tdlens.probes import rank
 from tdlens.runs.kinds import TheoryRun
 from tdlens.seeding import stream
 from tdlens.store.traces import write_traces
@@ -32,7 +33,7 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
             if not np.isfinite(matrix).all():
                 diverged_at = iteration
                 break
-            spectrum = rank.singular_values(matrix)
+            spectrum = singular_values(matrix)
             rows.append(
                 {"model": model, "case": case, "iteration": iteration}
                 | {"srank": rank.srank(spectrum, run.probes.srank_delta)}

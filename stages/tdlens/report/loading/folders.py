@@ -9,10 +9,8 @@ import polars as pl
 
 from tdlens.errors import UserError
 from tdlens.migrations.lens_folders import with_all_settings
-from tdlens.report.loading.stored import UNRECORDED
-from tdlens.report.loading.arms import Arm
-from tdlens.report.loading.stored import Stored
-from tdlens.report.loading.arms import arm_of
+from tdlens.report.loading.arms import Arm, arm_of
+from tdlens.report.loading.stored import UNRECORDED, Stored
 from tdlens.runs.studies import Condition
 from tdlens.store import saves
 from tdlens.store.layout import RECORD, JobStore

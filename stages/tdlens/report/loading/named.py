@@ -10,9 +10,7 @@ from tdlens.probes.declarations import Curve
 from tdlens.probes.registry import kind_of, plugged
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.readings import CURVES, recorded_curves
-from tdlens.report.loading.stored import Scalar
-from tdlens.report.loading.stored import Stored
-from tdlens.report.loading.stored import Untestable
+from tdlens.report.loading.stored import Scalar, Stored, Untestable
 from tdlens.settings import suggest
 
 

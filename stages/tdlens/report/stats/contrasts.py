@@ -9,7 +9,7 @@ from tdlens.errors import UserError
 from tdlens.params import PATH
 from tdlens.params.hypotheses import Hypothesis, find_arm, hypotheses_of
 from tdlens.report.loading.arms import Arm
-from tdlens.report.loading.named import USUAL, named
+from tdlens.report.loading.named import USUAL, named, plugged_curves, require_known
 from tdlens.report.loading.results import Results
 from tdlens.report.loading.stored import Untestable
 from tdlens.report.stats.effects import Effect, relative
@@ -76,7 +76,7 @@ def position(name: str, results: Results) -> Position | None:
 def check_measures(params: Mapping[str, Any]) -> None:
     for id, hypothesis in hypotheses_of(params).items():
         try:
-            named(hypothesis.measure)
+            require_known(hypothesis.measure, plugged_curves(params))
         except UserError as error:
             raise UserError(f"{PATH}: hypotheses.{id}.measure: {error}") from None
 

@@ -7,30 +7,22 @@ import numpy as np
 import polars as pl
 
 from tdlens.learning.settings import BOOTSTRAPPED, SUPERVISED
-from tdlens.probes.declarations import Curve
+from tdlens.papers.arms import ADAPTIVE, ONE_STEP, pooled_evaluation
 from tdlens.report.declare import RELATIVE, Way, claim, figure
 from tdlens.report.drawing import progress
 from tdlens.report.drawing.figure import (
-    END,
-    Figure,
     Layout,
     Panel,
     curves,
     dots,
     numbers,
     quote,
-    xy,
 )
-from tdlens.report.drawing.style import Style, styles_of, told_apart, with_twins
+from tdlens.report.drawing.style import Style, styles_of, with_twins
 from tdlens.report.loading import measures as m
-from tdlens.papers.arms import ADAPTIVE
-from tdlens.papers.arms import ONE_STEP
-from tdlens.papers.arms import pooled_evaluation
-from tdlens.report.loading.named import curves_of
 from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.results import Results
-from tdlens.report.loading.stored import Stored
-from tdlens.report.loading.stored import Untestable
+from tdlens.report.loading.stored import Stored, Untestable
 from tdlens.report.stats.effects import Effect, combine, means, relative
 from tdlens.report.stats.verdicts import below
 
@@ -131,28 +123,3 @@ def capacity(results: Results) -> Layout:
     if not arms:
         styles = styles_of(arms := results.arms("rank", "offline"))
     return progress.capacity(arms, styles)
-
-
-def curve_figures(results: Results) -> list[Figure]:
-    """For each study, a figure of each curve that its runs' probes declared."""
-    return [
-        Figure(
-            f"{study}_{curve.name}",
-            (study,),
-            f"{study}: {curve.words}",
-            f"The {curve.words}, through training.",
-            "",
-            partial(_curve_layout, study, curve),
-        )
-        for study, arms in results.studies.items()
-        for curve in curves_of(run for arm in arms for run in arm.runs)
-    ]
-
-
-def _curve_layout(study: str, curve: Curve, results: Results) -> Layout:
-    def measure(run: Stored) -> pl.DataFrame:
-        return xy(m.by_update(run, curve.trace, curve.column), "update", "value")
-
-    arms, styles = told_apart(results, results.studies[study])
-    series = curves(arms, measure, styles)
-    return Layout([Panel("", "updates", curve.words, series, summary=("At the end", END))])
