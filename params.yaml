@@ -1,7 +1,7 @@
 # Every setting of the pipeline. `tdlens check` validates the whole file, and so does each stage.
 # A run takes the sections below, then its size's `runs`, then its block in a study.
 
-size: quick # or tiny, minatar, overnight, workstation, paper and more; see `sizes`
+size: quick # or tiny, minatar_short, overnight, workstation or paper; see `sizes`
 
 # Any subset works. A figure that spans studies draws those that are listed.
 studies: [supervised, evaluation, td_lambda, memorisation, control, withholding, rank, twins]
@@ -57,32 +57,11 @@ expert:
   evaluation_epsilon: 0.001
   recipes: # periods, warm-up, replay and steps all count agent steps
     data_efficient: # van Hasselt et al. (2019)
-      network: small
-      n_step: 20
-      lr: 1.0e-4
-      update_period: 1
-      target_period: 2000
-      warmup: 1600
-      replay: 100000
-      steps: 100000
+      {network: small, n_step: 20, lr: 1.0e-4, update_period: 1, target_period: 2000, warmup: 1600, replay: 100000, steps: 100000}
     canonical: # Hessel et al. (2018)
-      network: nature
-      n_step: 3
-      lr: 6.25e-5
-      update_period: 4
-      target_period: 8000
-      warmup: 20000
-      replay: 1000000
-      steps: 50000000
+      {network: nature, n_step: 3, lr: 6.25e-5, update_period: 4, target_period: 8000, warmup: 20000, replay: 1000000, steps: 50000000}
     minatar: # ours, for small grids
-      network: grid
-      n_step: 3
-      lr: 1.0e-3
-      update_period: 4
-      target_period: 500
-      warmup: 1000
-      replay: 100000
-      steps: 40000
+      {network: grid, n_step: 3, lr: 1.0e-3, update_period: 4, target_period: 500, warmup: 1000, replay: 100000, steps: 40000}
 
 rollouts:
   epsilon: 0.05 # the expert's share of random actions in D*
@@ -173,53 +152,25 @@ theory:
 #   label       what figures and hypotheses call its arm; a list names each of its arms
 # A size with `extends: <size>` starts from that one. Without offline runs, a size needs no `expert`
 # and no `rollouts`. `per_game` gives a game, or a kind of game, its own `expert`, `rollouts` and `runs`.
+# The size `paper` explains each key of `runs`.
 sizes:
   quick: # a first run: each study where its networks learn within minutes
     games: [MsPacman, MinAtarBreakout]
     seeds: [0, 1, 2, 3, 4, 5]
-    # These three sections are for Atari. `per_game`, below, has MinAtar's and the gridworld's.
-    expert: {recipe: data_efficient, steps: 11000, update_period: 4, lr: 7.0e-4, target_period: 1000,
-             emulators: 4, evaluation_episodes: 8}
-    rollouts:
-      steps: 13000 # at least; episodes are whole
-      held_out: 2000 # steps of further episodes, which tell whether a run has learnt
-      emulators: 4
-    runs:
-      network: small # paper, nature or small; grid for small grids; mlp for vectors
-      lr: 1.5e-4 # at the paper's 1.0e-4, Q-learning has not learnt by the end
-      updates: 4500 # of an offline run
-      dataset_steps: 0 # train on only the first so many steps of D*; 0 is all
-      target_period: 450 # updates between refreshes of θ⁻
-      gain_period: 30 # updates between gain probes, on average; 0 is off
-      gain_samples: 12
-      gain_stride: 3
-      far_stride: 10
-      baseline_samples: 1
-      single_stride: 5
-      delta_states: 0.25
-      phases: 5 # parts of training in which Δ and the loss are summed
-      gradient_centres: 12 # transitions whose neighbours' gradient cosines are measured
-      feature_probes: 5 # rank measurements after the one at the start; 0 is off
-      feature_states: 512
-      distance_samples: 256
-      held_out_probes: 1
-      interference_probes: 0 # measurements of interference; 0 is off
-      churn_period: 0 # updates between measurements of policy churn, on average; 0 is off
-      capacity_probes: 0 # measurements of capacity after the one at the start; 0 is off
-      snapshot_update: 900 # when figure 9's spectra are taken
-      steps: 6000 # of an online run, warm-up included
-      warmup: 1500 # random steps before the first update
-      buffer: 6000 # states
-      epsilon_steps: 1000 # steps over which ε falls from 1, after the warm-up
-      evaluations: 1 # times that an online agent is scored
-      evaluation_episodes: 10 # episodes each time
+    # These three sections are for Atari, where the seeds share one expert, as in the paper.
+    expert: {recipe: data_efficient, steps: 20000, update_period: 4, lr: 7.0e-4, target_period: 1000,
+             emulators: 2, evaluation_episodes: 16, per_seed: false}
+    rollouts: {steps: 14000, held_out: 3000, emulators: 4}
+    runs: {network: small, lr: 2.0e-4, updates: 5000, target_period: 500, phases: 5, held_out_probes: 1,
+           gain_period: 20, gain_samples: 12, gain_stride: 3, far_stride: 10, baseline_samples: 1, single_stride: 5,
+           feature_probes: 5, feature_states: 512, snapshot_update: 1000, gradient_centres: 12, distance_samples: 256}
     per_game:
       MinAtar:
         expert: {recipe: minatar, steps: 5000}
         rollouts: {steps: 5000, held_out: 1500, emulators: 1}
         runs: {network: grid, lr: 1.0e-3, updates: 1000, target_period: 50, gain_period: 16,
                feature_probes: 10, held_out_probes: 2, snapshot_update: 200,
-               steps: 3300, warmup: 2000, buffer: 3300, epsilon_steps: 650, evaluation_episodes: 50}
+               steps: 3300, warmup: 2000, buffer: 3300, epsilon_steps: 650, evaluations: 1, evaluation_episodes: 50}
       Gridworld:
         runs: {network: mlp, lr: 1.0e-3, gamma: 0.95, updates: 2000, target_period: 40, gain_period: 0,
                feature_probes: 10, maze_steps: 10000}
@@ -235,8 +186,7 @@ sizes:
       td_lambda:
         - {games: [MinAtar], objective: td_lambda, lambda: [0, 0.8], gradient_pairs: 200}
       memorisation:
-        - {games: [MinAtar], objective: random_labels, classes: 10, dataset_steps: [300, 5000], gain_period: 0,
-           feature_probes: 0}
+        - {games: [MinAtar], objective: random_labels, classes: 10, dataset_steps: [300, 5000], gain_period: 0, feature_probes: 0}
       control:
         - {games: [MinAtar], source: online}
       withholding:
@@ -245,8 +195,7 @@ sizes:
       rank: # without L2, which lowers srank by itself
         - {games: [MinAtar], weight_decay: 0, delta: false, gain_period: 0, objective: [q_learning, mc]}
         - {games: [MinAtar], weight_decay: 0, delta: false, gain_period: 0, penalty: 0.001}
-        - {games: [MinAtar], weight_decay: 0, delta: false, gain_period: 0, source: online,
-           updates_per_step: [0.5, 1]}
+        - {games: [MinAtar], weight_decay: 0, delta: false, gain_period: 0, source: online, updates_per_step: [0.5, 1]}
         - {source: gridworld, weight_decay: 0, delta: false, objective: [q_learning, reg]}
         - {source: theory}
       twins: # each state is given another state's frames; an effect that stays is not about states
@@ -256,36 +205,13 @@ sizes:
   tiny: # for tests: every stage on real Atari, for seconds
     games: [MsPacman]
     seeds: [0, 1]
-    expert: {recipe: data_efficient, steps: 400, warmup: 200, update_period: 4, target_period: 100,
-             evaluation_episodes: 2}
+    expert: {recipe: data_efficient, steps: 400, warmup: 200, update_period: 4, target_period: 100, evaluation_episodes: 2}
     rollouts: {steps: 600, held_out: 100}
-    runs:
-      network: small
-      updates: 40
-      dataset_steps: 0
-      target_period: 10
-      gain_period: 20
-      single_after: 5
-      lasting_lag: 5
-      phases: 4
-      distance_samples: 128
-      gradient_centres: 2
-      feature_probes: 2
-      feature_states: 128
-      held_out_probes: 1
-      interference_probes: 1
-      interference_samples: 8
-      churn_period: 20
-      capacity_probes: 1
-      capacity_steps: 2
-      fixed_states: 32
-      snapshot_update: 8
-      steps: 180
-      warmup: 140
-      buffer: 160
-      epsilon_steps: 20
-      evaluations: 1
-      evaluation_episodes: 1
+    runs: {network: small, updates: 40, target_period: 10, phases: 4, held_out_probes: 1,
+           gain_period: 20, single_after: 5, lasting_lag: 5, distance_samples: 128, gradient_centres: 2,
+           feature_probes: 2, feature_states: 128, snapshot_update: 8, interference_probes: 1, interference_samples: 8,
+           churn_period: 20, capacity_probes: 1, capacity_steps: 2, fixed_states: 32,
+           steps: 180, warmup: 140, buffer: 160, epsilon_steps: 20, evaluations: 1, evaluation_episodes: 1}
     studies:
       supervised:
         - {objective: mc, optimizer: [adam, rmsprop], distance_period: 40}
@@ -322,27 +248,10 @@ sizes:
     seeds: [0, 1, 2, 3, 4]
     expert: {recipe: minatar, steps: 12000}
     rollouts: {steps: 10000, held_out: 3000}
-    runs:
-      network: grid
-      lr: 1.0e-3
-      updates: 3000
-      dataset_steps: 0
-      target_period: 100
-      gain_period: 100
-      phases: 10
-      gradient_centres: 32
-      feature_probes: 10
-      held_out_probes: 3
-      interference_probes: 3
-      churn_period: 100
-      capacity_probes: 1
-      snapshot_update: 600
-      steps: 8100
-      warmup: 2100
-      buffer: 10000
-      epsilon_steps: 1500
-      evaluations: 2
-      evaluation_episodes: 30
+    runs: {network: grid, lr: 1.0e-3, updates: 3000, target_period: 100, phases: 10, held_out_probes: 3,
+           gain_period: 100, gradient_centres: 32, feature_probes: 10, snapshot_update: 600,
+           interference_probes: 3, churn_period: 100, capacity_probes: 1,
+           steps: 8100, warmup: 2100, buffer: 10000, epsilon_steps: 1500, evaluations: 2, evaluation_episodes: 30}
     studies: # without RAM, there is no gain by distance
       supervised:
         - {objective: [mc, reg, td_star], optimizer: [adam, rmsprop]}
@@ -375,89 +284,16 @@ sizes:
       twins:
         - {shuffle_states: true, objective: [q_learning, reg]}
 
-  minatar: # published: what Atari cannot show at the cost of `overnight`
-    extends: minatar_short
-    seeds: [10, 11, 12, 13, 14]
-    rollouts: {steps: 14000, held_out: 4000}
-    runs:
-      updates: 12000
-      target_period: 240
-      gain_period: 20
-      gain_samples: 4
-      far_stride: 4
-      baseline_samples: 8
-      delta_states: 0.25
-      held_out_probes: 5
-      interference_probes: 0
-      churn_period: 0
-      capacity_probes: 0
-      snapshot_update: 2400
-      steps: 14000
-      warmup: 2000
-      buffer: 14000
-      epsilon_steps: 3000
-      evaluations: 1
-      evaluation_episodes: 100
-      evaluate_untrained: true
-    studies: # the offline arms are those that control, random labels and the remedies are held against
-      supervised:
-        - {objective: reg, optimizer: [adam, rmsprop]}
-      evaluation:
-        - {objective: q_learning, optimizer: [adam, rmsprop], churn_period: 240}
-      td_lambda:
-        - {objective: td_lambda, lambda: [0, 0.8], gradient_pairs: 2000}
-      memorisation:
-        - {objective: random_labels, classes: [2, 10], dataset_steps: [2000, 14000], gain_period: 0,
-           feature_probes: 0}
-      control:
-        - {source: online, optimizer: [adam, rmsprop], gain_period: 10, churn_period: 240}
-        - {source: online, optimizer: sgd, lr: 0.1, gain_period: 10, churn_period: 240}
-        - {source: online, optimizer: momentum, lr: 0.01, gain_period: 10, churn_period: 240}
-      withholding:
-        - {source: online, withhold: 0, gain_period: 0, delta: false}
-        - {source: online, withhold: 0.5, withhold_by: [state, random], gain_period: 0, delta: false}
-      rank:
-        - {weight_decay: 0, delta: false, target_period: 60, updates: 3000, gain_period: 0}
-        - {weight_decay: 0, delta: false, penalty: [0, 0.001], gain_period: 60, capacity_probes: 2}
-        - {weight_decay: 0, delta: false, layer_norm: true, gain_period: 60, capacity_probes: 2}
-        - {weight_decay: 0, delta: false, objective: [mc, sarsa], gain_period: 0}
-        - {weight_decay: 0, delta: false, reset_period: 240, gain_period: 0}
-        - {weight_decay: 0, delta: false, reset_period: 4800, gain_period: 60, capacity_probes: 2}
-        - {source: online, weight_decay: 0, delta: false, gain_period: 0, updates_per_step: [0.25, 1, 2]}
-        - {source: gridworld, network: mlp, weight_decay: 0, gamma: 0.95, gain_period: 0,
-           delta: false, feature_probes: 20, target_period: 10, updates: 1000}
-        - {source: gridworld, network: mlp, weight_decay: 0, gamma: 0.95, gain_period: 0,
-           delta: false, feature_probes: 20, target_period: 200, updates: 20000, objective: [q_learning, reg]}
-        - {source: theory}
-      twins:
-        - {shuffle_states: true, objective: [q_learning, reg]}
-        - {shuffle_states: true, weight_decay: 0, delta: false, penalty: [0, 0.001], gain_period: 0}
-
   overnight: # published; needs `studies: [supervised, evaluation, td_lambda, rank, twins]`
     games: [MsPacman, Asterix, Seaquest]
     seeds: [10, 11, 12, 13, 14]
     # A quarter of the recipe's updates over half of its steps needs a higher rate.
     expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4, evaluation_episodes: 10}
     rollouts: {steps: 56000, held_out: 10000}
-    runs:
-      network: small
-      updates: 24000
-      dataset_steps: 0
-      target_period: 480
-      gain_period: 20
-      gain_samples: 4
-      far_stride: 4
-      baseline_samples: 8
-      delta_states: 0.25
-      phases: 10
-      distance_samples: 256
-      gradient_centres: 64
-      feature_probes: 10
-      held_out_probes: 5
-      interference_probes: 10
-      churn_period: 480
-      capacity_probes: 1
-      snapshot_update: 4800
+    runs: {network: small, updates: 24000, target_period: 480, phases: 10, held_out_probes: 5,
+           gain_period: 20, gain_samples: 4, far_stride: 4, baseline_samples: 8, delta_states: 0.25,
+           distance_samples: 256, gradient_centres: 64, feature_probes: 10, snapshot_update: 4800,
+           interference_probes: 10, churn_period: 480, capacity_probes: 1}
     studies:
       supervised:
         - {objective: mc, optimizer: adam, distance_period: 120}
@@ -472,228 +308,40 @@ sizes:
         - {weight_decay: 0, delta: false, gain_period: 0, target_period: 960, updates: 48000, games: [Seaquest]}
       twins:
         - {shuffle_states: true, objective: [q_learning, reg]}
-        - {shuffle_states: true, weight_decay: 0, delta: false, gain_period: 0, objective: [q_learning, mc],
-           games: [Seaquest]}
-
-  pilot: # where the tests of learning and the rates were set; no published run uses its seeds
-    games: [MsPacman]
-    seeds: [100, 101]
-    expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4, evaluation_episodes: 10}
-    rollouts: {steps: 28000, held_out: 6000}
-    runs:
-      network: small
-      updates: 24000
-      dataset_steps: 0
-      target_period: 480
-      gain_period: 480
-      phases: 20
-      gradient_centres: 32
-      feature_probes: 10
-      interference_probes: 10
-      churn_period: 240
-      capacity_probes: 5
-      snapshot_update: 4800
-      steps: 26100
-      warmup: 2100
-      buffer: 28000
-      epsilon_steps: 4800
-      evaluations: 2
-      evaluation_episodes: 10
-    studies: # needs `studies: [supervised, evaluation, twins, rates]`
-      supervised:
-        - {objective: reg}
-      evaluation:
-        - {objective: q_learning, distance_period: 1000}
-      twins:
-        - {shuffle_states: true, objective: [q_learning, reg]}
-      rates: # without probes; only whether each has learnt
-        - {optimizer: sgd, lr: [1.0e-2, 5.0e-2, 1.0e-1], gain_period: 0, delta: false, max_seeds: 1,
-           feature_probes: 0, interference_probes: 0, churn_period: 0, capacity_probes: 0}
-        - {optimizer: momentum, lr: [1.0e-3, 1.0e-2], gain_period: 0, delta: false, max_seeds: 1,
-           feature_probes: 0, interference_probes: 0, churn_period: 0, capacity_probes: 0}
-        - {optimizer: rmsprop, gain_period: 0, delta: false, max_seeds: 1,
-           feature_probes: 0, interference_probes: 0, churn_period: 0, capacity_probes: 0}
-
-  laptop: # within 2 hours on 2 cores; too short for TD to learn on Atari
-    games: [MsPacman, Asterix, Seaquest]
-    seeds: [0, 1, 2, 3, 4]
-    # A quarter of the recipe's updates over half of its steps needs a higher rate.
-    expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4, per_seed: false}
-    rollouts: {steps: 6000, held_out: 3000}
-    runs:
-      held_out_probes: 2
-      interference_probes: 5
-      churn_period: 100
-      capacity_probes: 2
-      network: small
-      updates: 2000
-      dataset_steps: 0
-      target_period: 125
-      gain_period: 80
-      phases: 10
-      gradient_centres: 32
-      feature_probes: 8
-      snapshot_update: 400
-      steps: 4100
-      warmup: 2100
-      buffer: 6000
-      epsilon_steps: 400
-      evaluations: 1
-      evaluation_episodes: 8
-    studies:
-      supervised:
-        - {objective: mc, optimizer: adam, distance_period: 1000}
-        - {objective: mc, optimizer: rmsprop, distance_period: 1000, delta: false}
-        - {objective: [reg, td_star], optimizer: [adam, rmsprop], delta: false}
-      evaluation:
-        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 500}
-        - {objective: q_learning, optimizer: sgd, lr: 0.05, distance_period: 500, games: [MsPacman]}
-      td_lambda:
-        - {objective: td_lambda, lambda: [0, 0.5, 0.9], gradient_pairs: 2000, games: [MsPacman]}
-      memorisation: # so few updates cannot memorise 50 classes, even on 200 states
-        - {objective: random_labels, classes: 2, dataset_steps: [200, 6000], gain_period: 0, games: [MsPacman]}
-      control:
-        - {source: online, optimizer: [adam, rmsprop], games: [MsPacman]}
-        - {source: online, optimizer: sgd, lr: 0.05, games: [MsPacman]}
-        - {source: online, optimizer: momentum, lr: 0.01, games: [MsPacman]}
-      withholding:
-        - {source: online, withhold: 0, games: [MsPacman]}
-        - {source: online, withhold: 0.5, withhold_by: [ram, random], gain_period: 0, delta: false,
-           games: [MsPacman]}
-      rank:
-        - {weight_decay: 0, delta: false, target_period: 25, updates: 400, gain_period: 0, games: [MsPacman]}
-        - {weight_decay: 0, delta: false, penalty: [0, 0.001], gain_period: 250, games: [MsPacman]}
-        - {weight_decay: 0, delta: false, objective: [mc, sarsa], gain_period: 0, games: [MsPacman]}
-        - {weight_decay: 0, delta: false, reset_period: 125, gain_period: 0, games: [MsPacman]}
-        - {source: online, weight_decay: 0, delta: false, updates_per_step: [0.25, 1, 2], gain_period: 0,
-           steps: 3600, games: [MsPacman]}
-        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
-           delta: false, feature_probes: 20, target_period: 10, updates: 1000}
-        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, gain_period: 0,
-           delta: false, feature_probes: 20, target_period: 200, updates: 20000, objective: [q_learning, reg]}
-        - {source: theory}
-      twins:
-        - {shuffle_states: true, objective: [q_learning, reg]}
-
-  paper_check: # X1 and X2 on the paper's network and laptop's D*; needs `studies: [supervised, evaluation]`
-    games: [Asterix, Seaquest]
-    seeds: [0, 1, 2, 3, 4]
-    expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4, per_seed: false}
-    rollouts: {steps: 6000, held_out: 3000}
-    runs:
-      held_out_probes: 2
-      network: paper
-      updates: 1000
-      dataset_steps: 0
-      target_period: 125
-      gain_period: 80
-      window: 10 # near offsets are all that X1 needs
-      baseline_samples: 1
-      delta: false
-      phases: 10
-      gradient_centres: 32
-      feature_probes: 0
-      snapshot_update: 400
-      steps: 4100
-      warmup: 2100
-      buffer: 6000
-      epsilon_steps: 400
-      evaluations: 1
-      evaluation_episodes: 8
-    studies:
-      supervised:
-        - {objective: reg, optimizer: [adam, rmsprop]}
-      evaluation:
-        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop]}
-
-  workstation: # the paper's network and run length on three games, with shorter control; for a GPU
-    games: [MsPacman, Asterix, Seaquest]
-    seeds: [0, 1, 2]
-    expert: {recipe: canonical, steps: 2500000}
-    rollouts: {steps: 500000, held_out: 20000, emulators: 8}
-    runs:
-      network: paper
-      updates: 500000
-      dataset_steps: 0
-      target_period: 10000
-      gain_period: 500
-      phases: 50
-      gradient_centres: 256
-      feature_probes: 50
-      interference_probes: 50
-      churn_period: 1000
-      capacity_probes: 10
-      snapshot_update: 100000
-      steps: 1200000
-      warmup: 200000
-      buffer: 500000
-      epsilon_steps: 500000
-      evaluations: 10
-      evaluation_episodes: 10
-    studies:
-      supervised:
-        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 1000}
-        - {objective: [reg, td_star], optimizer: [adam, rmsprop]}
-      evaluation:
-        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 1000}
-        - {objective: q_learning, optimizer: sgd, lr: 0.01, distance_period: 1000, games: [MsPacman]}
-      td_lambda:
-        - {objective: td_lambda, lambda: [0, 0.5, 0.9, 0.99], gradient_pairs: 20000, games: [MsPacman]}
-      memorisation:
-        - {objective: random_labels, classes: [2, 50], dataset_steps: [10000, 500000], games: [MsPacman]}
-      control:
-        - {source: online, optimizer: [adam, rmsprop], games: [MsPacman]}
-        - {source: online, optimizer: sgd, lr: 0.01, games: [MsPacman]} # the pilot's rate would diverge
-        - {source: online, optimizer: momentum, lr: 0.001, games: [MsPacman]}
-      withholding:
-        - {source: online, withhold: [0, 0.5], withhold_by: [ram, random], games: [MsPacman]}
-      rank:
-        - {weight_decay: 0, target_period: 2500, updates: 125000, games: [MsPacman]}
-        - {weight_decay: 0, objective: [q_learning, mc, sarsa], games: [MsPacman]}
-        - {weight_decay: 0, reset_period: [10000, 100000], games: [MsPacman]}
-        - {weight_decay: 0, penalty: 0.001, games: [MsPacman]}
-        - {weight_decay: 0, layer_norm: true, games: [MsPacman]}
-        - {source: online, weight_decay: 0, updates_per_step: [0.25, 1, 2], steps: 700000,
-           games: [MsPacman]}
-        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95,
-           target_period: 10, updates: 5000}
-        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95,
-           target_period: 200, updates: 100000, objective: [q_learning, reg]}
-        - {source: theory}
-      twins:
-        - {shuffle_states: true, objective: [q_learning, reg], optimizer: [adam, rmsprop], distance_period: 1000}
-        - {shuffle_states: true, objective: [q_learning, mc], weight_decay: 0, games: [MsPacman]}
+        - {shuffle_states: true, weight_decay: 0, delta: false, gain_period: 0, objective: [q_learning, mc], games: [Seaquest]}
 
   paper: # the sources' whole grid; for a cluster
-    games: [MsPacman, Asterix, Seaquest, Alien, Amidar, Assault, BankHeist, Boxing, Breakout,
-            ChopperCommand, CrazyClimber, DemonAttack, Freeway, Frostbite, Gopher, Hero, Jamesbond,
-            Kangaroo, Krull, KungFuMaster, PrivateEye, Qbert, RoadRunner, UpNDown]
+    games: [MsPacman, Asterix, Seaquest, Alien, Amidar, Assault, BankHeist, Boxing, Breakout, ChopperCommand,
+            CrazyClimber, DemonAttack, Freeway, Frostbite, Gopher, Hero, Jamesbond, Kangaroo, Krull,
+            KungFuMaster, PrivateEye, Qbert, RoadRunner, UpNDown]
     seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
     expert: {recipe: canonical}
-    rollouts: {steps: 500000, held_out: 20000, emulators: 8}
+    rollouts:
+      steps: 500000 # at least; episodes are whole
+      held_out: 20000 # steps of further episodes, which tell whether a run has learnt
+      emulators: 8
     runs:
-      network: paper
-      updates: 500000
-      dataset_steps: 0
-      target_period: 10000
-      gain_period: 500
-      phases: 100
-      gradient_centres: 256
-      feature_probes: 50
-      interference_probes: 50
-      churn_period: 1000
-      capacity_probes: 10
-      snapshot_update: 100000
-      steps: 10000000
-      warmup: 200000
-      buffer: 500000
-      epsilon_steps: 500000
-      evaluations: 20
-      evaluation_episodes: 10
+      network: paper # paper, nature or small; grid for small grids; mlp for vectors
+      updates: 500000 # of an offline run
+      dataset_steps: 0 # train on only the first so many steps of D*; 0 is all
+      target_period: 10000 # updates between refreshes of θ⁻
+      gain_period: 500 # updates between gain probes, on average; 0 is off
+      phases: 100 # parts of training in which Δ and the loss are summed
+      gradient_centres: 256 # transitions whose neighbours' gradient cosines are measured
+      feature_probes: 50 # rank measurements after the one at the start; 0 is off
+      interference_probes: 50 # measurements of interference; 0 is off
+      churn_period: 1000 # updates between measurements of policy churn, on average; 0 is off
+      capacity_probes: 10 # measurements of capacity after the one at the start; 0 is off
+      snapshot_update: 100000 # when figure 9's spectra are taken
+      steps: 10000000 # of an online run, warm-up included
+      warmup: 200000 # random steps before the first update
+      buffer: 500000 # states
+      epsilon_steps: 500000 # steps over which ε falls from 1, after the warm-up
+      evaluations: 20 # times that an online agent is scored
+      evaluation_episodes: 10 # episodes each time
     studies:
       supervised:
-        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 1000,
-           games: [MsPacman, Asterix, Seaquest]}
+        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 1000, games: [MsPacman, Asterix, Seaquest]}
         - {objective: [reg, td_star], optimizer: [adam, rmsprop], games: [MsPacman, Asterix, Seaquest]}
       evaluation:
         - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 1000}
@@ -707,8 +355,7 @@ sizes:
       control:
         - {source: online, optimizer: [adam, rmsprop, sgd, momentum], games: [MsPacman, Asterix, Seaquest]}
       withholding:
-        - {source: online, withhold: [0, 0.1, 0.25, 0.5], withhold_by: [ram, random], games: [MsPacman],
-           max_seeds: 5}
+        - {source: online, withhold: [0, 0.1, 0.25, 0.5], withhold_by: [ram, random], games: [MsPacman], max_seeds: 5}
       rank: # the poster names no grid; this one is ours
         - {weight_decay: 0, target_period: 2500, updates: 125000, games: [Asterix, Seaquest], max_seeds: 5}
         - {weight_decay: 0, target_period: 40000, updates: 2000000, games: [Asterix, Seaquest], max_seeds: 5}
@@ -716,15 +363,50 @@ sizes:
         - {weight_decay: 0, reset_period: [10000, 100000], games: [Asterix, Seaquest], max_seeds: 5}
         - {weight_decay: 0, penalty: 0.001, games: [Asterix, Seaquest], max_seeds: 5}
         - {weight_decay: 0, layer_norm: true, games: [Asterix, Seaquest], max_seeds: 5}
-        - {source: online, weight_decay: 0, updates_per_step: [0.25, 1, 2], games: [Asterix, Seaquest],
-           max_seeds: 5}
-        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95,
-           target_period: 10, updates: 5000}
+        - {source: online, weight_decay: 0, updates_per_step: [0.25, 1, 2], games: [Asterix, Seaquest], max_seeds: 5}
+        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, target_period: 10, updates: 5000}
         - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95,
            target_period: 200, updates: 100000, objective: [q_learning, reg]}
         - {source: theory}
       twins:
         - {shuffle_states: true, objective: [q_learning, reg], optimizer: [adam, rmsprop], distance_period: 1000,
            games: [MsPacman, Asterix, Seaquest]}
-        - {shuffle_states: true, objective: [q_learning, mc], weight_decay: 0, games: [Asterix, Seaquest],
-           max_seeds: 5}
+        - {shuffle_states: true, objective: [q_learning, mc], weight_decay: 0, games: [Asterix, Seaquest], max_seeds: 5}
+
+  workstation: # the paper's network and run length on three games, with shorter control; for a GPU
+    extends: paper
+    games: [MsPacman, Asterix, Seaquest]
+    seeds: [0, 1, 2]
+    expert: {recipe: canonical, steps: 2500000}
+    runs: {phases: 50, steps: 1200000, evaluations: 10}
+    studies:
+      supervised:
+        - {objective: mc, optimizer: [adam, rmsprop], distance_period: 1000}
+        - {objective: [reg, td_star], optimizer: [adam, rmsprop]}
+      evaluation:
+        - {objective: [q_learning, sarsa], optimizer: [adam, rmsprop], distance_period: 1000}
+        - {objective: q_learning, optimizer: sgd, lr: 0.01, distance_period: 1000, games: [MsPacman]}
+      td_lambda:
+        - {objective: td_lambda, lambda: [0, 0.5, 0.9, 0.99], gradient_pairs: 20000, games: [MsPacman]}
+      memorisation:
+        - {objective: random_labels, classes: [2, 50], dataset_steps: [10000, 500000], games: [MsPacman]}
+      control:
+        - {source: online, optimizer: [adam, rmsprop], games: [MsPacman]}
+        - {source: online, optimizer: sgd, lr: 0.01, games: [MsPacman]} # over so long a run, a higher rate diverges
+        - {source: online, optimizer: momentum, lr: 0.001, games: [MsPacman]}
+      withholding:
+        - {source: online, withhold: [0, 0.5], withhold_by: [ram, random], games: [MsPacman]}
+      rank:
+        - {weight_decay: 0, target_period: 2500, updates: 125000, games: [MsPacman]}
+        - {weight_decay: 0, objective: [q_learning, mc, sarsa], games: [MsPacman]}
+        - {weight_decay: 0, reset_period: [10000, 100000], games: [MsPacman]}
+        - {weight_decay: 0, penalty: 0.001, games: [MsPacman]}
+        - {weight_decay: 0, layer_norm: true, games: [MsPacman]}
+        - {source: online, weight_decay: 0, updates_per_step: [0.25, 1, 2], steps: 700000, games: [MsPacman]}
+        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95, target_period: 10, updates: 5000}
+        - {source: gridworld, network: mlp, weight_decay: 0, lr: 1.0e-3, gamma: 0.95,
+           target_period: 200, updates: 100000, objective: [q_learning, reg]}
+        - {source: theory}
+      twins:
+        - {shuffle_states: true, objective: [q_learning, reg], optimizer: [adam, rmsprop], distance_period: 1000}
+        - {shuffle_states: true, objective: [q_learning, mc], weight_decay: 0, games: [MsPacman]}
