@@ -22,6 +22,8 @@ class Frames:
         """Frame indices [B, history] to floats [B, cells, history × pixels], unscaled."""
         _, cells, pixels = self.store.shape
         stacks = upload(stacks, self.device) if isinstance(stacks, np.ndarray) else stacks
+        if stacks.shape[1] == 1:
+            return self.store.index_select(0, stacks[:, 0]).float()
         index = torch.add(self._cells, stacks[:, None, :], alpha=cells)
         rows = self.store.view(-1, pixels).index_select(0, index.view(-1))
         rows = rows.view(len(stacks), cells, -1)

@@ -7,15 +7,17 @@ import torch
 from torch import Tensor
 
 from tdlens import plugins
-from tdlens.learning.fast.device import captured, tensor_float, upload
+from tdlens.learning.fast.chain import Chain
+from tdlens.learning.fast.device import Step, captured, tensor_float, upload
 from tdlens.learning.fast.networks import QNetwork
-from tdlens.learning.fast.optimizers import fused
+from tdlens.learning.fast.optimizers import SGD, Adam, fused
 from tdlens.learning.models import Network, OwnNetwork
 from tdlens.learning.objective import Objective
 from tdlens.learning.optimizers import Optimizer, TorchOptimizer, definition, with_names
 from tdlens.learning.penalty import singular_value_gap
 from tdlens.learning.protocols import Batch, Update
 from tdlens.learning.settings import Learning
+from tdlens.learning.slopes import slopes
 from tdlens.seeding import subseed
 
 
@@ -74,7 +76,10 @@ class Learner:
         self._has_modes = isinstance(network, OwnNetwork)
         # The penalty's eigenvalues wait for the device, and so may a plug-in.
         eager = self.settings.penalty or plugins.named_in(self.settings.plain())
-        self._run = self._step if eager else captured(self._step, self.device)
+        step: Step = self._step
+        if Chain.suits(network) and not eager:
+            self._chain, step = Chain(network), self._step_by_hand
+        self._run = step if eager else captured(step, self.device)
         if self.settings.precision == "tf32":
             self._run = tensor_float()(self._run)
 
@@ -114,6 +119,20 @@ class Learner:
             before,
             self._predict(inputs, columns) if self.look_back else before[:0],
         )
+
+    @torch.no_grad()
+    def _step_by_hand(self, stacks: Tensor, columns: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+        """`_step`, without autograd."""
+        chain, objective = self._chain, self.objective
+        assert isinstance(self.optimizer, Adam | SGD)
+        windows = chain.windows(self.data.frames.inputs(stacks))
+        passed = chain.forward(windows)
+        share = 1 / columns.shape[0]
+        losses, before, by_output = slopes(objective, passed[-1], columns, targets, share)
+        self.optimizer.descend(chain.gradients(passed, by_output))
+        if not self.look_back:
+            return losses.mean(), before, before[:0]
+        return losses.mean(), before, objective.predictions(chain.forward(windows)[-1], columns)
 
     @torch.no_grad()
     def _predict(self, inputs: Tensor, columns: Tensor) -> Tensor:

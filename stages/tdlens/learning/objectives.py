@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 import torch.nn.functional as F
@@ -17,6 +18,9 @@ from tdlens.learning.settings import Learning
 from tdlens.learning.targets import lambda_returns
 from tdlens.learning.transitions import Transitions
 from tdlens.seeding import subseed
+
+_ROWS_AT_ONCE = 512
+"""Short episodes are evaluated together, since a forward pass on a few states is mostly overhead."""
 
 
 class MonteCarlo(Objective):
@@ -108,12 +112,17 @@ class TDLambda(Sarsa):
         self._behind = True
 
     def catch_up(self) -> Iterator[None]:
-        """Compute the returns, an episode at a time. θ⁻'s cache tells which episodes are done."""
+        """Compute the returns, a few episodes at a time. θ⁻'s cache tells which are done."""
+        if not (self._behind or self.frozen.stale):
+            return
         data, gamma, lam = self.data, self.settings.gamma, self.settings.lam
-        for steps in data.episodes() if self._behind or self.frozen.stale else ():
-            if self.frozen.fill(data.after(steps)):
-                values, ended = self.next_values(steps), data.discount[steps[-1]] == 0
-                self.returns[steps] = lambda_returns(data.reward[steps], values, ended, gamma, lam)
+        for _, group in groupby(data.episodes(), lambda steps: steps[0] // _ROWS_AT_ONCE):
+            episodes = list(group)
+            if self.frozen.fill(data.after(np.concatenate(episodes))):
+                for steps in episodes:
+                    rewards, values = data.reward[steps], self.next_values(steps)
+                    ended = data.discount[steps[-1]] == 0
+                    self.returns[steps] = lambda_returns(rewards, values, ended, gamma, lam)
                 yield
         self._behind = False
 

@@ -21,9 +21,11 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
 
 def chosen(outputs: Tensor, columns: Tensor) -> Tensor:
     """Entry `columns[i]` of each row i of [n, k, …]."""
-    if not outputs.is_cuda:
-        return outputs.take_along_dim(columns.view(-1, *[1] * (outputs.dim() - 1)), dim=1)[:, 0]
-    return masked_choice(outputs, columns)
+    if outputs.is_cuda:
+        return masked_choice(outputs, columns)
+    if outputs.dim() == 2:
+        return outputs.gather(1, columns.view(-1, 1)).view(-1)
+    return outputs.take_along_dim(columns.view(-1, *[1] * (outputs.dim() - 1)), dim=1)[:, 0]
 
 
 def masked_choice(outputs: Tensor, columns: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from tdlens.envs.settings import HISTORY
 from tdlens.learning.dataflow import Hidden
-from tdlens.learning.fast.products import dense, plain_dense
+from tdlens.learning.fast.products import dense
 from tdlens.learning.models import Network
 from tdlens.learning.networks import (
     ARCHITECTURES,
@@ -33,11 +33,11 @@ class Layer(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.empty(shape))
         self.bias = nn.Parameter(torch.empty(shape[0]))
-        self.area, self.leak, self.on_pixels = area, leak, on_pixels
+        self.area, self.leak, self.scale = area, leak, 1 / 255 if on_pixels else 1
 
     def kernel(self) -> Tensor:
         # Scaling the weights by 1/255 is far cheaper than scaling the pixels.
-        return self.weight * (1 / 255) if self.on_pixels else self.weight
+        return self.weight if self.scale == 1 else self.weight * self.scale
 
 
 class Tiled(Layer):
@@ -46,9 +46,12 @@ class Tiled(Layer):
     def __init__(self, inputs: int, spec: Convolution, leak: float, on_pixels: bool) -> None:
         super().__init__((spec.channels, inputs * spec.kernel**2), spec.kernel**2, leak, on_pixels)
 
+    def windows(self, x: Tensor) -> Tensor:
+        return x.reshape(-1, self.weight.shape[1])
+
     def forward(self, x: Tensor) -> Tensor:
-        y = dense(x.reshape(-1, self.weight.shape[1]), self.kernel(), self.bias, self.leak)
-        return y.view(len(x), -1, len(self.bias))
+        y = dense(self.windows(x), self.kernel(), self.bias, self.leak)
+        return y.view(x.shape[0], -1, y.shape[1])
 
 
 class Sliding(Layer):
@@ -77,17 +80,22 @@ class Sliding(Layer):
 class Patches(Layer):
     """The convolution of `grid`, as one product with each window of a flattened grid."""
 
+    places: Tensor
+
     def __init__(self, grid: tuple[int, ...], leak: float) -> None:
         channels, kernel = GRID_CONVOLUTION[:2]
         super().__init__((channels, kernel, kernel, grid[2]), kernel**2, leak, on_pixels=False)
-        self.height = grid[0]
+        self.size = kernel**2 * grid[2]
+        cells = torch.arange(math.prod(grid)).view(grid)
+        places = cells.unfold(0, kernel, 1).unfold(1, kernel, 1).movedim(2, 4)
+        self.register_buffer("places", places.flatten(), persistent=False)
+
+    def windows(self, x: Tensor) -> Tensor:
+        return x.flatten(1).index_select(1, self.places).view(-1, self.size)
 
     def forward(self, x: Tensor) -> Tensor:
-        _, kernel, _, inputs = self.weight.shape
-        strips = x.reshape(len(x), self.height, -1).unfold(2, kernel * inputs, inputs)
-        windows = strips.unfold(1, kernel, 1).transpose(3, 4).reshape(-1, kernel**2 * inputs)
-        y = plain_dense(windows, self.weight.flatten(1), self.bias, self.leak)
-        return y.view(len(x), -1, len(self.bias))
+        y = dense(self.windows(x), self.weight.flatten(1), self.bias, self.leak)
+        return y.view(x.shape[0], -1, y.shape[1])
 
 
 class Dense(nn.Linear):

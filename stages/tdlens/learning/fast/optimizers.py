@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor, optim
 
-from tdlens.learning.optimizers import Optimizer, trainable
+from tdlens.learning.optimizers import trainable
 
 _LONG_AGO = 2.0**24
 """A step count at which Adam's bias corrections are exactly 1, and which float32 cannot raise."""
 
 
-def fused(weights: Iterable[Tensor], definition: "partial[Any]") -> Optimizer:
+def fused(weights: Iterable[Tensor], definition: "partial[Any]") -> "Adam | SGD":
     """The twin of a built-in optimiser's definition."""
     twins: dict[Any, Any] = {
         optim.Adam: Adam,
@@ -63,7 +63,10 @@ class Adam:
         self.means, self.squares = _zeros(self.weights), _zeros(self.weights)
 
     def step(self, loss: Tensor) -> None:
-        gradients, divisor = _gradients(loss, self.weights), None
+        self.descend(_gradients(loss, self.weights))
+
+    def descend(self, gradients: list[Tensor]) -> None:
+        divisor = None
         if self.max_norm:
             norm = torch.stack([g.view(-1) @ g.view(-1) for g in gradients]).sum().sqrt()
             divisor = (norm / self.max_norm).clamp(min=1)
@@ -116,7 +119,9 @@ class SGD:
         self.velocities = _zeros(self.weights) if momentum else ()
 
     def step(self, loss: Tensor) -> None:
-        gradients = _gradients(loss, self.weights)
+        self.descend(_gradients(loss, self.weights))
+
+    def descend(self, gradients: list[Tensor]) -> None:
         with torch.no_grad():
             torch._fused_sgd_(
                 *(self.weights, gradients, self.velocities),

@@ -1,8 +1,8 @@
-"""Dense layers through oneDNN.
+"""A dense layer's three matrix products, each through the library that is fastest at it.
 
-PyTorch sends matrix products to MKL, which leaves AMD's widest vector units idle. oneDNN, which
-already runs its convolutions, is twice as fast there, and it fuses the activation. On
-Intel's processors, and on AMD's without AVX-512, MKL makes the faster update.
+PyTorch sends products to MKL. oneDNN, which already runs its convolutions, also fuses the
+activation, but is the faster only with AVX-512. There it is twice as fast on AMD's processors,
+whose widest units MKL leaves idle. On Intel's it wins only the forward product, of some shapes.
 """
 
 from typing import Any
@@ -17,6 +17,10 @@ _INTEL = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 _NARROW = torch.backends.cpu.get_cpu_capability() == "AVX2"
 _LEAST = 2_000_000
 """Multiplications below which oneDNN's overhead outweighs its speed."""
+_TALL = 128
+"""Rows from which oneDNN's fused activation saves more on Intel than its overhead costs."""
+_PAGE = 1024
+"""Floats. Rows of a whole number of pages collide in the cache, which makes MKL 3 times slower."""
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, leak: float = 1) -> Tensor:
@@ -25,6 +29,24 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, leak: float =
         return plain_dense(x, weight, bias, leak)
     activation = ("none", []) if leak == 1 else ("leaky_relu", [leak])
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, *activation, "")
+
+
+def by_input(signal: Tensor, weight: Tensor) -> Tensor:
+    """The gradient by x [n, inputs], from the error signal [n, outputs] before the activation."""
+    return signal.mm(weight) if _INTEL else product(signal, weight.T)
+
+
+def by_weight(signal: Tensor, x: Tensor) -> Tensor:
+    """The gradient by the weights [outputs, inputs]."""
+    if _INTEL or not _pays(signal.T, x.T):
+        return signal.T.mm(x)
+    # oneDNN needs its left factor contiguous, and OpenCV transposes far faster than PyTorch.
+    return product(torch.from_numpy(cv2.transpose(signal.detach().contiguous().numpy())), x.T)
+
+
+def through_activation(outer: Tensor, y: Tensor, leak: float) -> Tensor:
+    """The error signal before a leaky ReLU that gave `y`, from the gradient after it."""
+    return torch.ops.aten.leaky_relu_backward.default(outer, y, leak, True)
 
 
 def dense(x: Tensor, weight: Tensor, bias: Tensor, leak: float = 1) -> Tensor:
@@ -42,9 +64,12 @@ def plain_dense(x: Tensor, weight: Tensor, bias: Tensor | None, leak: float) -> 
 
 
 def _pays(x: Tensor, weight: Tensor) -> bool:
-    large = len(x) > 1 and len(x) * weight.numel() >= _LEAST
-    faster = _AVAILABLE and not (_INTEL or _NARROW)
-    return large and faster and x.is_cpu and x.dtype == torch.float32
+    """Whether oneDNN is the faster."""
+    rows, inputs = x.shape[0], x.shape[-1]
+    if rows == 1 or rows * weight.numel() < _LEAST or _NARROW or not _AVAILABLE:
+        return False
+    suits = not _INTEL or rows >= _TALL or inputs % _PAGE == 0
+    return suits and x.is_cpu and x.dtype == torch.float32
 
 
 class _Dense(torch.autograd.Function):
@@ -59,9 +84,6 @@ class _Dense(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(context: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, y = context.saved_tensors
-        if context.leak != 1:
-            outer = torch.ops.aten.leaky_relu_backward(outer, y, context.leak, True)
-        by_input = product(outer, weight.T) if context.needs_input_grad[0] else None
-        # oneDNN needs its left factor contiguous, and OpenCV transposes far faster than PyTorch.
-        turned = torch.from_numpy(cv2.transpose(outer.detach().contiguous().numpy()))
-        return by_input, product(turned, x.T), outer.sum(dim=0), None
+        signal = outer if context.leak == 1 else through_activation(outer, y, context.leak)
+        below = by_input(signal, weight) if context.needs_input_grad[0] else None
+        return below, by_weight(signal, x), signal.sum(dim=0), None
