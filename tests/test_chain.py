@@ -7,11 +7,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from support import NO_PROBES, dataset, trained, vectors, weights
+from support import ALL_PROBES, dataset, trained, vectors, weights
 from tdlens.learning.fast import products
-from tdlens.learning.fast.chain import Chain
 from tdlens.learning.fast.networks import QNetwork
 
+PROBES = ALL_PROBES | {"interference_probes": 1, "capacity_probes": 1, "capacity_steps": 5}
 SHAPES = {"small": (225, 100), "grid": (1, 6 * 7 * 5), "mlp": (1, 6)}
 
 
@@ -30,7 +30,7 @@ def test_outputs_and_gradients_are_autograds(name, library, monkeypatch):
     monkeypatch.setattr(products, "_NARROW", library == "MKL")
     monkeypatch.setattr(products, "_INTEL", "Intel" in library)
     network, states = drawn(name, 32)
-    slopes, chain = torch.randn(32, 3), Chain(network)
+    slopes, chain = torch.randn(32, 3), network.chain()
     with torch.no_grad():
         passed = chain.forward(chain.windows(states))
         gradients = chain.gradients(passed, slopes)
@@ -50,13 +50,14 @@ def test_trial_steps_equal_stepping_a_copy_on_each_sample(name):
     slopes, rates = torch.randn(4, 3).double(), torch.tensor([0.5, 1, 2, 0.1]).double()
     sizes = [0.05 * torch.rand_like(weight) for weight in network.parameters()]
     with torch.no_grad():
-        chain = Chain(network)
-        steps = chain.steps(chain.forward(chain.windows(samples)), slopes, sizes)
-        tried = chain.tried(steps, others, rates)
-    wanted, lengths = [], []
+        chain = network.chain()
+        factors = chain.factors(samples, lambda outputs: (outputs * slopes).sum(dim=1))
+        tried = chain.tried(factors, sizes, rates, others)
+    wanted, lengths, gradients = [], [], []
     for sample in range(4):
         trial = copy.deepcopy(network)
         trial(samples[[sample]]).backward(slopes[[sample]])
+        gradients.append(torch.cat([weight.grad.flatten() for weight in trial.parameters()]))
         moves = [weight.grad * size for weight, size in zip(trial.parameters(), sizes, strict=True)]
         lengths.append(sum(move.square().sum() for move in moves))
         for weight, move in zip(trial.parameters(), moves, strict=True):
@@ -65,7 +66,10 @@ def test_trial_steps_equal_stepping_a_copy_on_each_sample(name):
             wanted.append(trial(others[sample]))
             assert not torch.allclose(wanted[-1], network(others[sample]), atol=1e-3)
     assert_close(tried, torch.cat(wanted))
-    assert_close(sum(step.squared_lengths() for step in steps), torch.stack(lengths))
+    layers = zip(factors, sizes[::2], sizes[1::2], strict=True)
+    assert_close(sum(layer.squared_lengths(*own) for layer, *own in layers), torch.stack(lengths))
+    gradients = torch.stack(gradients)
+    assert_close(sum(layer.gram() for layer in factors), gradients @ gradients.T)
 
 
 @pytest.mark.parametrize(
@@ -81,20 +85,31 @@ def test_trial_steps_equal_stepping_a_copy_on_each_sample(name):
 @pytest.mark.parametrize("data", [vectors, dataset])
 def test_a_run_by_hand_is_the_run_by_autograd(data, settings, monkeypatch):
     def run():
-        return trained(data(), 12, **NO_PROBES | {"delta": True, "phases": 2} | settings)
+        return trained(data(), 12, **PROBES | settings)
 
     by_hand = run()
-    monkeypatch.setattr(Chain, "suits", lambda network: False)
+    monkeypatch.setattr(QNetwork, "chain", lambda network: None)
     plain = run()
     assert plain.learner._run == plain.learner._step
     assert by_hand.learner._run == by_hand.learner._step_by_hand
     assert_close(weights(by_hand.learner.network), weights(plain.learner.network))
-    for name in ("loss", "delta_sums"):
-        ours, theirs = (one.probes.traces()[name].to_numpy() for one in (by_hand, plain))
-        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-6)
+    ours, theirs = (one.probes.traces() for one in (by_hand, plain))
+    assert "single" in ours["gain"]["estimator"]
+    for name, column in [
+        ("loss", "loss"),
+        ("delta_sums", "delta_abs"),
+        ("gain", "gain"),
+        ("interference", "product"),
+        ("cosine_by_offset", "cosine"),
+        ("capacity", "error"),
+    ]:
+        wanted = theirs[name][column].to_numpy()
+        np.testing.assert_allclose(ours[name][column], wanted, atol=2e-3 * np.abs(wanted).max())
 
 
 def test_other_networks_are_left_to_autograd():
-    assert not Chain.suits(QNetwork("nature", 3))
-    assert not Chain.suits(QNetwork("small", 3, layer_norm=True))
-    assert not Chain.suits(torch.nn.Linear(2, 2))
+    assert QNetwork("nature", 3).chain() is None
+    assert QNetwork("small", 3, layer_norm=True).chain() is None
+    frozen = QNetwork("small", 3)
+    frozen.head.bias.requires_grad_(False)
+    assert frozen.chain() is None

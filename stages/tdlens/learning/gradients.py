@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
 
 from tdlens.errors import UserError
-from tdlens.learning.models import precise
+from tdlens.learning.models import Network, precise
 from tdlens.learning.optimizers import trainable
 from tdlens.measures.interference import mean_cosine, mean_product, pair_mean
 
@@ -23,6 +23,10 @@ def gradient_gram(network: nn.Module, inputs: Tensor, losses: Callable[[Tensor],
     A linear layer's gradient is the outer product δ·xᵀ, so its share is (δᵢ·δⱼ)(xᵢ·xⱼ + 1) and it
     is never formed. Those layers hold nearly all the weights; the rest are differentiated in full.
     """
+    if isinstance(network, Network) and (chain := network.chain()):
+        with torch.no_grad():
+            shares = [layer.gram() for layer in chain.factors(inputs, losses)]
+        return precise(torch.stack(shares)).sum(dim=0)
     seen: list[tuple[nn.Module, Tensor, Tensor]] = []
 
     def keep(layer: nn.Module, arguments: tuple[Any, ...], output: Tensor) -> Tensor:

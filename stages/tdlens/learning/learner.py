@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from tdlens import plugins
-from tdlens.learning.fast.chain import Chain
 from tdlens.learning.fast.device import Step, captured, tensor_float, upload
 from tdlens.learning.fast.networks import QNetwork
 from tdlens.learning.fast.optimizers import SGD, Adam, fused
@@ -76,8 +75,8 @@ class Learner:
         # The penalty's eigenvalues wait for the device, and so may a plug-in.
         eager = self.settings.penalty or plugins.named_in(self.settings.plain())
         step: Step = self._step
-        if Chain.suits(network) and not eager:
-            self._chain, step = Chain(network), self._step_by_hand
+        if not eager and (chain := network.chain()):
+            self._chain, step = chain, self._step_by_hand
         self._run = step if eager else captured(step, self.device)
         if self.settings.precision == "tf32":
             self._run = tensor_float()(self._run)

@@ -1,7 +1,7 @@
 """What learners and probes ask of a network, and how any torch model gives it."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -11,6 +11,9 @@ from tdlens import plugins
 from tdlens.errors import UserError
 from tdlens.learning.dataflow import Hidden, NoFeatures, find_hidden
 from tdlens.learning.protocols import Inputs
+
+if TYPE_CHECKING:  # A Lens imports this module, and may lack OpenCV.
+    from tdlens.learning.fast.chain import Chain
 
 _CHUNK = {"cpu": 64, "cuda": 1024}
 """States in one forward pass outside training; on a CPU, few enough to stay in its cache."""
@@ -29,6 +32,10 @@ class Network(nn.Module):
 
     def hidden_weight(self) -> Tensor | None:
         """The matrix of the layer that gives the features, if there is one."""
+        return None
+
+    def chain(self) -> "Chain | None":
+        """The network as matrix products alone, if it is that. They need no autograd."""
         return None
 
     def draw(self, seed: int) -> None:

@@ -20,7 +20,7 @@ from tdlens.learning.transitions import Transitions
 from tdlens.seeding import subseed
 
 _ROWS_AT_ONCE = 512
-"""Short episodes are evaluated together, since a forward pass on a few states is mostly overhead."""
+"""Short episodes are evaluated together, since a pass on a few states is mostly overhead."""
 
 
 class MonteCarlo(Objective):

@@ -107,17 +107,12 @@ class Capacity(Periodic):
         return (outputs - outputs.mean(dim=0)) / outputs.std(dim=0, correction=0)
 
     def _fit(self, network: Network, targets: Tensor) -> None:
-        import torch
+        from tdlens.learning.regression import regress
 
-        from tdlens.learning.optimizers import trainable
-
-        optimizer = torch.optim.Adam(trainable(network.parameters()), _RATE, fused=True)
         shape = (self.settings.capacity_steps, _BATCH)
-        for some in stream(self.seed, "capacity minibatches").integers(len(targets), size=shape):
-            optimizer.zero_grad()
-            outputs = network(self.states.frames.inputs(self.states.index[some]))
-            (outputs - targets[some]).square().mean().backward()
-            optimizer.step()
+        draws = stream(self.seed, "capacity minibatches").integers(len(targets), size=shape)
+        frames, index = self.states.frames, self.states.index
+        regress(network, ((frames.inputs(index[some]), targets[some]) for some in draws), _RATE)
 
 
 class _CapacityInLoop(Capacity):

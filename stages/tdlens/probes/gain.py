@@ -34,7 +34,7 @@ from tdlens.seeding import stream
 from tdlens.settings import Count, Settings, Whole
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import Tensor
 
 
 ESTIMATORS = ("step", "single")
@@ -217,9 +217,7 @@ class Gain(Jittered):
         ripe = update - self.learner.reset_at > self.settings.single_after
         due = self.settings.single and at % self.settings.single_stride == 0
         if due and ripe and (sizes := self.learner.step_sizes()):
-            trials = self._steps.outputs(
-                len(rows), self._own_loss, self._tried, outputs, sizes, len(batch.rows)
-            )
+            trials = self._tried(sizes, len(batch.rows))
             after = self._scored(trials, rows, targets)
             self._record(at, SINGLE, gain(before.losses, after.losses))
             moved = movement(errors, centre, before.predictions, after.predictions)
@@ -245,18 +243,17 @@ class Gain(Jittered):
         values = self.objective.predictions(outputs.cpu().double(), torch.from_numpy(actions))
         return values.numpy().reshape(rows.shape)
 
-    def _own_loss(self, network: nn.Module, t: int) -> Tensor:
-        centre = self.settings.window
-        row, target = self._around.rows[[t], centre], self._around.targets[OWN, [t], centre]
-        return self.losses(network(self.data.inputs(row)), row, target)
+    def _tried(self, sizes: list[Tensor], batch: int) -> Tensor:
+        """The outputs [B × K, outputs] on each sample's neighbours, after a step on it alone."""
+        from tdlens.learning.trial_steps import Trials
 
-    def _tried(self, network: nn.Module, t: int) -> Tensor:
-        """The outputs [K, outputs] on the neighbours of sample t."""
-        rows = self._around.rows[t]
-        if max(self.settings.gain_stride, self.settings.far_stride) == 1:
-            return network(self.data.inputs(rows))
-        distinct, place = np.unique(rows, return_inverse=True)
-        return network(self.data.inputs(distinct))[place]
+        (rows, targets, _, outputs, _), centre = self._around, self.settings.window
+
+        def losses(which: np.ndarray, own: Tensor) -> Tensor:
+            return self.losses(own, rows[which, centre], targets[OWN, which, centre])
+
+        trials = Trials(self.data, rows[:, centre], losses, sizes, batch, rows)
+        return self._steps.outputs(trials, outputs)
 
     def _present(self, rows: np.ndarray) -> Tensor:
         """The outputs as they are now. Each distinct transition is evaluated once."""

@@ -8,20 +8,21 @@ weights is δᵀx, and that by its bias is the sum of δ. Call everything here u
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from tdlens.learning.fast.networks import Patches, QNetwork, Tiled
 from tdlens.learning.fast.products import by_input, by_weight, product, through_activation
-from tdlens.learning.networks import LEAK
 
 
-class _Link(NamedTuple):
+class Link(NamedTuple):
+    """One layer: a product with its weights, and a leaky ReLU."""
+
     weight: Tensor
     bias: Tensor
     leak: float
-    scale: float
+    scale: float = 1
     """Of the weights: 1/255 on pixels."""
 
     def matrix(self) -> Tensor:
@@ -30,48 +31,39 @@ class _Link(NamedTuple):
         return matrix if self.scale == 1 else matrix * self.scale
 
 
-class Steps(NamedTuple):
-    """One layer's part of n steps θ − S ⊙ ∇ℓ_i, each on a single sample i."""
+class Factors(NamedTuple):
+    """One layer's gradient for each of n samples, as the two factors of δᵀx."""
 
     inputs: Tensor
     """x [n, positions, inputs], scaled. A dense layer has one position."""
     signals: Tensor
     """δ [n, positions, outputs]"""
-    sizes: Tensor
-    """S [outputs, inputs]"""
-    bias_sizes: Tensor
 
-    def squared_lengths(self) -> Tensor:
-        """[n]"""
-        x, signals = self.inputs.double(), self.signals.double()
+    def gram(self) -> Tensor:
+        """The inner products [n, n] of the gradients."""
+        x, signals = self
+        biases = signals.sum(dim=1)
         if x.shape[1] == 1:
-            weights = (signals[:, 0] ** 2 @ self.sizes.double() ** 2 * x[:, 0] ** 2).sum(dim=1)
+            return (biases @ biases.T) * (x[:, 0] @ x[:, 0].T + 1)
+        weights = (signals.mT @ x).flatten(1)
+        return weights @ weights.T + biases @ biases.T
+
+    def squared_lengths(self, sizes: Tensor, bias_sizes: Tensor) -> Tensor:
+        """Of each gradient times the step sizes, [n], in float64."""
+        x, signals, sizes = self.inputs.double(), self.signals.double(), sizes.flatten(1).double()
+        if x.shape[1] == 1:
+            weights = (signals[:, 0] ** 2 @ sizes**2 * x[:, 0] ** 2).sum(dim=1)
         else:
-            weights = (signals.mT @ x * self.sizes).square().sum(dim=(1, 2))
-        return weights + (signals.sum(dim=1) * self.bias_sizes).square().sum(dim=1)
+            weights = (signals.mT @ x * sizes).square().sum(dim=(1, 2))
+        return weights + (signals.sum(dim=1) * bias_sizes).square().sum(dim=1)
 
 
-class Chain:
-    """Works on the network's own weights, so it follows their updates."""
+class Chain(NamedTuple):
+    """Holds the network's own weights, and so follows their updates. The last two are dense."""
 
-    @staticmethod
-    def suits(network: nn.Module) -> bool:
-        return (
-            type(network) is QNetwork
-            and isinstance(network.norm, nn.Identity)
-            and all(isinstance(layer, Tiled | Patches) for layer in network.layers)
-        )
-
-    def __init__(self, network: nn.Module) -> None:
-        assert isinstance(network, QNetwork)
-        layers = [layer for layer in network.layers if isinstance(layer, Tiled | Patches)]
-        self.windows: Callable[[Tensor], Tensor] = layers[0].windows
-        """From states to the rows that the first layer multiplies."""
-        self.links = [
-            *(_Link(layer.weight, layer.bias, layer.leak, layer.scale) for layer in layers),
-            _Link(network.hidden.weight, network.hidden.bias, LEAK, 1),
-            _Link(network.head.weight, network.head.bias, 1, 1),
-        ]
+    windows: Callable[[Tensor], Tensor]
+    """From states to the rows that the first layer multiplies."""
+    links: list[Link]
 
     def forward(self, windows: Tensor) -> list[Tensor]:
         """Each layer's input as the rows of its product, and last the outputs [n, outputs]."""
@@ -99,41 +91,47 @@ class Chain:
             gradients += [weight if link.scale == 1 else weight.mul_(link.scale), signal.sum(dim=0)]
         return gradients
 
-    def steps(self, passed: list[Tensor], slopes: Tensor, sizes: Sequence[Tensor]) -> list[Steps]:
-        """Each layer's part of a step on each sample. `sizes` are in the order of `gradients`."""
-        signals, count = self.signals(passed, slopes), len(slopes)
+    def factors(self, states: Tensor, each: Callable[[Tensor], Tensor]) -> list[Factors]:
+        """Of the n numbers into which `each` turns the outputs [n, outputs] on these states."""
+        passed, count = self.forward(self.windows(states)), len(states)
+        with torch.enable_grad():
+            leaf = passed[-1].requires_grad_()
+            (slopes,) = torch.autograd.grad(each(leaf).sum(), leaf)
         return [
-            Steps(
-                passed[place].view(count, -1, passed[place].shape[1]) * link.scale,
-                signals[place].view(count, -1, signals[place].shape[1]),
-                sizes[2 * place].flatten(1),
-                sizes[2 * place + 1],
-            )
-            for place, link in enumerate(self.links)
+            Factors(x.view(count, -1, x.shape[1]) * link.scale, d.view(count, -1, d.shape[1]))
+            for link, x, d in zip(self.links, passed, self.signals(passed, slopes), strict=False)
         ]
 
-    def tried(self, steps: list[Steps], states: dict[int, Tensor], rates: Tensor) -> Tensor:
-        """The outputs on `states[i]` after `rates[i]` times sample i's step, one i after another.
+    def tried(
+        self,
+        factors: list[Factors],
+        sizes: Sequence[Tensor],
+        rates: Tensor,
+        states: dict[int, Tensor],
+    ) -> Tensor:
+        """The outputs on `states[i]` under θ − rates[i] · S ⊙ ∇_i, for one sample i after another.
 
-        A convolution has few weights, and they are stepped. A dense layer's need not be: the step
-        lowers its output on x′ by δ ⊙ (S·(x ⊙ x′) + S_bias), exactly.
+        The step sizes S are in the order of `gradients`. A convolution has few weights, and they
+        are stepped. A dense layer's need not be: the step lowers its output on x′ by exactly
+        δ ⊙ (S·(x ⊙ x′) + S_bias).
         """
-        convolutions = list(zip(self.links[:-2], steps[:-2], strict=True))
+        layers = list(zip(self.links, factors, sizes[::2], sizes[1::2], strict=True))
         flats = []
         for sample, own in states.items():
             x = self.windows(own)
-            for link, (inputs, signals, sizes, bias_sizes) in convolutions:
+            for link, (inputs, signals), size, bias_size in layers[:-2]:
                 signal = signals[sample] * rates[sample]
-                matrix = link.weight.flatten(1).addcmul(signal.T @ inputs[sample], sizes, value=-1)
-                bias = link.bias.addcmul(signal.sum(dim=0), bias_sizes, value=-1)
-                x = product(x.view(-1, matrix.shape[1]), matrix * link.scale, bias, link.leak)
+                gradient = (signal.T @ inputs[sample]).view(size.shape)
+                stepped = link._replace(weight=link.weight.addcmul(gradient, size, value=-1))
+                bias = link.bias.addcmul(signal.sum(dim=0), bias_size, value=-1)
+                x = product(x.view(-1, inputs.shape[2]), stepped.matrix(), bias, link.leak)
             flats.append(x.view(len(own), -1))
         x = torch.cat(flats)
-        owners = [sample for sample, own in states.items() for _ in range(len(own))]
-        owner = torch.tensor(owners, device=x.device)
-        for link, step in zip(self.links[-2:], steps[-2:], strict=True):
-            reach = product(step.inputs[:, 0].index_select(0, owner).mul_(x), *step[2:])
-            signal = (step.signals[:, 0] * rates[:, None]).index_select(0, owner)
+        owners = np.repeat(list(states), [len(flat) for flat in flats])
+        owner = torch.as_tensor(owners, device=x.device)
+        for link, (inputs, signals), size, bias_size in layers[-2:]:
+            reach = product(inputs[:, 0].index_select(0, owner).mul_(x), size, bias_size)
+            signal = (signals[:, 0] * rates[:, None]).index_select(0, owner)
             y = product(x, link.weight, link.bias).addcmul_(signal, reach, value=-1)
             x = F.leaky_relu_(y, link.leak)
         return x

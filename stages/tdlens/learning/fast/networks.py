@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from tdlens.envs.settings import HISTORY
 from tdlens.learning.dataflow import Hidden
+from tdlens.learning.fast.chain import Chain, Link
 from tdlens.learning.fast.products import dense
 from tdlens.learning.models import Network
 from tdlens.learning.networks import (
@@ -152,6 +153,16 @@ class QNetwork(Network):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.trace(x)[0]
+
+    def chain(self) -> Chain | None:
+        products = [layer for layer in self.layers if isinstance(layer, Tiled | Patches)]
+        plain = len(products) == len(self.layers) and isinstance(self.norm, nn.Identity)
+        if not (plain and all(weight.requires_grad for weight in self.parameters())):
+            return None
+        links = [Link(layer.weight, layer.bias, layer.leak, layer.scale) for layer in products]
+        links.append(Link(self.hidden.weight, self.hidden.bias, LEAK))
+        links.append(Link(self.head.weight, self.head.bias, leak=1))
+        return Chain(products[0].windows, links)
 
     def hidden_weight(self) -> Tensor:
         return self.hidden.weight
