@@ -43,8 +43,11 @@ stages:
       - stages/tdlens/expert
       - stages/tdlens/fanout/environment.py
       - stages/tdlens/fanout/worker.py
+      - stages/tdlens/jobs.py
       - stages/tdlens/keys/vouched.json
       - stages/tdlens/learning
+      - stages/tdlens/params
+      - stages/tdlens/planning
       - stages/tdlens/plugins.py
       - stages/tdlens/seeding.py
       - stages/tdlens/settings.py
@@ -72,8 +75,11 @@ stages:
       - stages/tdlens/expert
       - stages/tdlens/fanout/environment.py
       - stages/tdlens/fanout/worker.py
+      - stages/tdlens/jobs.py
       - stages/tdlens/keys/vouched.json
       - stages/tdlens/learning
+      - stages/tdlens/params
+      - stages/tdlens/planning
       - stages/tdlens/plugins.py
       - stages/tdlens/rollouts
       - stages/tdlens/seeding.py
@@ -110,6 +116,8 @@ stages:
       - stages/tdlens/jobs.py
       - stages/tdlens/keys/vouched.json
       - stages/tdlens/learning
+      - stages/tdlens/params
+      - stages/tdlens/planning
       - stages/tdlens/plugins.py
       - stages/tdlens/probes
       - stages/tdlens/runs

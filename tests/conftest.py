@@ -39,8 +39,8 @@ def _once(tmp_path_factory, worker_id, name, build):
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory, worker_id):
-    """The whole `tiny` pipeline, finished. Tests only read it."""
-    return _once(tmp_path_factory, worker_id, "tiny", Project.descend)
+    """The shipped `tiny`, finished. Tests only read it."""
+    return _once(tmp_path_factory, worker_id, "tiny", lambda project: None)
 
 
 @pytest.fixture(scope="session")
@@ -67,9 +67,12 @@ def several(tmp_path_factory, worker_id):
     """Two games and three seeds, finished. One arm diverges, and no test asks what has learnt."""
 
     def widen(project):
-        project.descend()
         with project.params() as params:
+            # Small steps without momentum lower their minibatch's loss, so that even after a few
+            # probes a run's own gain at 0, by which shapes are divided, is positive.
+            params["learning"].update(lr=1e-5, adam_beta1=0, momentum=0.01, weight_decay=0)
             sized = params["sizes"]["tiny"]
+            sized["runs"].update(window=12, baseline_samples=2, lasting_lag=1)
             sized.update(games=["MinAtarBreakout", "MinAtarSpaceInvaders"], seeds=[0, 1, 2])
             sized["rollouts"].update(steps=400, held_out=0)
             sized["runs"].update(network="grid", updates=100, gain_period=3, snapshot_update=20)

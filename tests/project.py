@@ -13,6 +13,8 @@ import psutil
 from ruamel.yaml import YAML
 
 from support import files
+from tdlens.params.schema import Params
+from tdlens.params.sizes import inherited
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -22,6 +24,13 @@ _LIBRARIES = [path.resolve() for path in _PATHS if not (path / "tdlens").exists(
 
 def read_params(path=ROOT / "params.yaml"):
     return YAML(typ="safe").load(path)
+
+
+def typed(content=None):
+    """A file's content, or the shipped file's, as types. It gets no further checks."""
+    content = content or read_params()
+    sizes = {name: inherited(content["sizes"], name) for name in content["sizes"]}
+    return Params.model_validate(content | {"sizes": sizes})
 
 
 def sample_text():
@@ -107,18 +116,6 @@ class Project:
         with self.params() as params:
             params["sizes"]["tiny"]["studies"][name] = list(blocks)
             params["studies"] = [name]
-
-    def descend(self):
-        """Small steps without momentum lower their minibatch's loss, so that even after a few
-        probes a run's own gain at 0, by which shapes are divided, is positive."""
-        with self.params() as params:
-            params["learning"].update(lr=1e-5, adam_beta1=0, momentum=0.01, weight_decay=0)
-            # Each half of training after the burn-in gets its probes.
-            sized = params["sizes"]["tiny"]
-            sized["runs"].update(gain_period=8, window=12, baseline_samples=2, lasting_lag=1)
-            sized["rollouts"]["steps"] = 1500  # Excess gain needs a second episode.
-            for block in sized["studies"]["evaluation"]:
-                block["distance_period"] = 20
 
     def runs(self, study="mine", fails=False):
         """One study's stage, without DVC."""

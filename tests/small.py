@@ -10,13 +10,11 @@ from ruamel.yaml import YAML
 
 from project import counts, read_params
 from tdlens import plugins
-from tdlens.expert import stage as experts
 from tdlens.fanout import stage
 from tdlens.fanout.settings import Execution
 from tdlens.fanout.worker import execute
 from tdlens.params import load_params
-from tdlens.rollouts import stage as rollouts
-from tdlens.runs import stage as runs
+from tdlens.planning import experts, rollouts, runs
 from tdlens.store.layout import SHARED
 
 MAZE = {"source": "gridworld", "maze_side": 4, "maze_steps": 60}
@@ -77,8 +75,6 @@ def small(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(stage, "run_locally", _here)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    # Playing each game for the first release's faults is tested with the environments.
-    monkeypatch.setattr("tdlens.envs.quirks.differs_from_version1", lambda game: False)
     yield Small(capsys)
     for name, module in list(sys.modules.items()):
         if str(vars(module).get("__file__")).startswith(str(tmp_path)):

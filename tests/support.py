@@ -7,6 +7,7 @@ from tdlens.learning.fast.cuts import CUTS
 from tdlens.learning.frames import Frames
 from tdlens.learning.settings import Learning
 from tdlens.learning.transitions import Transitions
+from tdlens.planning.survey import KINDS
 from tdlens.report.loading.results import Stored
 from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import SOURCES, OfflineRun
@@ -73,6 +74,12 @@ def of_kind(source, values):
     groups = SOURCES[source].groups().values()
     known = {"game", "seed", *(key for group in groups for key in group.names())}
     return {key: value for key, value in values.items() if key in known}
+
+
+def run_job(entry, values, space):
+    """Run a job's module on flat settings."""
+    (kind,) = (job for job in KINDS.values() if job.kind.entry == entry.__name__)
+    return entry.run(kind.parse(values), space)
 
 
 def trained(data, updates, **settings):

@@ -1,6 +1,7 @@
 """By default, each run records what tells whether it has learnt."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,23 @@ import tdlens
 from small import MAZE, ONLINE
 from support import differing, files, vectors
 from tdlens.params import load_params
+from tdlens.params.studies import expand
 from tdlens.report.loading.results import Results
 from tdlens.runs.controls import spare_steps
-from tdlens.runs.studies import expand
 from tdlens.runs.training import Training
+from tdlens.store.records import Record
 
 
 def _runs():
     return [run for _, run in Results.load(load_params(), "mine").every_run()]
+
+
+def _leave_out(*keys):
+    """From the runs' records, as a release did."""
+    for path in Path("data/mine/runs").rglob("record.json"):
+        record = Record.read(path)
+        kept = {key: value for key, value in record.settings.items() if key not in keys}
+        replace(record, settings=kept).write(path)
 
 
 def test_held_out_episodes_exist_unless_they_are_switched_off(small):
@@ -28,7 +38,8 @@ def test_held_out_episodes_exist_unless_they_are_switched_off(small):
     small.run()
     weights = files(Path("data/mine/weights"))
     small.study(MAZE, {}, rollouts={"steps": 30})
-    # As a release left them: they still open, and do not claim to have any.
+    _leave_out("held_out", "held_out_fits")
+    # They still open, and do not claim to have any.
     assert [run.has("held_out") for run in _runs()] == [False, False]
     assert small.run() == (2, 0)
     assert "computing 2 again, because they lack held-out episodes" in small.output
@@ -53,7 +64,7 @@ def test_only_the_default_gives_way_to_a_small_dataset(small):
     for rollouts in ({}, {"held_out": 3000}):
         small.study({}, rollouts=rollouts)
         (run,) = expand(load_params(), "mine", "one")
-        told.append((run.settings["held_out"], "held_out_fits" in run.settings))
+        told.append((run.settings.unseen.held_out, run.settings.unseen.held_out_fits))
     assert told == [(3000, True), (3000, False)]
 
 
@@ -83,7 +94,8 @@ def test_a_stored_agent_gets_its_untrained_score_without_training(
     assert changed == {"evaluations.parquet", "record.json"}
     with small.params() as params:
         del params["online"]["evaluate_untrained"]
-    assert [run.setting("evaluate_untrained") for run in _runs()] == [False]
+    with pytest.raises(tdlens.UserError, match="other settings"):
+        _runs()
     monkeypatch.delattr(Training, "step")
     assert small.run() == (1, 0)
     assert "They are only scored, and not trained" in small.output

@@ -12,13 +12,17 @@ from support import NO_PROBES
 from tdlens.envs import quirks
 from tdlens.envs.games import open_game
 from tdlens.envs.play import play, score
-from tdlens.envs.settings import Game, environment_settings
-from tdlens.envs.traits import game_traits
+from tdlens.envs.settings import Game, OwnGame
+from tdlens.keys.code import Source
 from tdlens.learning.fast.cuts import cut_for, state_input
 from tdlens.learning.fast.networks import QNetwork
 from tdlens.learning.learner import network_for
 from tdlens.learning.networks import textbook
 from tdlens.learning.settings import Learning
+from tdlens.migrations.faults import Faults
+from tdlens.params import Params
+from tdlens.params.games import environment_of
+from tdlens.rollouts.settings import RolloutSettings
 from tdlens.runs.kinds import OnlineRun
 from tdlens.runs.online import Control
 
@@ -28,7 +32,8 @@ CPU = torch.device("cpu")
 
 def _settings(environment, **entry):
     name = environment if "-v" in environment else f"plugins.worlds:{environment}"
-    return environment_settings({"own_games": {"Own": {"environment": name} | entry}}, "Own")
+    own = {"Own": OwnGame(environment=name, **entry)}
+    return environment_of(Params.model_construct(own_games=own), "Own").relevant()
 
 
 def _open(environment, **entry):
@@ -138,7 +143,9 @@ def test_check_says_what_cannot_be_mended(name, entry, words):
     ],
 )
 def test_an_upgrade_recomputes_only_the_games_that_were_misplayed(name, entry, wrong):
-    assert game_traits(_settings(name, **entry)) == ({"misplayed": True} if wrong else {})
+    job = RolloutSettings.parse(_settings(name, **entry) | {"seed": 0})
+    assert any(Faults(Source()).of(job, first_release=True)) == wrong
+    assert not any(Faults(Source()).of(job, first_release=False))
 
 
 def test_the_grid_network_is_its_textbook_twin():

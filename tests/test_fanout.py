@@ -17,14 +17,14 @@ GB = 2**30
 def test_workers_on_one_dataset_count_it_once():
     def job(seed):
         data = Input(layout.rollouts("tiny"), f"Pong/seed{seed}", layout.ROLLOUT)
-        return Job("", "", {}, {"rollout": data}, Cost(GB, shared_memory=3 * GB))
+        return Job("", None, {"rollout": data}, Cost(GB, shared_memory=3 * GB))
 
     each = machine.WORKER_MEMORY + GB
     assert machine.memory_for([job(0), job(0), job(1)]) == 3 * each + 6 * GB
 
 
 def test_runs_spread_over_gpus_within_their_memory():
-    job, tenants = Job("", "", {}, cost=Cost(3 * GB)), [[], [], []]
+    job, tenants = Job("", None, cost=Cost(3 * GB)), [[], [], []]
     while (gpu := machine.pick_gpu(job, tenants, [80 * GB, 10 * GB, 4 * GB], most=3)) is not None:
         tenants[gpu].append(job)
         assert len(tenants[1]) >= min(2, len(tenants[0]) - 1)

@@ -9,7 +9,7 @@ from small import MAZE, Small
 from tdlens.keys.code import Source
 from tdlens.keys.helpers import helpers
 from tdlens.keys.identity import Identities
-from tdlens.project.survey import KINDS
+from tdlens.planning.survey import KINDS
 
 HELPER = (
     "from torch import nn\n"
@@ -19,7 +19,7 @@ HELPER = (
 
 
 def _key(path="plugins.own:make"):
-    return Identities().of(KINDS["gridworld"], {"network": path}).digest
+    return Identities().of(KINDS["gridworld"].parse({"network": path})).digest
 
 
 def _write(path, text):

@@ -1,28 +1,25 @@
 """A key changes when a result would, and only then."""
 
+import json
 import shutil
 
 import pytest
 
 import tdlens
-from project import ROOT, counts, read_params
+from project import ROOT, Project, counts, read_params
 from small import MAZE
 from tdlens.errors import UserError
-from tdlens.fanout.job import pin
 from tdlens.fanout.worker import claim_device
-from tdlens.keys import code, unrecorded, vouched
+from tdlens.keys import code, vouched
 from tdlens.keys.identity import Identities
 from tdlens.params import load_params
+from tdlens.planning.survey import KINDS
 from tdlens.probes.settings import Probing
-from tdlens.project import golden, survey, vouch
-from tdlens.project.survey import KINDS
+from tdlens.project.vouching import golden, vouch
 from tdlens.report.loading import results
-from tdlens.runs.kinds import SOURCES
-from tdlens.store.layout import RECORD
-from tdlens.store.records import Record, fingerprint
 
 MESSAGE = ("stages/tdlens/settings.py", "this key is missing", "this key is absent")
-SARSA = {"objective": "sarsa"}
+SARSA = KINDS["offline"].parse({"objective": "sarsa"})
 
 
 def test_the_present_code_is_vouched_for():
@@ -31,10 +28,10 @@ def test_the_present_code_is_vouched_for():
     assert vouch.new_settings() == {}, "Run `tdlens vouch`."
 
 
-@pytest.mark.parametrize("source", SOURCES)
-def test_a_job_is_told_what_its_key_leaves_out_of_each_group(source):
-    groups = [group.__name__ for group in SOURCES[source].groups().values()]
-    assert {name.replace("Game", "Emulator") for name in groups} == {*unrecorded.GROUPS[source]}
+@pytest.mark.parametrize("case", golden.CASES)
+def test_a_job_can_be_made_again_from_its_record(case):
+    recorded = (settings := golden.settings_of(case)).plain()
+    assert settings.parse(json.loads(json.dumps(recorded))).plain() == recorded
 
 
 def test_a_changed_default_never_renames_a_stored_run(small, monkeypatch):
@@ -70,16 +67,6 @@ def test_a_changed_default_never_renames_a_stored_run(small, monkeypatch):
             Probing.model_rebuild(force=True)
 
 
-@pytest.mark.parametrize("size", ["minatar", "overnight"])
-def test_the_published_sizes_keep_their_keys(size):
-    home = ROOT / "published" / size
-    experts, _, *studies = survey.plans(load_params(home / "params.yaml"))
-    for plan in (experts, *studies):
-        for task in pin(plan, lambda source: ""):
-            record = Record.read(home / plan.store.path(task.job.name, RECORD))
-            assert fingerprint([task.job.settings, task.code.digest, record.inputs]) == record.key
-
-
 @pytest.mark.parametrize("case", golden.CASES)
 def test_golden_numbers(case):
     claim_device("cpu")
@@ -99,7 +86,7 @@ def test_golden_numbers_cover_every_kind_objective_optimiser_network_and_trace()
         "network": NETWORKS,
     }.items():
         assert {getattr(run, key) for run in runs} >= set(names)
-    manual = (golden.PATH.parents[3] / "docs/formats.md").read_text()
+    manual = (ROOT / "docs/formats.md").read_text()
     manual = manual.partition("## Traces")[2].partition("\n## ")[0]
     traces = {name for row in manual.splitlines() if row.startswith("| `")
               for name in row.split("|")[1].split("`")[1::2]}  # fmt: skip
@@ -108,11 +95,13 @@ def test_golden_numbers_cover_every_kind_objective_optimiser_network_and_trace()
 
 
 @pytest.fixture
-def edited(inside, monkeypatch):
+def edited(tmp_path, monkeypatch):
     """Keys are read from this project's copy of the code."""
+    inside = Project.create(tmp_path / "project", git=False)
+    monkeypatch.chdir(inside.root)
     monkeypatch.setitem(code._ROOTS, "tdlens", inside.root / "stages")
     monkeypatch.setattr(vouched, "PATH", inside.root / "stages/tdlens/keys/vouched.json")
-    monkeypatch.setattr(golden, "PATH", inside.root / "stages/tdlens/project/golden.json")
+    monkeypatch.setattr(golden, "PATH", inside.root / "stages/tdlens/project/vouching/golden.json")
     # The edited code is not what this process runs, so each test says how the numbers move.
     monkeypatch.setattr(golden, "measure", golden.stored().get)
     return inside
@@ -120,22 +109,23 @@ def edited(inside, monkeypatch):
 
 def _names():
     identities = Identities()
-    names = {kind: identities.of(KINDS[kind], {}).digest for kind in KINDS}
-    return names | {"sarsa": identities.of(KINDS["offline"], SARSA).digest}
+    plain = {"expert": {"random_only": True}, "rollout": {"seed": 0}}
+    names = {kind: identities.of(KINDS[kind].parse(plain.get(kind, {}))).digest for kind in KINDS}
+    return names | {"sarsa": identities.of(SARSA).digest}
 
 
 def _changed(before):
     return {job for job, name in _names().items() if name != before[job]}
 
 
-def test_a_plug_ins_identity_follows_imports_and_data_but_not_prose(inside):
-    plugins = inside.root / "stages/plugins"
+def test_a_plug_ins_identity_follows_imports_and_data_but_not_prose(plugged):
+    plugins = plugged / "stages/plugins"
     (plugins / "data").mkdir()
     (plugins / "outer.py").write_text("from . import inner\n")
 
     def digest(name, text):
         (plugins / name).write_text(text)
-        return Identities().of(KINDS["offline"], {"probe": "plugins.outer:Probe"}).digest
+        return Identities().of(KINDS["offline"].parse({"probe": "plugins.outer:Probe"})).digest
 
     first = digest("inner.py", "x = 1\n")
     assert digest("inner.py", '"""Words."""\r\nx = (\r\n  1  # one\r\n)\r\n') == first
@@ -169,7 +159,7 @@ def test_a_correction_touches_only_its_jobs_and_outlives_later_edits(edited, mon
     assert _names() == unvouched
     list(vouch.vouch("a′ was wrong", only=["objective=sarsa"]))
     assert _changed(before) == {"sarsa"}
-    why = Identities().of(KINDS["offline"], SARSA).why_not(before["sarsa"])
+    why = Identities().of(SARSA).why_not(before["sarsa"])
     assert why == "results version 2 corrects them: a′ was wrong"
     edited.replace(*MESSAGE)
     list(vouch.vouch())

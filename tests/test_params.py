@@ -2,14 +2,14 @@ from collections import Counter
 
 import pytest
 
-from project import ROOT, read_params, sample_text
+from project import ROOT, read_params, sample_text, typed
 from support import NO_PROBES, trained, vectors, weights
 from tdlens.errors import UserError
-from tdlens.expert.settings import resolve_expert
 from tdlens.params import load_params
 from tdlens.params.cautions import unlike_the_expert
+from tdlens.params.games import defaults, resolve_expert
+from tdlens.params.studies import expand
 from tdlens.runs.kinds import OfflineRun
-from tdlens.runs.studies import defaults, expand
 
 WHOLE = (ROOT / "params.yaml").read_text()
 TEXT = sample_text() + WHOLE[WHOLE.index("  tiny:") :]
@@ -22,7 +22,9 @@ def _load(tmp_path, text, encoding="utf-8"):
 
 def _grid(params, size="quick"):
     return [
-        (r.name, r.settings) for study in params["studies"] for r in expand(params, size, study)
+        (r.name, r.settings.plain())
+        for study in params.studies
+        for r in expand(params, size, study)
     ]
 
 
@@ -74,13 +76,13 @@ def test_a_mistake_gets_one_message_with_its_key_and_fix(old, new, words, tmp_pa
 
 def _cells(study, *keys):
     return Counter(
-        tuple(r.settings.get(k) for k in keys) for r in expand(read_params(), "paper", study)
+        tuple(r.settings.plain().get(k) for k in keys) for r in expand(typed(), "paper", study)
     )
 
 
 def test_paper_size_is_the_sources_grid():
     three, both = ["MsPacman", "Asterix", "Seaquest"], ["adam", "rmsprop"]
-    games = read_params()["sizes"]["paper"]["games"]
+    games = typed().sizes["paper"].games
     assert len(games) == 24
     keys = ("game", "objective", "optimizer")
     assert _cells("supervised", *keys) == {
@@ -108,12 +110,12 @@ def test_paper_size_is_the_sources_grid():
 
 
 def test_paper_size_is_the_sources_protocol():
-    params = read_params()
+    params = typed()
     wanted = {"network": "paper", "lr": 1e-4, "weight_decay": 1e-4, "gamma": 0.99, "batch_size": 32}
     wanted |= {"updates": 500_000, "target_period": 10_000, "gain_period": 500, "window": 30}
     wanted |= {"steps": 10**7, "buffer": 500_000, "warmup": 200_000, "epsilon_steps": 500_000}
     assert defaults(params, "paper").items() >= wanted.items()
-    expert = resolve_expert(params["expert"], params["sizes"]["paper"]["expert"])
+    expert = resolve_expert(params.expert, params.sizes["paper"].expert)
     assert (expert.network, expert.n_step, expert.lr, expert.steps) == ("nature", 3, 6.25e-5, 5e7)
 
 
@@ -125,7 +127,7 @@ def test_settings_left_out_of_a_runs_key_cannot_change_it(objective, optimizer):
     others = {"target_period": 2, "lambda": 0.7, "lambda_form": "q", "classes": 3, "momentum": 0.5}
     others |= {"adam_beta1": 0.1, "adam_beta2": 0.5, "rmsprop_decay": 0.5, "optimizer_eps": 0.1}
     chosen = {"objective": objective, "optimizer": optimizer}
-    read = OfflineRun.reads(defaults(read_params(), "quick") | chosen)
+    read = OfflineRun.reads(defaults(typed(), "quick") | chosen)
     unread = {key: value for key, value in others.items() if key not in read}
     runs = (trained(vectors(), 8, **chosen, **NO_PROBES, **extra) for extra in ({}, unread))
     first, second = (weights(run.learner.network) for run in runs)
@@ -136,7 +138,7 @@ def test_settings_left_out_of_a_runs_key_cannot_change_it(objective, optimizer):
 @pytest.mark.parametrize("change", [{"gamma": 0.9}, {"clip_rewards": False}])
 def test_runs_that_discount_unlike_their_expert_get_a_warning(change):
     params = read_params()
-    assert not unlike_the_expert(params, "quick")
+    assert not unlike_the_expert(typed(params), "quick")
     params["learning"].update(change)
-    assert "runs of `supervised`" in unlike_the_expert(params, "quick")
-    assert not unlike_the_expert(params | {"studies": ["evaluation"]}, "quick")
+    assert "runs of `supervised`" in unlike_the_expert(typed(params), "quick")
+    assert not unlike_the_expert(typed(params).but(studies=["evaluation"]), "quick")

@@ -8,10 +8,10 @@ from tdlens.fanout.machine import require_room
 from tdlens.fanout.settings import Execution
 from tdlens.params import load_params
 from tdlens.params.overrides import SHIPPED, overridden
+from tdlens.params.studies import expand
 from tdlens.params.warnings import warnings_for
-from tdlens.runs import stage
+from tdlens.planning import runs as stage
 from tdlens.runs.kinds import Dataset
-from tdlens.runs.studies import expand
 
 WHOLE = (ROOT / "params.yaml").read_text()
 TEXT = sample_text()
@@ -100,7 +100,7 @@ def test_a_run_that_is_too_large_is_told_its_limit(keys, what, most, refusal):
     ids=range(7),
 )
 def test_what_can_run_is_accepted(text, load):
-    assert load(text)["size"] == "quick"
+    assert load(text).size == "quick"
 
 
 @pytest.mark.parametrize(
@@ -233,7 +233,7 @@ def test_a_valid_file_that_may_mean_something_else_gets_one_warning(text, words,
 
 def test_a_doubtful_list_keeps_its_meaning(load):
     runs = expand(load(block("updates: [1,500, 2,500]")), "quick", "supervised")
-    assert {run.settings["updates"] for run in runs} == {1, 2, 500, 160}
+    assert {run.settings.updates for run in runs} == {1, 2, 500, 160}
 
 
 @pytest.mark.parametrize(
@@ -255,9 +255,9 @@ def test_a_plain_edit_gets_no_warning(text, load):
 @pytest.mark.parametrize("size", read_params()["sizes"])
 def test_the_shipped_file_gets_no_warning(size, load):
     params = load(WHOLE)
-    chosen = {"size": size, "studies": list(params["sizes"][size]["studies"])}
-    assert warnings_for(params | chosen) == []
-    assert list(overridden(params | chosen | {"studies": ["evaluation"]})) == []
+    chosen = params.but(size=size, studies=list(params.sizes[size].studies))
+    assert warnings_for(chosen) == []
+    assert list(overridden(chosen.but(studies=["evaluation"]))) == []
 
 
 def test_edits_are_told_from_the_values_that_are_shipped():

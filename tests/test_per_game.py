@@ -9,16 +9,15 @@ from ruamel.yaml import YAML
 import tdlens
 from project import read_params
 from tdlens.errors import UserError
-from tdlens.expert import stage as experts
 from tdlens.params import load_params
 from tdlens.params.overrides import overridden
-from tdlens.project.inputs import size_inputs
+from tdlens.params.studies import expand
+from tdlens.planning import experts, rollouts
+from tdlens.project.dependencies import size_inputs
 from tdlens.published.replicates import replicates
 from tdlens.report.catalogue import declare
 from tdlens.report.drawing.prepare import prepare
 from tdlens.report.loading.results import Results
-from tdlens.rollouts import stage as rollouts
-from tdlens.runs.studies import expand
 
 GAMES = ["Pong", "MinAtarBreakout", "MinAtarFreeway"]
 MIXED = {
@@ -54,7 +53,10 @@ def load(tmp_path):
 
 
 def runs(params, *keys):
-    return {r.game: tuple(r.settings[key] for key in keys) for r in expand(params, "mixed", "one")}
+    return {
+        r.game: tuple(r.settings.plain()[key] for key in keys)
+        for r in expand(params, "mixed", "one")
+    }
 
 
 def test_a_game_takes_its_kinds_settings_and_then_its_own(load):
@@ -67,7 +69,9 @@ def test_a_game_takes_its_kinds_settings_and_then_its_own(load):
 
 def test_an_expert_with_another_recipe_does_not_keep_the_sizes_tuning(load):
     jobs = experts.plan(load(), "mixed").jobs
-    assert [tuple(job.settings[key] for key in ("network", "steps", "lr")) for job in jobs] == [
+    assert [
+        tuple(job.settings.plain()[key] for key in ("network", "steps", "lr")) for job in jobs
+    ] == [
         ("small", 5000, 0.5),
         ("grid", 2000, 1e-3),
         ("grid", 3000, 1e-3),
@@ -76,7 +80,7 @@ def test_an_expert_with_another_recipe_does_not_keep_the_sizes_tuning(load):
 
 def test_each_game_has_its_own_length_of_play(load):
     jobs = rollouts.plan(load(), "mixed").jobs
-    assert [job.settings["steps"] for job in jobs] == [700, 70, 900, 70, 900, 70]
+    assert [job.settings.plain()["steps"] for job in jobs] == [700, 70, 900, 70, 900, 70]
 
 
 def test_a_block_comes_last_and_picks_games_by_kind(load):

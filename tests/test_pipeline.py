@@ -9,15 +9,15 @@ import polars as pl
 import pytest
 from ruamel.yaml import YAML
 
-from project import ROOT, Project, computed, read_params
+from project import ROOT, Project, computed
 from support import differing
-from tdlens.expert import stage as experts
 from tdlens.keys import vouched
 from tdlens.keys.code import source_file
 from tdlens.keys.identity import Identities
-from tdlens.project.survey import KINDS
-from tdlens.rollouts import stage as rollouts
-from tdlens.runs import stage as runs
+from tdlens.params import load_params
+from tdlens.params.schema import Params, Size
+from tdlens.planning import experts, rollouts, runs
+from tdlens.planning.survey import KINDS
 
 FIGURE = "reports/tiny/memorisation/memorisation_error.csv"
 STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
@@ -99,7 +99,7 @@ def test_new_code_is_checked_once(made_by, tmp_path):
 
     assert "check" in ran()
     clone.replace(
-        "stages/tdlens/project/inputs.py", '"report": sized', '"new": {}, "report": sized'
+        "stages/tdlens/project/dependencies.py", '"report": whole', '"new": {}, "report": whole'
     )
     assert "check" in ran()
     assert (project.root / "data/.checked/tiny/new.json").exists()
@@ -130,11 +130,13 @@ def test_a_diverged_run_is_shown_and_stops_nothing(project):
 )
 def test_deps_are_what_a_stage_imports(stage, kinds):
     code = Identities()
-    modules = [name for kind in kinds for name in code.modules(KINDS[kind])]
+    modules = [name for kind in kinds for name in code.modules(KINDS[kind].kind)]
     used = {
         vouched.PATH,
         *map(source_file, modules or code.source.imported("tdlens.report.stage")),
     }
+    if kinds:  # These decide which jobs there are.
+        used |= {source_file("tdlens.params"), source_file("tdlens.planning")}
     deps = [ROOT / dep for dep in STAGES[stage]["deps"] if dep.startswith("stages/tdlens")]
     assert [path for path in used if not any(path.is_relative_to(dep) for dep in deps)] == []
     assert [dep for dep in deps if not any(path.is_relative_to(dep) for path in used)] == []
@@ -150,20 +152,22 @@ def test_deps_are_what_a_stage_imports(stage, kinds):
 )
 def test_a_stage_reads_only_its_params(stage, plan, finished, monkeypatch):
     monkeypatch.chdir(finished.root)
-    params, listed = read_params(finished.root / "params.yaml"), {}
-    for key in STAGES[stage]["params"]:
-        key = key.replace("${item.size}", "tiny").replace("${item.study}", "memorisation")
-        source, target, (*parents, last) = params, listed, key.split(".")
-        for name in parents:
-            source, target = source[name], target.setdefault(name, {})
-        target[last] = source[last]
+    params = load_params()
+    listed = {section: getattr(params, section) for section in STAGES[stage]["params"]}
     (copy,) = (dep for dep in STAGES[stage]["deps"] if dep.startswith("data/.checked/"))
     copy = copy.replace("${item.size}", "tiny").replace("${item.study}", "memorisation")
-    listed["sizes"] = {"tiny": json.loads((finished.root / copy).read_text())}
-    assert plan(listed) == plan(params)
+    read = json.loads((finished.root / copy).read_text())
+    size = Size.model_validate({"runs": {}, "studies": {}} | read)
+    assert plan(Params.model_construct(**listed, sizes={"tiny": size})) == plan(params)
 
 
 def test_planning_and_reporting_do_not_load_torch():
-    modules = "tdlens.commands, tdlens.report.stage, tdlens.runs.stage, tdlens.expert.stage"
+    modules = "tdlens.commands, tdlens.report.stage, tdlens.planning.survey"
     script = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+def test_a_command_starts_without_what_it_does_not_need():
+    heavy = ["numpy", "polars", "psutil", "pydantic", "ruamel"]
+    script = f"import sys, tdlens.commands; print([*{heavy} & sys.modules.keys()])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -7,23 +7,22 @@ import pytest
 import torch
 
 import tdlens
-from project import ROOT, read_params
-from support import NO_PROBES
+from project import ROOT, read_params, typed
+from support import NO_PROBES, run_job
 from tdlens.envs.games import open_game
 from tdlens.envs.settings import MINATAR_GAMES, Game
 from tdlens.expert import job as expert_job
-from tdlens.expert import stage as experts
 from tdlens.expert.atoms import Played, fitted_limit, random_play
 from tdlens.params import PATH, load_params
 from tdlens.params.cautions import unlike_the_expert
-from tdlens.project.inputs import size_inputs
+from tdlens.params.studies import expand
+from tdlens.planning import experts, rollouts
+from tdlens.planning.expert_values import check_rollouts
+from tdlens.project.dependencies import size_inputs
 from tdlens.project.trial import try_out
 from tdlens.rollouts import job as rollout_job
-from tdlens.rollouts import stage as rollouts
-from tdlens.runs.expert_values import check_rollouts
 from tdlens.runs.kinds import OnlineRun
 from tdlens.runs.online import Control
-from tdlens.runs.studies import expand
 from tdlens.store import layout
 from tdlens.store.records import Record, checksum
 from tdlens.store.rollouts import Episode, read_rollout, write_rollout
@@ -53,11 +52,11 @@ def load(game, block=(), learning=(), **expert):
 
 
 def first_run(params):
-    return expand(params, "mine", "s")[0].settings
+    return expand(params, "mine", "s")[0].settings.plain()
 
 
 def first_expert(params):
-    return experts.plan(params, "mine").jobs[0].settings
+    return experts.plan(params, "mine").jobs[0].settings.plain()
 
 
 @pytest.mark.parametrize(
@@ -74,7 +73,7 @@ def first_expert(params):
 def test_who_clips(game, learning, runs_clip, expert_clips):
     params = load(game, {"objective": "reg"}, learning)
     assert first_run(params)["clip_rewards"] is runs_clip
-    assert ("raw_rewards" not in first_expert(params)) is expert_clips
+    assert first_expert(params)["raw_rewards"] is not expert_clips
     assert bool(unlike_the_expert(params, "mine")) == (runs_clip != expert_clips)
 
 
@@ -97,16 +96,19 @@ def test_games_that_pay_only_signs_keep_their_jobs(game):
         assert json.dumps(job(load(game))) == json.dumps(released)
 
 
-@pytest.mark.parametrize("size", ["minatar", "overnight"])
+@pytest.mark.parametrize("size", sorted(path.name for path in ROOT.glob("published/*/")))
 def test_the_published_jobs_are_those_of_the_defaults(size):
-    params = load_params(ROOT / "published" / size / PATH)
+    content = read_params(ROOT / "published" / size / PATH)
 
     def jobs():
-        runs = [run for study in params["studies"] for run in expand(params, size, study)]
-        return json.dumps([job.settings for job in (*runs, *experts.plan(params, size).jobs)])
+        params = typed(content)
+        runs = [run for study in params.studies for run in expand(params, size, study)]
+        return json.dumps(
+            [job.settings.plain() for job in (*runs, *experts.plan(params, size).jobs)]
+        )
 
     released = jobs()
-    params["learning"]["clip_rewards"] = params["expert"]["value_limit"] = "auto"
+    content["learning"]["clip_rewards"] = content["expert"]["value_limit"] = "auto"
     assert jobs() == released
 
 
@@ -130,7 +132,7 @@ def test_an_expert_has_the_true_values_of_a_game_that_pays_1_or_a_tenth(tmp_path
     """Q* is 1 + γ/(1 − γ) for the right side, and 0.9 less for the other."""
     params = load("Match", gamma=0.5)
     trained = Workspace(tmp_path / "expert", tmp_path)
-    results = expert_job.run(settings := first_expert(params), trained)
+    results = run_job(expert_job, settings := first_expert(params), trained)
     Record("", settings, {}, "", "cpu", {}, results, {}).write(trained.out / layout.RECORD)
     played = Workspace(tmp_path / "rollout", tmp_path, {"expert": trained.out / layout.WEIGHTS})
     recorded = rollout_job.run(rollouts.plan(params, "mine").jobs[0].settings, played)

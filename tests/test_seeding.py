@@ -11,8 +11,6 @@ import torch
 import tdlens
 from small import MAZE, ONLINE
 from support import differing, files
-from tdlens.keys.code import Source
-from tdlens.keys.traits import plugin_traits
 from tdlens.store.workspace import Workspace
 
 DRAWING = """
@@ -101,69 +99,3 @@ def test_a_resumed_job_goes_on_with_the_same_draws(block, small, monkeypatch):
     small.run()
     assert "Resumed" in small.output
     assert differing(whole, files(Path("data"))) == []
-
-
-HEAD = "import random\nimport numpy as np\nimport torch\nfrom torch import nn\n"
-CLASS = "class Own(Base):\n    def {}(self):\n        {}\n"
-
-
-@pytest.mark.parametrize(
-    ("key", "text", "draws"),
-    [
-        ("optimizer", CLASS.format("step", "np.random.randn()"), True),
-        ("probe", CLASS.format("after", "random.choice([1])"), True),
-        ("optimizer", "from numpy.random import rand as r\ndef f(): r()\ndef Own(): f()", True),
-        ("optimizer", "from numpy.random import *\ndef Own(): rand()", True),
-        ("optimizer", "from .other import Drawing as Own", True),
-        ("optimizer", "from plugins import other\nclass Own(other.Drawing): pass", True),
-        ("network", CLASS.format("__init__", "self.w = torch.randn(2)"), True),
-        ("network", CLASS.format("__init__", "self.f()\n    def f(self): self.w.normal_()"), True),
-        ("objective", CLASS.format("__init__", "self.fixed = nn.Linear(2, 2)"), True),
-        ("environment", "MAZE = np.random.rand(2)\nclass Own: pass", True),
-        ("probe", "W = torch.rand(2)\nclass Own: pass", True),
-        # The first releases seeded these.
-        ("network", CLASS.format("__init__", "self.head = nn.Linear(2, 2)"), False),
-        ("network", CLASS.format("forward", "torch.randn(2)"), False),
-        ("optimizer", CLASS.format("step", "torch.randn_like(self.w)"), False),
-        ("environment", CLASS.format("step", "np.random.rand()") + "register(Own)", False),
-        ("expert", "def Own(): random.random()", False),
-        # These draw from no global generator, or never run.
-        ("objective", CLASS.format("__init__", "np.random.default_rng(0).random()"), False),
-        ("objective", CLASS.format("__init__", "random.Random(0).random()"), False),
-        ("optimizer", "def other(): np.random.rand()\ndef Own(): pass", False),
-        ("network", "def Own(): pass\nif __name__ == '__main__': torch.randn(2)", False),
-    ],
-)
-def test_only_a_plug_in_that_drew_unseeded_is_corrected(key, text, draws, plugged):
-    Path("stages/plugins/own.py").write_text(HEAD + text)
-    other = HEAD + CLASS.format("step", "np.random.rand()").replace("Own", "Drawing")
-    Path("stages/plugins/other.py").write_text(other)
-    wanted = {f"own_{key}"} | ({"draws"} if draws else set())
-    assert plugin_traits(Source(), {key: "plugins.own:Own"}).keys() - {"wired"} == wanted
-
-
-@pytest.mark.parametrize(
-    ("body", "corrected"),
-    [
-        ("nn.Sequential(nn.Linear(2, 4), nn.ReLU(), nn.Linear(4, 2))", False),
-        ("nn.Sequential(nn.Linear(2, 4), nn.Linear(4, 2))", True),
-        ("nn.Sequential(nn.Conv2d(2, 4, 1), nn.ReLU(), nn.Flatten(), nn.Linear(4, 2))", True),
-        ("nn.Sequential(nn.Linear(2, 4), nn.ReLU(), Streams(), nn.Linear(4, 2))", True),
-    ],
-)
-def test_a_plain_chain_of_layers_was_always_measured_whole(body, corrected, plugged):
-    Path("stages/plugins/own.py").write_text(f"{HEAD}def Own(shape, outputs): return {body}")
-    assert ("wired" in plugin_traits(Source(), {"network": "plugins.own:Own"})) == corrected
-
-
-@pytest.mark.parametrize(
-    "own",
-    [
-        {"objective": "plugins.n_step:NStep(n=2)"},
-        {"objective": "plugins.hl_gauss:HLGauss"},
-        {"optimizer": "plugins.muon:muon"},
-        {"optimizer": "torch.optim:AdamW"},
-    ],
-)
-def test_the_shipped_plug_ins_draw_nothing(own, plugged):
-    assert [*plugin_traits(Source(), own)] == [f"own_{key}" for key in own]

@@ -10,10 +10,11 @@ import pytest
 
 import tdlens
 from project import ROOT, Project, computed, read_params
-from tdlens.envs.per_game import on_game
 from tdlens.params import load_params
+from tdlens.params.games import on_game
 from tdlens.params.warnings import warnings_for
-from tdlens.project import inputs, survey, wiring
+from tdlens.planning import survey
+from tdlens.project import dependencies
 from tdlens.store.rollouts import read_frames
 
 ONLINE = {"games": ["Pong"], "seeds": [0], "runs": {}, "studies": {"s": [{"source": "online"}]}}
@@ -41,7 +42,7 @@ def _jobs(params):
 def test_mappings_are_merged_and_the_rest_is_replaced(load):
     middle = {"extends": "tiny", "runs": {"lr": 0.5}, "seeds": [7]}
     sizes = load(a=middle, b={"extends": "a", "runs": {"updates": 9}, "studies": {"s": [{}]}})
-    tiny, last = sizes["sizes"]["tiny"], sizes["sizes"]["b"]
+    tiny, last = sizes.sizes["tiny"].written(), sizes.sizes["b"].written()
     runs, studies = tiny["runs"] | {"lr": 0.5, "updates": 9}, tiny["studies"] | {"s": [{}]}
     assert last == tiny | {"seeds": [7], "runs": runs, "studies": studies}
 
@@ -58,11 +59,11 @@ def test_what_a_size_sets_holds_over_the_per_game_that_it_inherits(load, expert,
     entry["expert"] = {"recipe": "minatar", "n_step": 2}
     heir = {"extends": "a", "expert": expert, "runs": {"lr": 0.2, "tau": 0.2}}
     heir |= {"per_game": {"Pong": {"runs": {"tau": 0.3}}}, "studies": {"s": [{}]}}
-    sizes = load(a={"extends": "tiny", "per_game": {"Pong": entry}}, b=heir)["sizes"]
+    sizes = load(a={"extends": "tiny", "per_game": {"Pong": entry}}, b=heir).sizes
     seen = on_game(sizes["b"], "Pong")
-    assert [seen["runs"][key] for key in ("lr", "updates", "tau")] == [0.2, 7, 0.3]
-    assert seen["expert"] == wanted
-    assert on_game(sizes["a"], "Pong")["runs"]["lr"] == 0.1
+    assert [seen.runs[key] for key in ("lr", "updates", "tau")] == [0.2, 7, 0.3]
+    assert seen.expert == wanted
+    assert on_game(sizes["a"], "Pong").runs["lr"] == 0.1
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,9 @@ def test_a_slip_is_refused_in_a_study_that_is_switched_off(load, block, words):
 def test_an_inherited_value_reaches_only_the_stages_that_read_it(load):
     heir = {"extends": "a", "studies": {"s": [{}]}}
     before, after = (
-        inputs.size_inputs(load(a={"extends": "tiny", "rollouts": {"steps": steps}}, b=heir), "b")
+        dependencies.size_inputs(
+            load(a={"extends": "tiny", "rollouts": {"steps": steps}}, b=heir), "b"
+        )
         for steps in (600, 700)
     )
     same = [path.stem for path in before if before[path] == after[path]]
@@ -162,14 +165,14 @@ def test_a_tau_that_barely_moves_the_target_gets_a_warning(load, period, warned)
 def test_an_older_pipeline_file_is_refused_only_where_it_would_miss_a_change(load):
     with tarfile.open(ROOT / "tests/released/2520add.tar.xz") as archive:
         Path("dvc.yaml").write_bytes(archive.extractfile("./dvc.yaml").read())
-    inputs.FOLDER.mkdir(parents=True)
+    dependencies.FOLDER.mkdir(parents=True)
     whole = ONLINE | {"expert": {"recipe": "canonical", "per_seed": False}, "rollouts": {}}
-    wiring.track(load(a=whole))
+    dependencies.track(load(a=whole))
     params = load(a=whole, b={"extends": "a"})
     with pytest.raises(tdlens.UserError, match="cannot follow"):
-        wiring.track(params)
+        dependencies.track(params)
     shutil.copy(ROOT / "dvc.yaml", "dvc.yaml")
-    wiring.track(params)
+    dependencies.track(params)
 
 
 @pytest.mark.slow

@@ -12,8 +12,8 @@ from tdlens.errors import UserError
 from tdlens.fanout import slurm
 from tdlens.fanout.job import Job, Task, finished_folder
 from tdlens.fanout.settings import Execution
-from tdlens.jobs import Kind
 from tdlens.project import upkeep
+from tdlens.runs.kinds import OfflineRun
 
 # Only the cluster `far` has jobs, and its arrays hold one. `srun` prints the cores that Slurm
 # 22.05 gives its task.
@@ -36,7 +36,7 @@ COMMANDS = {
         esac""",
 }
 BASH = shutil.which("bash")
-TASKS = [Task(Job(key, Kind("offline", "none"), {}), None, {}, key) for key in "ab"]
+TASKS = [Task(Job(key, OfflineRun.parse({})), None, {}, key) for key in "ab"]
 
 
 @pytest.fixture(autouse=True)

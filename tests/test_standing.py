@@ -6,6 +6,8 @@ import pytest
 from project import ROOT
 from tdlens.expert.standing import beats_random, stored_standings
 from tdlens.params import load_params
+from tdlens.params.games import experts_of
+from tdlens.store import layout
 
 
 @pytest.mark.parametrize(
@@ -32,7 +34,8 @@ def test_random_play_seldom_beats_itself(episodes):
 
 def test_one_published_expert_is_no_better_than_random_play(monkeypatch):
     monkeypatch.chdir(ROOT / "published/overnight")
-    pacman, asterix, seaquest = stored_standings(load_params(), "overnight")
+    names = experts_of(load_params(), "overnight")
+    pacman, asterix, seaquest = stored_standings(layout.experts("overnight"), names)
     assert (pacman.weak, asterix.weak, seaquest.weak) == ([], ["Asterix-seed14"], [])
     assert asterix.summary == "Asterix: the 5 experts average 581, and random play 279."
     assert asterix.warning == (

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from project import read_params
+from project import read_params, typed
 from support import stored
 from tdlens.errors import UserError
 from tdlens.params import load_params
 from tdlens.params.checks import check_params
+from tdlens.params.studies import expand
 from tdlens.report.loading.results import Results, study_arms
 from tdlens.report.stats.contrasts import position
 from tdlens.runs.kinds import OfflineRun
-from tdlens.runs.studies import expand
 from tdlens.store import layout
 
 
@@ -27,7 +27,7 @@ def _study(games, *blocks):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_run_on_a_game_is_not_filed_as_the_mazes(order):
     blocks = [{"source": "gridworld", "network": "mlp"}, {"network": "mlp"}][::order]
-    runs = expand(_study(["CartPole"], *blocks), "tiny", "mine")
+    runs = expand(typed(_study(["CartPole"], *blocks)), "tiny", "mine")
     assert {run.game: run.condition.source for run in runs} == {
         "Gridworld": "gridworld",
         "CartPole": "offline",
@@ -67,7 +67,9 @@ def test_each_label_of_a_repeated_arm_finds_its_runs(load):
     params = load(mine=[{"games": ["B"]}, unrun, {"label": "baseline"}, sweep, sweep])
     for run in expand(params, "tiny", "mine"):
         folder = layout.runs("tiny", "mine").root / run.name
-        replace(stored(folder, {}, 1).record, settings=run.settings).write(folder / layout.RECORD)
+        replace(stored(folder, {}, 1).record, settings=run.settings.plain()).write(
+            folder / layout.RECORD
+        )
     arms = study_arms(params, "tiny", "mine")
     assert [(arm.title, len(arm.runs)) for arm in arms] == [("baseline", 2), ("small", 2)]
     results = Results("tiny", {}, {"mine": arms}, {})
@@ -89,7 +91,7 @@ def test_each_label_of_a_repeated_arm_finds_its_runs(load):
 def test_a_label_on_two_arms_of_a_study_is_refused(load, blocks):
     with pytest.raises(UserError, match=r"mine\[\d\]: the label `\w+` names two arms"):
         load(mine=blocks)
-    assert load(strict=False, mine=blocks)["studies"] == ["mine"]
+    assert load(strict=False, mine=blocks).studies == ["mine"]
 
 
 def test_two_studies_may_use_one_label(load):

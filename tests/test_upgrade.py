@@ -82,7 +82,42 @@ def test_an_upgrade_computes_nothing(made_by, release, request):
     assert project.repro() == REUSED[release]
     assert (project.root / "reports/tiny/done/done_gain.png").exists()
     changed = differing(before, project.files("data/tiny"))
-    assert [name for name in changed if not name.startswith("summary")] == []
+    assert [name for name in changed if not name.startswith("summary") and "json" not in name] == []
+    migrated = project.files("data/tiny")
+    assert counts(project.runs("done")) == {"done": (0, 7)}
+    assert differing(migrated, project.files("data/tiny")) == []
+
+
+def _stages(old):
+    """The stages that fan out, in one process."""
+    script = "from tdlens.commands.stages import *; experts('tiny'); rollouts('tiny')"
+    return old.run("python", "-c", f"{script}; runs('tiny', 'done')")
+
+
+@pytest.mark.slow
+def test_jobs_are_found_on_a_remote_and_in_the_cache(old, release, tmp_path):
+    _keep_old_defaults(old)
+    old.run("tdlens", "stamp")
+    old.run("dvc", "remote", "add", "--default", "shelf", str(tmp_path / "shelf"))
+    old.run("dvc", "commit", "--force", "experts", "rollouts", "runs")
+    old.run("dvc", "push", "experts", "rollouts", "runs")
+    for folder in ("data/tiny", ".dvc/cache"):
+        shutil.rmtree(old.root / folder)
+    script = (
+        "from tdlens.fanout import job, remote; from tdlens.params import load_params;"
+        "from tdlens.planning.experts import plan; experts = plan(load_params(), 'tiny');"
+        "remote.warn_if_pushed(experts, job.pin(experts))"
+    )
+    assert "already holds 2 of the 2 jobs" in old.run("python", "-c", script)
+    old.run("dvc", "fetch", "experts", "rollouts", "runs")
+    assert counts(_stages(old)) == REUSED[release]
+    _assert_as_released(old, "done")
+
+
+def test_a_plug_in_that_was_edited_before_the_upgrade_is_noticed(old):
+    old.replace("stages/plugins/own.py", "scale * self", "2 * scale * self")
+    with pytest.raises(tdlens.UserError, match="their plug-ins, or the code that they run"):
+        tdlens.load_traces("done", project=old.root)
 
 
 @pytest.mark.slow
@@ -106,7 +141,7 @@ def test_only_plug_ins_that_drew_or_have_a_helper_are_computed_again(old):
         _assert_as_released(old, "loose")
     output = old.runs("loose")
     assert counts(output) == {"loose": (2, 1)}
-    assert "computing 1 again, because results version 2 corrects them: a plug-in's draws" in output
+    assert "computing 1 again, because a plug-in's draws" in output
     assert "computing 1 again, because their keys now cover what their plug-ins import" in output
 
 

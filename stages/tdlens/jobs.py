@@ -1,6 +1,12 @@
-"""What every kind of job declares: where it starts, and what it costs."""
+"""What every kind of job declares: where it starts, what it is told, and what it costs."""
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from typing_extensions import Self
+
+from tdlens import plugins
+from tdlens.settings import Settings, Values
 
 EPISODE_STEPS = 600
 """Assumed, since an episode's length is unknown until it is played."""
@@ -12,6 +18,36 @@ class Kind(NamedTuple):
     name: str
     entry: str
     """A module whose `run(settings, workspace)` gives the record's results."""
+
+
+class JobSettings(ABC):
+    """All that a job is told. Planning makes one, and the worker gets that very object."""
+
+    kind: ClassVar[Kind]
+    if TYPE_CHECKING:  # A field or a property, as suits each kind.
+
+        @property
+        def game(self) -> str: ...
+
+        @property
+        def seed(self) -> int: ...
+
+    @abstractmethod
+    def plain(self) -> Values:
+        """For its key and its record: every setting that can affect the job, and no other."""
+
+    @classmethod
+    @abstractmethod
+    def parse(cls, values: Values) -> Self:
+        """The inverse of `plain`. A missing key takes its default."""
+
+    @classmethod
+    @abstractmethod
+    def groups(cls) -> dict[str, type[Settings]]:
+        """The classes that define its settings, by the attribute that holds each."""
+
+    def plugin_modules(self) -> tuple[str, ...]:
+        return tuple(plugins.parse(path)[0] for path in plugins.named_in(self.plain()))
 
 
 class Cost(NamedTuple):

@@ -5,14 +5,14 @@ import importlib
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tdlens.errors import UserError
-from tdlens.settings import suggest
+from tdlens.settings import Values, suggest
 
 FOLDER = Path("stages", "plugins")
 """The package `plugins`. DVC watches it, so users' files must lie here."""
@@ -72,7 +72,7 @@ def one_of(built_in: Sequence[str]) -> Callable[[str], str]:
     return check
 
 
-def named_in(settings: Mapping[str, Any]) -> tuple[str, ...]:
+def named_in(settings: Values) -> tuple[str, ...]:
     """The import paths among a job's settings."""
     return tuple(p for key in KEYS if is_plugin(settings.get(key)) for p in split(settings[key]))
 

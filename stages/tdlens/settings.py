@@ -3,7 +3,7 @@
 import difflib
 import re
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -24,6 +24,9 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
+
+Values = dict[str, Any]
+"""Settings by their keys in `params.yaml`: as they were written, or as a record holds them."""
 
 NAME = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
 NUMBER_RULE = "Write a number without commas or spaces, as `1500`, `1_500` or `0.5`."
@@ -49,19 +52,33 @@ class Settings(BaseModel):
         return [field.alias or name for name, field in cls.model_fields.items()]
 
     @classmethod
-    def pick(cls, values: Mapping[str, Any]) -> Self:
+    def pick(cls, values: Values) -> Self:
         """This group, out of a flat mapping that also holds others."""
         return cls.model_validate({key: values[key] for key in cls.names() if key in values})
 
-    def plain(self) -> dict[str, Any]:
+    @classmethod
+    def defaults(cls) -> Values:
+        fields = zip(cls.names(), cls.model_fields.values(), strict=True)
+        return {key: field.default for key, field in fields if not field.is_required()}
+
+    def plain(self) -> Values:
         return self.model_dump(by_alias=True)
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with other values, which are not checked."""
+        return self.model_copy(update=changes)
+
+    def written(self) -> Values:
+        """Only the keys that were given."""
+        return self.model_dump(by_alias=True, exclude_unset=True)
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.names():
-                raise ValueError(f"unknown key `{key}`. {suggest(key, cls.names())}")
+        if isinstance(values, dict) and cls.model_config["extra"] == "forbid":
+            known = cls.names()
+            if unknown := [key for key in values if key not in known]:
+                raise ValueError(f"unknown key `{unknown[0]}`. {suggest(unknown[0], known)}")
         return values
 
 

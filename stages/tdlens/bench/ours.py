@@ -10,7 +10,7 @@ from tdlens.envs.atari import Atari
 from tdlens.expert.agent import Agent
 from tdlens.expert.settings import Rainbow
 from tdlens.learning.fast.products import product
-from tdlens.project.trial import Form, made_up
+from tdlens.project.synthetic import Form, made_up
 from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import OfflineRun
 from tdlens.runs.training import Training

@@ -1,17 +1,16 @@
 """The `paper` network with every probe that runs during training, as often as `paper` has them."""
 
-from typing import Any
-
 import torch
 
 from tdlens.bench.ours import ACTIONS, GAME, Contestant, fitted, rate
-from tdlens.project.trial import Form, made_up
+from tdlens.project.synthetic import Form, made_up
 from tdlens.runs.kinds import OfflineRun, OnlineRun
 from tdlens.runs.online import Control
 from tdlens.runs.training import Training
+from tdlens.settings import Values
 
 _UPDATES, _WARMUP = 500_000, 2100
-_RUN: dict[str, Any] = {
+_RUN: Values = {
     **{"game": GAME, "seed": 0, "network": "paper", "target_period": 10_000, "gain_period": 500},
     **{"distance_period": 1000, "churn_period": 1000, "feature_probes": 50},
     **{"interference_probes": 50, "capacity_probes": 10, "divergence_loss": 1e30},

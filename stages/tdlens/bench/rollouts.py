@@ -7,9 +7,11 @@ from pathlib import Path
 import torch
 
 from tdlens.bench.ours import ACTIONS, GAME, RAINBOW, Contestant
+from tdlens.envs.settings import Game
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.settings import Rainbow
 from tdlens.rollouts import job
+from tdlens.rollouts.settings import Recording, RolloutSettings
 from tdlens.store.layout import RECORD, WEIGHTS
 from tdlens.store.records import Record
 from tdlens.store.weights import save_weights
@@ -23,7 +25,7 @@ def recording(network_name: str, emulators: int) -> Contestant:
     settings = Rainbow.pick(RAINBOW | {"network": network_name})
     network = RainbowNetwork(settings, ACTIONS, (84, 84))
     network.initialise(torch.Generator().manual_seed(0), settings.noise)
-    values = {"game": GAME, "seed": 0, "steps": _STEPS, "emulators": emulators}
+    values = RolloutSettings(Game(game=GAME), Recording(steps=_STEPS, emulators=emulators))
 
     def turn() -> float:
         with tempfile.TemporaryDirectory() as name:

@@ -42,7 +42,7 @@ def pool(workers: int) -> Contestant:
         Input(layout.imported(), "noise", layout.ROLLOUT),
     )
     jobs = [
-        Job(f"seed{seed}", OfflineRun.kind, _SETTINGS | {"seed": seed}, {"rollout": source})
+        Job(f"seed{seed}", OfflineRun.parse(_SETTINGS | {"seed": seed}), {"rollout": source})
         for seed in range(_RUNS)
     ]
     with contextlib.chdir(project.name):

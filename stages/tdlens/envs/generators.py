@@ -1,7 +1,6 @@
 """Python's, NumPy's and torch's global generators, from which users' code may draw."""
 
 import random
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 
 from tdlens import plugins
 from tdlens.seeding import subseed
+from tdlens.settings import Values
 
 
 def _states() -> tuple[Any, ...]:
@@ -74,7 +74,7 @@ class SavedGenerators:
         _install(((version, tuple(words), gauss), tuple(numpy), torch.get_rng_state()))
 
 
-def import_plugins(settings: Mapping[str, Any]) -> None:
+def import_plugins(settings: Values) -> None:
     """A module may draw as it is imported. A game must come out the same for every seed."""
     of_game = {key: settings.get(key) for key in ("environment", "expert")}
     for seed, part in ((0, of_game), (settings.get("seed", 0), settings)):

@@ -1,21 +1,19 @@
 """Whose rewards are learnt as their sign."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
-from tdlens.envs.settings import MINATAR_GAMES, own_game
+from tdlens.envs.settings import MINATAR_GAMES, OwnGame
 
 Clipping = Literal[True, False, "auto"]
 
 _PAY_ZERO_OR_ONE = {name for game, name in MINATAR_GAMES.items() if game != "MinAtarSeaquest"}
 
 
-def on_atari_scale(params: Mapping[str, Any], game: str) -> bool:
+def on_atari_scale(game: OwnGame) -> bool:
     """Whether it is an Atari game, or a built-in game whose rewards are their own signs."""
-    own = own_game(params, game)
-    return not own.imported and (own.environment is None or own.environment in _PAY_ZERO_OR_ONE)
+    return not game.imported and (game.environment is None or game.environment in _PAY_ZERO_OR_ONE)
 
 
-def clips(params: Mapping[str, Any], game: str, setting: Clipping) -> bool:
+def clips(game: OwnGame, setting: Clipping) -> bool:
     """What a `clip_rewards` means on this game."""
-    return on_atari_scale(params, game) if setting == "auto" else setting
+    return on_atari_scale(game) if setting == "auto" else setting

@@ -1,15 +1,16 @@
 """The settings of each kind of environment, and the games' names."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator, Field, model_validator
 from typing_extensions import Self
 
 from tdlens import plugins
-from tdlens.settings import Count, Probability, Settings
+from tdlens.envs import FrameKind
+from tdlens.settings import Count, Probability, Settings, Values
 
 SIDE = 84
 """Pixels along each side of a stored frame."""
@@ -28,7 +29,6 @@ MINATAR_GAMES = {
 """Games that need no entry in `own_games`. Version 1 has each game's minimal action set."""
 
 MAX_STEPS = 27_000
-FrameKind = Literal["auto", "picture", "grid", "vector"]
 
 _TWO_PLAYER = {"combat", "joust", "maze_craze", "warlords"}
 
@@ -40,6 +40,17 @@ def rom_ids() -> dict[str, str]:
 
     ids = sorted(set(roms.get_all_rom_ids()) - _TWO_PLAYER)
     return {rom.title().replace("_", ""): rom for rom in ids}
+
+
+FAMILIES: dict[str, Callable[[], dict[str, str]]] = {
+    "Atari": rom_ids,
+    "MinAtar": MINATAR_GAMES.copy,
+}
+"""Words that stand for all games of a kind, in `per_game` and in a block's `games`."""
+
+
+def covers(name: str, game: str) -> bool:
+    return name == game or (name in FAMILIES and game in FAMILIES[name]())
 
 
 class Emulator(Settings):
@@ -58,6 +69,13 @@ class Game(Emulator):
     """Tells a `max_steps` that was set to its default from one that was left out."""
     observations: FrameKind = "auto"
     remake: bool = True
+
+    def relevant(self) -> Values:
+        """The emulator's settings for an Atari game, and the others for any other."""
+        emulator = set(Emulator.names())
+        if self.environment:
+            return self.model_dump(exclude=emulator)
+        return self.model_dump(include={"game", *emulator})
 
     @property
     def has_own_limit(self) -> bool:
@@ -98,30 +116,6 @@ class OwnGame(Settings):
         if plugins.is_plugin(self.environment):
             plugins.parse(str(self.environment))
         return self
-
-
-def own_game(params: Mapping[str, Any], game: str) -> OwnGame:
-    entry = params["own_games"].get(game, {})
-    if game in MINATAR_GAMES and not entry.get("imported"):
-        entry = {"environment": MINATAR_GAMES[game]} | entry
-    return OwnGame.model_validate(entry)
-
-
-def is_own(params: Mapping[str, Any], game: str) -> bool:
-    """Whether it is anything but an Atari game with Rainbow as its expert."""
-    return game in params["own_games"] or game in MINATAR_GAMES
-
-
-def environment_settings(params: Mapping[str, Any], game: str) -> dict[str, Any]:
-    """The keys of `Game` that matter for this game."""
-    own = own_game(params, game)
-    if not (name := own.environment):
-        return {"game": game} | Emulator.model_validate(params["atari"]).plain()
-    settings = {"game": game, "environment": name, "max_steps": own.max_steps}
-    registered = plugins.is_id(name) or not plugins.is_plugin(name)
-    if registered and own.max_steps == MAX_STEPS and "max_steps" in own.model_fields_set:
-        settings["max_steps_given"] = True
-    return settings | own.model_dump(include={"observations", "remake"})
 
 
 def frame_bytes(frame: tuple[int, ...]) -> int:

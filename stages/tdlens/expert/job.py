@@ -4,7 +4,6 @@ import copy
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 from PIL import Image
@@ -12,14 +11,14 @@ from PIL import Image
 from tdlens.envs.atari import Atari
 from tdlens.envs.games import open_game
 from tdlens.envs.play import Environment, play, score
-from tdlens.envs.settings import Game
 from tdlens.expert.agent import Agent
 from tdlens.expert.atoms import as_learnt, fitted_limit, random_play
 from tdlens.expert.emulators import agent_for
 from tdlens.expert.policy import OwnPolicy, Policy
-from tdlens.expert.settings import Rainbow
+from tdlens.expert.settings import ExpertSettings, Scoring
 from tdlens.seeding import subseed
 from tdlens.store.layout import WEIGHTS
+from tdlens.store.records import Results
 from tdlens.store.traces import write_traces
 from tdlens.store.weights import save_weights
 from tdlens.store.workspace import Workspace
@@ -33,19 +32,17 @@ class _Progress:
 
     def __init__(self, agent: Agent | None) -> None:
         self.agent = agent
-        self.scores: list[dict[str, Any]] = []
+        self.scores: list[dict[str, str | float]] = []
 
 
-def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
-    """With `random_only`, there is no expert. With `raw_rewards`, Rainbow clips none."""
-    open_env = partial(open_game, Game.pick(values))
-    env = open_env()
-    if "expert" in values or "random_only" in values:
+def run(settings: ExpertSettings, space: Workspace) -> Results:
+    open_env = partial(open_game, settings.environment)
+    env, rainbow, clip = open_env(), settings.rainbow, not settings.raw_rewards
+    if rainbow is None:
         space.resume(state := _Progress(None))
-        own = values.get("expert")
-        _evaluate(env, own and OwnPolicy(own, values["game"], env.actions), values, state, space)
+        own = OwnPolicy(settings.expert, settings.game, env.actions) if settings.expert else None
+        _evaluate(env, own, settings.scoring, state, space)
         return {}
-    rainbow, clip = Rainbow.pick(values), "raw_rewards" not in values
     fitted = {}
     if rainbow.value_limit == "auto":
         fitted["value_limit"] = fitted_limit(as_learnt(random_play(env), clip), rainbow.gamma)
@@ -54,7 +51,7 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
     while agent.steps < agent.settings.steps:
         agent.step()
         space.tick(state, 0.9 * agent.steps / agent.settings.steps)
-    _evaluate(env, Policy(copy.deepcopy(agent.online)), values, state, space)
+    _evaluate(env, Policy(copy.deepcopy(agent.online)), settings.scoring, state, space)
     write_traces(space.out, {"curve": pl.DataFrame(agent.curve)})
     return {"digest": save_weights(agent.online, space.out / WEIGHTS)} | fitted
 
@@ -62,12 +59,12 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
 def _evaluate(
     env: Environment,
     policy: Policy | None,
-    values: dict[str, Any],
+    scoring: Scoring,
     state: _Progress,
     space: Workspace,
 ) -> None:
-    epsilon, episodes = values["evaluation_epsilon"], range(values["evaluation_episodes"])
-    seeds = [subseed(values["seed"], "evaluation", episode) for episode in episodes]
+    epsilon, episodes = scoring.evaluation_epsilon, range(scoring.evaluation_episodes)
+    seeds = [subseed(scoring.seed, "evaluation", episode) for episode in episodes]
     players = ("expert", "random") if policy else ("random",)
     matches = [(player, seed) for player in players for seed in seeds]
     for player, seed in matches[len(state.scores) :]:

@@ -1,16 +1,23 @@
 """Rainbow's settings. `params.yaml` explains each key."""
 
 import math
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 from typing_extensions import Self
 
-from tdlens.envs.per_game import on_game
-from tdlens.envs.rewards import clips, on_atari_scale
-from tdlens.envs.settings import own_game
-from tdlens.settings import Count, NonNegative, Positive, Probability, Settings, Whole, suggest
+from tdlens.envs.settings import Game
+from tdlens.jobs import JobSettings, Kind
+from tdlens.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    Probability,
+    Settings,
+    Values,
+    Whole,
+)
 
 DIVERGED = "The expert diverged: its numbers are no longer finite. Lower its `lr`."
 ATARI_LIMIT = 10.0
@@ -23,7 +30,15 @@ def _auto_or_positive(value: Any) -> Any:
     return value
 
 
-class Rainbow(Settings):
+class Scoring(Settings):
+    """How an expert and random play are scored."""
+
+    seed: Whole = 0
+    evaluation_episodes: Count = 30
+    evaluation_epsilon: Probability = 0.001
+
+
+class Rainbow(Scoring):
     network: Literal["paper", "nature", "small", "grid"]
     n_step: Count
     lr: Positive
@@ -32,7 +47,6 @@ class Rainbow(Settings):
     warmup: Count
     replay: Count
     steps: Count
-    seed: Whole = 0
     per_seed: bool = False
     emulators: Annotated[Count, Field(le=256)] = 1
     gamma: Probability = 0.99
@@ -44,21 +58,19 @@ class Rainbow(Settings):
     importance_start: Probability = 0.4
     max_gradient_norm: Positive = 10.0
     adam_eps: Positive = 1.5e-4
-    evaluation_episodes: Count = 30
-    evaluation_epsilon: Probability = 0.001
 
     @property
     def limit(self) -> float:
         """Where the atoms end. Until they are fitted to a game, they are Atari's."""
         return ATARI_LIMIT if self.value_limit == "auto" else self.value_limit
 
-    def with_results(self, results: Mapping[str, Any]) -> Self:
+    def with_results(self, results: Values) -> Self:
         """With the atoms that a job fitted, if it did."""
         return self.model_copy(update={"value_limit": results.get("value_limit", self.value_limit)})
 
     @model_validator(mode="after")
     def _room_to_learn(self) -> Self:
-        each = " for each of the `emulators`" * (self.emulators > 1)
+        each = " for each of the `emulators`" if self.emulators > 1 else ""
         if self.warmup <= (least := self.n_step * self.emulators):
             raise ValueError(f"`warmup` must be above `n_step`{each} ({least}).")
         if self.steps <= self.warmup:
@@ -70,62 +82,41 @@ class Rainbow(Settings):
         return self
 
 
-def resolve_expert(shared: Mapping[str, Any], sized: Mapping[str, Any] | None) -> Rainbow:
-    """The `expert` section, then the recipe that a size names, then that size's own keys.
+@dataclass(frozen=True)
+class ExpertSettings(JobSettings):
+    """A job that scores random play, and beside it a Rainbow that it trains or a user's expert."""
 
-    A size with no expert still scores random play by the section's keys.
-    """
-    common = dict(shared)
-    own = {"recipe": next(iter(shared["recipes"]))} if sized is None else dict(sized)
-    recipes, name = common.pop("recipes"), own.pop("recipe", None)
-    if not isinstance(name, str) or name not in recipes:
-        raise ValueError(f"unknown `recipe` `{name}`. {suggest(name, recipes)}")
-    return Rainbow.model_validate(common | recipes[name] | own)
+    kind = Kind("expert", "tdlens.expert.job")
 
+    environment: Game
+    scoring: Scoring
+    rainbow: Rainbow | None = None
+    raw_rewards: bool = False
+    """Whether Rainbow clips none."""
+    expert: str | None = None
 
-def rainbow_of(params: Mapping[str, Any], size: str, game: str) -> Rainbow:
-    """Its `value_limit` is still `auto` only where the job must fit the atoms."""
-    rainbow = resolve_expert(params["expert"], on_game(params["sizes"][size], game)["expert"])
-    if on_atari_scale(params, game):
-        return rainbow.model_copy(update={"value_limit": rainbow.limit})
-    return rainbow
+    @property
+    def game(self) -> str:
+        return self.environment.game
 
+    @property
+    def seed(self) -> int:
+        return self.scoring.seed
 
-def expert_clips(params: Mapping[str, Any], size: str, game: str) -> bool:
-    """On Atari it always does. Elsewhere it learns the rewards that the size's runs learn."""
-    if on_atari_scale(params, game):
-        return True
-    runs = params["learning"] | on_game(params["sizes"][size], game)["runs"]
-    return clips(params, game, runs.get("clip_rewards", "auto"))
+    def plain(self) -> Values:
+        values = self.environment.relevant() | self.scoring.plain()
+        if self.rainbow:
+            training = self.rainbow.model_dump(exclude={"per_seed"})
+            return values | training | {"raw_rewards": self.raw_rewards}
+        return values | ({"expert": self.expert} if self.expert else {"random_only": True})
 
+    @classmethod
+    def parse(cls, values: Values) -> Self:
+        game, scoring = Game.pick(values), Scoring.pick(values)
+        if "expert" in values or "random_only" in values:
+            return cls(game, scoring, expert=values.get("expert"))
+        return cls(game, scoring, Rainbow.pick(values), values.get("raw_rewards", False))
 
-def unclipped_games(params: Mapping[str, Any], size: str) -> list[str]:
-    """Those on which Rainbow is trained, and learns the rewards as they are."""
-    games = dict.fromkeys(game for game, _ in experts_of(params, size).values())
-    trained = (game for game in games if not own_game(params, game).expert)
-    return [game for game in trained if not expert_clips(params, size, game)]
-
-
-def expert_name(params: Mapping[str, Any], size: str, game: str, seed: int) -> str:
-    """Of the job whose expert plays for this seed. A user's own expert is the same for all."""
-    each = rainbow_of(params, size, game).per_seed
-    return f"{game}-seed{seed}" if each and not own_game(params, game).expert else game
-
-
-def baselines_of(params: Mapping[str, Any], size: str) -> dict[str, str]:
-    """In a size with no expert, the job that scores random play on each game."""
-    sized = params["sizes"][size]
-    games = sized["games"] if sized["expert"] is None else ()
-    return {f"{game}-random": game for game in games if not own_game(params, game).imported}
-
-
-def experts_of(params: Mapping[str, Any], size: str) -> dict[str, tuple[str, int]]:
-    """Each expert's job, with its game and what is added to `expert.seed` for it."""
-    sized = params["sizes"][size]
-    return {
-        name: (game, 0 if name == game else seed)
-        for game in sized["games"]
-        if sized["expert"] is not None and not own_game(params, game).imported
-        for seed in map(int, sized["seeds"])
-        for name in [expert_name(params, size, game, seed)]
-    }
+    @classmethod
+    def groups(cls) -> dict[str, type[Settings]]:
+        return {"environment": Game, "scoring": Scoring, "rainbow": Rainbow}

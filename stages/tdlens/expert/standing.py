@@ -2,14 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
-from tdlens.expert.settings import experts_of
 from tdlens.store import layout
 from tdlens.store.records import Record
 from tdlens.store.traces import read_trace
@@ -75,13 +74,12 @@ def _played(trace: pl.DataFrame, player: str) -> np.ndarray:
     return trace.filter(player=player)["score"].to_numpy()
 
 
-def stored_standings(params: Mapping[str, Any], size: str) -> list[Standing]:
-    """Of the experts that the `experts` stage has left for a size."""
-    store = layout.experts(size)
+def stored_standings(store: layout.JobStore, names: Iterable[str]) -> list[Standing]:
+    """Of these experts, which the `experts` stage has left."""
 
-    def trace(name: str) -> pl.DataFrame:
+    def read(name: str) -> tuple[str, str, pl.DataFrame]:
         record = Record.read(store.path(name, layout.RECORD))
-        return read_trace(record.verified(_SCORES, store.path(name, _SCORES)))
+        scores = read_trace(record.verified(_SCORES, store.path(name, _SCORES)))
+        return name, record.settings["game"], scores
 
-    experts = experts_of(params, size)
-    return standings((name, game, trace(name)) for name, (game, _) in experts.items())
+    return standings(map(read, names))

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from tdlens.jobs import Cost, Kind
-from tdlens.keys.identity import Code, Identities
+from tdlens.jobs import Cost, JobSettings
+from tdlens.keys.identity import Code, Identities, key_of
 from tdlens.store.layout import FINISHED, RECORD, RUNNING, WORK, JobStore
-from tdlens.store.records import Record, fingerprint
+from tdlens.store.records import Record
 
 
 @dataclass(frozen=True)
@@ -31,13 +30,10 @@ class Input:
 @dataclass(frozen=True)
 class Job:
     name: str
-    kind: Kind
-    settings: dict[str, Any]
+    settings: JobSettings
     inputs: dict[str, Input] = field(default_factory=dict)
     cost: Cost = field(default_factory=Cost)
-    traits: dict[str, bool] = field(default_factory=dict)
-    """What its settings do not show, but a correction of results may select it by."""
-    basis: dict[str, Any] | None = None
+    basis: JobSettings | None = None
     """The settings of a job that lacks only what the entry's `complete` adds to a copy of it."""
 
 
@@ -59,7 +55,8 @@ class Task:
 
     @property
     def basis_key(self) -> str | None:
-        return _key(self.job.basis, self.code, self.inputs) if self.job.basis else None
+        basis = self.job.basis
+        return key_of(basis.plain(), self.code.digest, self.inputs) if basis else None
 
     def finished_basis(self) -> Path | None:
         """The folder of the job that it can be completed from, if that waits in the work folder."""
@@ -90,16 +87,12 @@ def stored_digest(source: Input) -> str:
     return source.record().results["digest"]
 
 
-def _key(settings: dict[str, Any], code: Code, inputs: dict[str, str]) -> str:
-    return fingerprint([settings, code.digest, inputs])
-
-
 def pin(plan: Plan, digest: Callable[[Input], str] = stored_digest) -> list[Task]:
     """Each job's key: a hash of its settings, its code's identity and its inputs' arrays."""
     identities, digest_of = Identities(), cache(digest)
     tasks = []
     for job in plan.jobs:
-        code = identities.of(job.kind, job.settings | job.traits)
+        code = identities.of(job.settings)
         inputs = {name: digest_of(source) for name, source in job.inputs.items()}
-        tasks.append(Task(job, code, inputs, _key(job.settings, code, inputs)))
+        tasks.append(Task(job, code, inputs, key_of(job.settings.plain(), code.digest, inputs)))
     return tasks

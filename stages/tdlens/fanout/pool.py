@@ -76,10 +76,12 @@ def run_locally(
     os.environ.update(WORKER_ENVIRONMENT)
     workers, memory = execution.workers or machine.cores(), machine.free_memory()
     # Workers fork from a server that has imported torch, so each starts in milliseconds.
-    late = [_IMPORTED_LATE] * (len(tasks) > 2 * workers)
-    if any(task.job.settings.get("environment", "").startswith(MINATAR) for task in tasks):
+    late = [_IMPORTED_LATE] if len(tasks) > 2 * workers else []
+    if any(task.job.settings.plain().get("environment", "").startswith(MINATAR) for task in tasks):
         late.append("minatar.gym")  # It imports seaborn, which takes seconds.
-    context = forkserver(*_PRELOADED, *late, *sorted({task.job.kind.entry for task in tasks}))
+    context = forkserver(
+        *_PRELOADED, *late, *sorted({task.job.settings.kind.entry for task in tasks})
+    )
     gpus = _gpus(context) if execution.device == "cuda" else []
     waiting = deque(tasks)
     running: list[_Worker] = []

@@ -1,10 +1,12 @@
 """A warning, before computing what a colleague has pushed."""
 
+import json
 import sys
 import threading
 from pathlib import Path
 
 from tdlens.fanout.job import Plan, Task
+from tdlens.migrations.records import Migrator
 from tdlens.store.layout import RECORD
 
 _PATIENCE = 30
@@ -32,13 +34,15 @@ def _ask(plan: Plan, missing: list[Task]) -> str:
             return ""
         from dvc.api import DVCFileSystem
 
-        stored, held = DVCFileSystem(), 0
+        stored, migrator, held = DVCFileSystem(), Migrator(), 0
         for task in missing:
             path = plan.store.path(task.job.name, RECORD).as_posix()
             try:
-                held += task.key.encode() in stored.read_bytes(path)
+                key = json.loads(stored.read_bytes(path))["key"]
             except FileNotFoundError:
                 continue
+            if migrator.find(task.job.settings, task.code, task.inputs, {key: path}.get):
+                held += 1
     except Exception as error:  # Each kind of remote has errors of its own.
         return f"Could not ask the DVC remote whether it holds these jobs: {error}"
     if not held:

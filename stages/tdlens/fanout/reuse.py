@@ -10,23 +10,26 @@ import os
 import shutil
 import sys
 from collections import Counter
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
+
+from filelock import FileLock, Timeout
 
 from tdlens.errors import UserError
 from tdlens.fanout.cache import Cache
 from tdlens.fanout.job import Task, finished_folder
+from tdlens.jobs import JobSettings
+from tdlens.migrations.records import Migrator
+from tdlens.migrations.settings import CONTROLS, UNTRAINED, filled, lacking_controls
 from tdlens.store import layout
-from tdlens.store.layout import FINISHED, RECORD, WORK, JobStore
+from tdlens.store.layout import FINISHED, RECORD, RUNNING, WORK, JobStore
 from tdlens.store.records import DamagedError, Record
 
 _FINISHED = JobStore(FINISHED)
-_UNSEEN = "they lack held-out episodes, which a verdict needs (`rollouts.held_out: 0` does without)"
-_UNTRAINED = "they lack the score of their untrained network"
-_CONTROLS = {"held_out": _UNSEEN, "held_out_fits": _UNSEEN, "evaluate_untrained": _UNTRAINED}
-"""Settings that were once off by default, so that a stored run may lack them unasked."""
+_PARTIAL = WORK / "partial"
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,6 @@ class _Copy:
 
     record: Record
     paths: dict[str, Path]
-    """The record comes last."""
 
     @classmethod
     def at(cls, store: JobStore, name: str) -> Self | None:
@@ -50,21 +52,28 @@ class _Copy:
             self.record.verified(file, self.paths[file])
 
     def put(self, store: JobStore, name: str, link: bool) -> None:
-        partial = WORK / "partial"
-        for file, source in self.paths.items():
+        for file in self.record.files:
             (target := store.path(name, file)).parent.mkdir(parents=True, exist_ok=True)
-            partial.unlink(missing_ok=True)
-            if not (link and _linked(source, partial)):
-                shutil.copyfile(source, partial)
-            shutil.move(partial, target)
-        partial.unlink(missing_ok=True)
+            _PARTIAL.unlink(missing_ok=True)
+            if not (link and _linked(self.paths[file], _PARTIAL)):
+                shutil.copyfile(self.paths[file], _PARTIAL)
+            shutil.move(_PARTIAL, target)
+        _replace_record(self.record, store.path(name, RECORD))
+
+
+def _replace_record(record: Record, path: Path) -> None:
+    """Never in place, since the file may be a link into DVC's cache."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _PARTIAL.unlink(missing_ok=True)
+    record.write(_PARTIAL)
+    shutil.move(_PARTIAL, path)
 
 
 class Output:
     """One stage's output."""
 
     def __init__(self, store: JobStore) -> None:
-        self.store, self._cache = store, Cache()
+        self.store, self._cache, self._migrator = store, Cache(), Migrator()
         self.replaced: dict[str, Record] = {}
         """The records that `gather` took out of the output."""
 
@@ -73,12 +82,11 @@ class Output:
 
         Returns the tasks that must be computed.
         """
-        wanted = {task.job.name: task.key for task in tasks}
+        wanted = {task.job.name: task for task in tasks}
         kept: set[Path] = set()
         for name in self.store.jobs():
-            copy = _Copy.at(self.store, name)
-            if copy and wanted.get(name) == copy.record.key:
-                copy.verify()
+            copy, task = _Copy.at(self.store, name), wanted.get(name)
+            if copy and task and self._keep(copy, task):
                 kept.update(copy.paths.values())
                 continue
             if copy:
@@ -87,14 +95,16 @@ class Output:
             self.store.path(name, RECORD).unlink()
         self._sweep(kept)
         absent = [task for task in tasks if self.store.path(task.job.name, RECORD) not in kept]
-        missing = [task for task in absent if not (self.collect(task) or self._borrow(task))]
+        missing = [t for t in absent if not self._fetch(t, t.job.settings, self.store, t.job.name)]
         for task in missing:
-            self._fetch_basis(task)
+            self._fetch_checkpoint(task)
+            if task.job.basis and task.basis_key:
+                self._fetch(task, task.job.basis, _FINISHED, task.basis_key)
         return missing
 
     def reasons(self, missing: list[Task]) -> Counter[str]:
         """Why jobs that the output held are computed again, unless the user's settings say it."""
-        found = (_reason(task, self.replaced.get(task.job.name)) for task in missing)
+        found = (self._reason(task, self.replaced.get(task.job.name)) for task in missing)
         return Counter(filter(None, found))
 
     def collect(self, task: Task) -> bool:
@@ -105,22 +115,62 @@ class Output:
 
     def find(self, task: Task) -> Record | None:
         """The record that `gather` would reuse for a task. Nothing is moved."""
-        copy = _Copy.at(_FINISHED, task.key) or self._other_copy(task.job.name, task.key)
+        copy = self._find(task, task.job.settings, partial(_Copy.at, _FINISHED))
+        copy = copy or self._find(task, task.job.settings, partial(self._other_copy, task.job.name))
         return copy.record if copy else None
 
-    def _borrow(self, task: Task) -> bool:
-        if copy := self._other_copy(task.job.name, task.key):
+    def _keep(self, copy: _Copy, task: Task) -> bool:
+        """Whether a job in the output is the task's. If so, its record is brought up to date."""
+        record = self._migrator.migrated(copy.record, task.job.settings, task.code)
+        if record.key != task.key:
+            return False
+        copy.verify()
+        if record.key != copy.record.key:
+            _replace_record(record, copy.paths[RECORD])
+        return True
+
+    def _find(
+        self, task: Task, settings: JobSettings, look: Callable[[str], _Copy | None]
+    ) -> _Copy | None:
+        if copy := self._migrator.find(settings, task.code, task.inputs, look):
+            return replace(copy, record=self._migrator.migrated(copy.record, settings, task.code))
+        return None
+
+    def _fetch(self, task: Task, settings: JobSettings, store: JobStore, name: str) -> bool:
+        """Bring the job with these settings and the task's inputs to `store`, if it exists."""
+        if copy := self._find(task, settings, _finished):
+            copy.put(store, name, link=True)
+        elif copy := self._find(task, settings, partial(self._other_copy, task.job.name)):
             copy.verify()
-            copy.put(self.store, task.job.name, link=False)
+            copy.put(store, name, link=False)
         return copy is not None
 
-    def _fetch_basis(self, task: Task) -> None:
-        """Have the job that a task can be completed from wait in the work folder, if it exists."""
-        if not (key := task.basis_key) or _finished(key):
+    def _fetch_checkpoint(self, task: Task) -> None:
+        """It may lie under a key that the job had before."""
+        folder = self._migrator.find(task.job.settings, task.code, task.inputs, _running)
+        if not folder or folder == task.folder:
             return
-        if copy := self._other_copy(task.job.name, key):
-            copy.verify()
-            copy.put(_FINISHED, key, link=False)
+        try:
+            with FileLock(folder / "lock", timeout=0):
+                folder.rename(task.folder)
+        except Timeout:
+            problem = f"{task.job.name} is still running under an earlier version of tdlens."
+            raise UserError(f"{problem} Wait for it to end, or cancel it.") from None
+
+    def _reason(self, task: Task, old: Record | None) -> str:
+        if task.finished_basis():
+            return f"{UNTRAINED}. They are only scored, and not trained"
+        if not old:
+            return ""
+        settings, wanted = task.job.settings, task.job.settings.plain()
+        gained = {key: wanted[key] for key in lacking_controls(old.settings, wanted)}
+        if filled(old.settings | gained, wanted, settings.kind.name) != wanted:
+            return ""
+        reasons = list(dict.fromkeys(CONTROLS[key] for key in gained))
+        code = self._migrator.migrated(old, settings, task.code).code
+        if code != task.code.digest:
+            reasons.append(self._migrator.fault(settings, code) or task.code.why_not(code))
+        return "; and ".join(reasons)
 
     def _other_copy(self, name: str, key: str) -> _Copy | None:
         """In any study or size, or else in DVC's cache."""
@@ -157,19 +207,8 @@ def _finished(key: str) -> _Copy | None:
     return None
 
 
-def _reason(task: Task, old: Record | None) -> str:
-    settings = task.job.settings
-    if task.finished_basis():
-        return f"{_UNTRAINED}. They are only scored, and not trained"
-    if not old:
-        return ""
-    gained = [key for key in _CONTROLS if key in settings and key not in old.settings]
-    if old.settings != {key: value for key, value in settings.items() if key not in gained}:
-        return ""
-    reasons = list(dict.fromkeys(_CONTROLS[key] for key in gained))
-    if old.code != task.code.digest:
-        reasons.append(task.code.why_not(old.code))
-    return "; and ".join(reasons)
+def _running(key: str) -> Path | None:
+    return folder if (folder := RUNNING / key).is_dir() else None
 
 
 def drop_spares() -> None:

@@ -70,7 +70,7 @@ class Bundle:
         left = [task for task in self.tasks if _outcome(self.folder, task) != ""]
         for task in left:
             (self.folder / task.key).unlink(missing_ok=True)
-        execution = self.execution.model_copy(update={"workers": self.execution.slurm.cores})
+        execution = self.execution.but(workers=self.execution.slurm.cores)
         with tempfile.TemporaryDirectory() as shared:
             for task, failure in run_locally(left, execution, lambda _: None, Path(shared)):
                 (self.folder / task.key).write_text(failure or "", encoding="utf-8")

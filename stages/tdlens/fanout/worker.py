@@ -15,7 +15,6 @@ from tdlens.errors import UserError
 from tdlens.fanout.job import Task, finished_folder
 from tdlens.fanout.settings import Execution
 from tdlens.keys.identity import is_current
-from tdlens.keys.unrecorded import resolved
 from tdlens.store.layout import RECORD
 from tdlens.store.records import Record, checksum
 from tdlens.store.versions import library_versions
@@ -56,13 +55,13 @@ def execute(
 ) -> None:
     """Leave the task's files and record in the work folder's finished jobs."""
     job, finished = task.job, finished_folder(task.key)
-    print(f"{job.kind.entry}: {job.name}", flush=True)
-    entry = importlib.import_module(job.kind.entry)
-    settings = resolved(job.kind.name, job.settings)
+    settings = job.settings
+    print(f"{settings.kind.entry}: {job.name}", flush=True)
+    entry = importlib.import_module(settings.kind.entry)
     # Every worker is forked with the same generators, and the next stage's with others.
-    Generators(settings.get("seed", 0), "job").install()
-    import_plugins(settings)
-    if not is_current(task.code, job.kind, job.settings | job.traits):
+    Generators(settings.seed, "job").install()
+    import_plugins(settings.plain())
+    if not is_current(task.code, settings):
         raise UserError("The code was edited during this stage. Run `dvc repro` again.")
     device = claim_device(execution.device, gpu)
     inputs = {name: s.record().verified(s.file, s.path) for name, s in job.inputs.items()}
@@ -80,7 +79,8 @@ def execute(
             results = entry.run(settings, space)
             record = Record("", {}, task.inputs, task.code.digest, used, _VERSIONS, results, {})
         files = {path.name: checksum(path) for path in sorted(space.out.iterdir())}
-        replace(record, key=task.key, settings=job.settings, files=files).write(space.out / RECORD)
+        record = replace(record, key=task.key, settings=settings.plain(), files=files)
+        record.write(space.out / RECORD)
         finished.parent.mkdir(exist_ok=True)
         shutil.rmtree(finished, ignore_errors=True)
         space.out.rename(finished)

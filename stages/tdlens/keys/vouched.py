@@ -1,12 +1,11 @@
 """`vouched.json`: the code that is known to give the present version of each job's results."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from typing_extensions import Self
 
-from tdlens.settings import Settings, explained
+from tdlens.settings import Settings, Values, explained
 from tdlens.store.records import check_version
 
 FORMAT_VERSION = 1
@@ -22,7 +21,7 @@ class Correction(Settings):
     only: dict[str, list[Any]]
     """A touched job has one of the values listed for each of these settings; any, if none is."""
 
-    def touches(self, kind: str, settings: Mapping[str, Any]) -> bool:
+    def touches(self, kind: str, settings: Values) -> bool:
         return kind in self.code and all(
             settings.get(key) in values if values else settings.get(key)
             for key, values in self.only.items()

@@ -48,8 +48,9 @@ class Trained(nn.Module):
         stacks = states.cpu().numpy() if isinstance(states, Tensor) else np.asarray(states)
         pictures = self._cut.history > 1
         if stacks.shape[1:] != self._shape or (pictures and stacks.dtype != np.uint8):
+            kind = "uint8 states" if pictures else "states"
             raise UserError(
-                f"This network reads {'uint8 ' * pictures}states {['n', *self._shape]}, not "
+                f"This network reads {kind} {['n', *self._shape]}, not "
                 f"{stacks.dtype} {list(stacks.shape)}.".replace("'", "")
             )
         device = next(self.parameters()).device
@@ -64,7 +65,7 @@ def load_network(
     """The final weights of a run, named as in the `run` column of `load_traces`."""
     with contextlib.chdir(project):
         params = load_params(size=size, study=[study])
-        store = layout.runs(size := size or params["size"], study)
+        store = layout.runs(size := size or params.size, study)
         if store.jobs() and run not in store.jobs():
             raise UserError(f"`{study}` has no run `{run}`. {suggest(run, store.jobs())}")
         record = Record.read(store.path(run, layout.RECORD))

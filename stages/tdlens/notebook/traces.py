@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from tdlens.errors import UserError
+from tdlens.migrations.settings import filled
 from tdlens.params import PATH, load_params
 from tdlens.report.loading.folders import arms_of, find_runs, holds_runs
 from tdlens.report.loading.results import Arm, study_arms
@@ -41,7 +42,7 @@ def load_traces(
             return _labelled(arms_of(find_runs([Path(study)])), str(study), trace, settings)
         with _checked_out(rev, str(study), trace, size) if rev else contextlib.nullcontext():
             params = load_params(size=size, study=[str(study)], strict=rev is None)
-            arms = study_arms(params, size or params["size"], str(study))
+            arms = study_arms(params, size or params.size, str(study))
             return _labelled(arms, str(study), trace, settings)
 
 
@@ -50,7 +51,7 @@ def _is_folder(study: str | Path, size: str | None) -> bool:
     if isinstance(study, Path) or not study.isidentifier() or not PATH.exists():
         return True
     params = load_params(size=size)
-    return study not in params["sizes"][size or params["size"]]["studies"] and holds_runs(study)
+    return study not in params.sizes[size or params.size].studies and holds_runs(study)
 
 
 @contextlib.contextmanager
@@ -63,7 +64,7 @@ def _checked_out(rev: str, study: str, trace: str, size: str | None) -> Iterator
         try:
             files = DVCFileSystem(Path.cwd().as_posix(), rev=rev)
             files.get_file(PATH.as_posix(), os.fspath(folder / PATH))
-            size = size or load_params(folder / PATH, strict=False)["size"]
+            size = size or load_params(folder / PATH, strict=False).size
             for name in files.find(layout.runs(size, study).root.as_posix()):
                 if (path := Path(folder, name.lstrip("/"))).name in (
                     layout.RECORD,
@@ -82,7 +83,8 @@ def _checked_out(rev: str, study: str, trace: str, size: str | None) -> Iterator
 def _labelled(arms: list[Arm], study: str, trace: str, settings: Sequence[str]) -> pl.DataFrame:
     runs = [(arm, run) for arm in arms for run in arm.runs + arm.diverged]
     known = {key for arm, run in runs for key in arm.condition.values | run.record.settings}
-    for key in set(settings) - known:
+    if unknown := set(settings) - known:
+        key = min(unknown)
         raise UserError(f"No run of `{study}` has the setting `{key}`. {suggest(key, known)}")
     tables = [(arm, run, run.trace(trace)) for arm, run in runs if run.has(trace)]
     if not tables:
@@ -94,7 +96,8 @@ def _labelled(arms: list[Arm], study: str, trace: str, settings: Sequence[str]) 
     for arm, run, table in tables:
         labels = {"run": run.name, "game": run.game, "seed": run.seed}
         labels |= {"source": arm.condition.source, "diverged": run.diverged_at is not None}
-        labels |= {key: run.record.settings.get(key, arm[key]) for key in keys}
+        stored = filled(run.record.settings, arm.condition.values)
+        labels |= {key: stored.get(key, arm[key]) for key in keys}
         columns = [pl.lit(v).alias(f"{k}_setting" if k in table else k) for k, v in labels.items()]
         name = pl.lit(arm.title).alias("arm_setting" if "arm" in table else "arm")
         labelled.append(table.select(*columns, pl.all(), name))

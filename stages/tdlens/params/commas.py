@@ -5,7 +5,7 @@ import re
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from tdlens.params.reading import children, is_number, on_line
-from tdlens.runs.studies import GROUPS
+from tdlens.params.schema import GROUPS
 from tdlens.settings import NUMBER_RULE
 
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(,[1-9]\d{0,2}(,\d{3})+)*")

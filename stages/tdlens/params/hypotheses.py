@@ -1,37 +1,16 @@
 """The `hypotheses` section, and the names by which it knows arms."""
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
-
-from pydantic import Field, model_validator
-from typing_extensions import Self
+from collections.abc import Iterable
 
 from tdlens.params.reading import at
-from tdlens.runs.studies import Condition, conditions
-from tdlens.settings import NonNegative, Settings, suggest
+from tdlens.params.schema import Hypothesis, Params
+from tdlens.params.studies import Condition, conditions
+from tdlens.settings import suggest
 
 
-class Hypothesis(Settings):
-    arms: Annotated[list[str], Field(min_length=2, max_length=2)]
-    measure: str
-    expect: Literal["higher", "lower", "same", "different"]
-    """Of the first arm, against the second."""
-    margin: NonNegative = 0
-    """A difference within this counts as none."""
-
-    @model_validator(mode="after")
-    def _has_margin(self) -> Self:
-        if self.expect == "same" and not self.margin:
-            raise ValueError(
-                "`expect: same` needs a `margin`: the largest difference that is none."
-            )
-        return self
-
-
-def hypotheses_of(params: Mapping[str, Any]) -> dict[str, Hypothesis]:
-    listed = params.get("hypotheses") or {}
-    return {name: Hypothesis.model_validate(entry) for name, entry in listed.items()}
+def hypotheses_of(params: Params) -> dict[str, Hypothesis]:
+    return params.hypotheses or {}
 
 
 def _names(study: str, condition: Condition) -> list[str]:
@@ -56,11 +35,9 @@ def no_such_arm(name: str, among: Iterable[Place]) -> str:
     return f"no arm is called `{name}`. {suggest(name, known)}"
 
 
-def places(
-    params: Mapping[str, Any], size: str, studies: Iterable[str] | None = None
-) -> list[Place]:
+def places(params: Params, size: str, studies: Iterable[str] | None = None) -> list[Place]:
     """The arms of a size's studies, or of those named."""
-    blocks = params["sizes"][size]["studies"]
+    blocks = params.sizes[size].studies
     return [
         (study, condition)
         for study in (blocks if studies is None else studies)
@@ -69,18 +46,18 @@ def places(
     ]
 
 
-def check_hypotheses(params: Mapping[str, Any]) -> None:
+def check_hypotheses(params: Params) -> None:
     """An arm may belong to a study or a size that is switched off; it is then not tested."""
     for name, hypothesis in hypotheses_of(params).items():
         with at(f"hypotheses.{name}"):
             if re.fullmatch(r"[GIRX]\d+[a-z]?", name):
                 raise ValueError("names like this belong to the built-in claims. Choose another.")
-            on = places(params, params["size"], params["studies"])
+            on = places(params, params.size, params.studies)
             found = [find_arm(arm, on) for arm in hypothesis.arms]
             for arm in (
                 arm for arm, place in zip(hypothesis.arms, found, strict=True) if not place
             ):
-                every = (place for size in params["sizes"] for place in places(params, size))
+                every = (place for size in params.sizes for place in places(params, size))
                 if not any(arm in _names(*place) for place in every):
                     raise ValueError(no_such_arm(arm, on))
             if found[0] and found[1] and found[0][1].arm == found[1][1].arm:

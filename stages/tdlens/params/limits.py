@@ -3,64 +3,56 @@
 A limit is on what a job would do, not on a key: a value that no job reads may be of any size.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
 
-from tdlens.envs.per_game import place_of
-from tdlens.envs.settings import Emulator, own_game, rom_ids
-from tdlens.expert.settings import rainbow_of
+from tdlens.envs.settings import rom_ids
 from tdlens.fanout.machine import amount
+from tdlens.params.games import own_game, place_of, rainbow_of, recording_of
 from tdlens.params.reading import at
-from tdlens.rollouts.settings import recording_of
-from tdlens.runs import studies
-from tdlens.runs.demands import Demand
+from tdlens.params.schema import Block, Params
+from tdlens.params.studies import conditions
 from tdlens.runs.kinds import Dataset
+from tdlens.runs.probing import Demand
 
 
-def check_limits(params: Mapping[str, Any], size: str, names: Iterable[str]) -> None:
+def check_limits(params: Params, size: str, names: Iterable[str]) -> None:
     for where, demand in demands(params, size, names):
         if (count := demand.count) > demand.most:
             sizes = {"memory": demand.memory, "disk": demand.disk}
             needs = " and ".join(f"{amount(count * n)} of {of}" for of, n in sizes.items() if n)
             with at(where):
-                raise ValueError(
-                    f"{demand.what} must be at most {demand.most:,}, not {count:,}."
-                    + f" That would take about {needs}." * bool(needs)
-                )
+                problem = f"{demand.what} must be at most {demand.most:,}, not {count:,}."
+                raise ValueError(f"{problem} That would take about {needs}." if needs else problem)
 
 
-def demands(
-    params: Mapping[str, Any], size: str, names: Iterable[str]
-) -> Iterator[tuple[str, Demand]]:
+def demands(params: Params, size: str, names: Iterable[str]) -> Iterator[tuple[str, Demand]]:
     """Those of a size's experts and of these studies, each with its place in the file."""
-    sized = params["sizes"][size]
-    if not rom_ids().keys().isdisjoint(sized["games"]):
+    sized = params.sizes[size]
+    if not rom_ids().keys().isdisjoint(sized.games):
         # The emulator keeps it in 32 bits.
-        yield "atari", Demand("`max_frames`", Emulator.pick(params["atari"]).max_frames, 2**31 - 1)
-    for game in sized["games"]:
+        yield "atari", Demand("`max_frames`", params.atari.max_frames, 2**31 - 1)
+    for game in sized.games:
         for demand in _of_expert(params, size, game):
             yield f"sizes.{size}.{place_of(sized, game, 'expert')}", demand
     for where, block in blocks(params, size, names):
-        for condition in studies.conditions(params, size, block):
+        for condition in conditions(params, size, block):
             for steps in {recording_of(params, size, game).steps for game in condition.games}:
                 for demand in condition.typed.demands(Dataset(steps)):
                     yield where, demand
 
 
-def blocks(
-    params: Mapping[str, Any], size: str, names: Iterable[str]
-) -> Iterator[tuple[str, dict[str, Any]]]:
+def blocks(params: Params, size: str, names: Iterable[str]) -> Iterator[tuple[str, Block]]:
     """The blocks of those of these studies that the size has, each with its place in the file."""
     for study in names:
-        for place, block in enumerate(params["sizes"][size]["studies"].get(study, ())):
+        for place, block in enumerate(params.sizes[size].studies.get(study, ())):
             yield f"sizes.{size}.studies.{study}[{place}]", block
 
 
-def _of_expert(params: Mapping[str, Any], size: str, game: str) -> Iterator[Demand]:
+def _of_expert(params: Params, size: str, game: str) -> Iterator[Demand]:
     rainbow, own = rainbow_of(params, size, game), own_game(params, game)
     if own.imported:
         return
     yield Demand("`evaluation_episodes`", rainbow.evaluation_episodes, 10**8, 700)
-    if params["sizes"][size]["expert"] is not None and not own.expert:
+    if params.sizes[size].expert is not None and not own.expert:
         yield Demand("`steps`", rainbow.steps, 10**10)
         yield Demand("`batch_size` × `n_step`", rainbow.batch_size * rainbow.n_step, 10**9, 50)

@@ -19,10 +19,12 @@ def _name(value: object) -> object:
     if isinstance(value, str) and re.fullmatch(NAME, value):
         return value
     mended = re.sub(r"\W+", "_", str(value), flags=re.ASCII).strip("_")
-    raise ValueError(
+    rule = (
         "a name starts with a letter, and has at most 64 letters (A to Z), digits and underscores."
-        + f" Call it `{mended}`." * (isinstance(value, str) and bool(re.fullmatch(NAME, mended)))
     )
+    if isinstance(value, str) and re.fullmatch(NAME, mended):
+        raise ValueError(f"{rule} Call it `{mended}`.")
+    raise ValueError(rule)
 
 
 Name = Annotated[str, BeforeValidator(_name)]
@@ -32,7 +34,7 @@ def spelling(game: str, own_games: Iterable[str] = (), otherwise: str | None = N
     """Advice on an unknown game, which may be written as Gymnasium's id or as the ROM's."""
     parts, known = _GYM_ID.fullmatch(game), [*rom_ids(), *own_games, *MINATAR_GAMES]
     assert parts
-    small = "MinAtar" * ("minatar" in game.lower())
+    small = "MinAtar" if "minatar" in game.lower() else ""
     for name in known:
         if _letters(name) == _letters(small + re.sub("(?i)minatar", "", parts["game"])):
             return f"Write `{name}`."

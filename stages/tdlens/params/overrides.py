@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tdlens.envs.per_game import on_game, place_of
 from tdlens.expert.settings import Rainbow
+from tdlens.params.games import on_game, place_of
 from tdlens.params.limits import blocks
+from tdlens.params.schema import SECTIONS, Params
+from tdlens.params.studies import conditions
 from tdlens.rollouts.settings import Recording
-from tdlens.runs import studies
-from tdlens.settings import Settings
+from tdlens.settings import Settings, Values
 
 _LEFT_TO_SIZES = {
     *("network", "target_period", "gain_period", "phases", "gradient_centres", "feature_probes"),
@@ -23,14 +24,12 @@ _RECIPES = {
 }
 
 
-def _defaults(group: type[Settings], *without: str) -> dict[str, Any]:
-    fields = zip(group.names(), group.model_fields.values(), strict=True)
-    absent = {*_LEFT_TO_SIZES, *without}
-    return {key: f.default for key, f in fields if key not in absent and not f.is_required()}
+def _defaults(group: type[Settings], *without: str) -> Values:
+    return {k: v for k, v in group.defaults().items() if k not in {*_LEFT_TO_SIZES, *without}}
 
 
-SHIPPED: dict[str, dict[str, Any]] = {
-    **{name: _defaults(group, "evaluation_episodes") for name, group in studies.SECTIONS.items()},
+SHIPPED: dict[str, Values] = {
+    **{name: _defaults(group, "evaluation_episodes") for name, group in SECTIONS.items()},
     "rollouts": _defaults(Recording),
     "expert": _defaults(Rainbow) | {"per_seed": True},
     **{f"expert.recipes.{n}": dict(zip(_RECIPE, v, strict=True)) for n, v in _RECIPES.items()},
@@ -38,10 +37,10 @@ SHIPPED: dict[str, dict[str, Any]] = {
 """The sections of a new project. Sizes override these values by design, so they get no warning."""
 
 
-def overridden(params: Mapping[str, Any]) -> Iterator[str]:
+def overridden(params: Params) -> Iterator[str]:
     """A value that any of the size's games takes has an effect."""
     fates: dict[str, list[str]] = {}
-    for game in params["sizes"][params["size"]]["games"]:
+    for game in params.sizes[params.size].games:
         for name, reason in _fates(params, game):
             fates.setdefault(name, []).append(reason)
     for name, reasons in fates.items():
@@ -49,36 +48,37 @@ def overridden(params: Mapping[str, Any]) -> Iterator[str]:
             yield f"`{name}` has no effect, since {reasons[0]}"
 
 
-def _fates(params: Mapping[str, Any], game: str) -> Iterator[tuple[str, str]]:
+def _fates(params: Params, game: str) -> Iterator[tuple[str, str]]:
     """Each edited value, with why it has no effect on this game; or with nothing, if it has."""
-    size = params["size"]
-    seen = on_game(sized := params["sizes"][size], game)
+    size = params.size
+    seen = on_game(sized := params.sizes[size], game)
 
     def sets(section: str) -> dict[str, tuple[str, Any]]:
         return {
             key: (f"sizes.{size}.{place_of(sized, game, section, key)}", value)
-            for key, value in seen[section].items()
+            for key, value in getattr(seen, section).items()
         }
 
-    if sized["expert"] is not None:
-        name = seen["expert"]["recipe"]
-        where, recipe = f"expert.recipes.{name}", params["expert"]["recipes"][name]
-        common = {key: value for key, value in params["expert"].items() if key != "recipes"}
+    if sized.expert is not None and seen.expert is not None:
+        name = seen.expert["recipe"]
+        where, recipe = f"expert.recipes.{name}", params.expert["recipes"][name]
+        common = {key: value for key, value in params.expert.items() if key != "recipes"}
         by_recipe = {key: (where, value) for key, value in recipe.items()}
         yield from _beneath("expert", common, by_recipe | sets("expert"))
         if where in SHIPPED:  # Of any other recipe, nothing tells which values were edited.
             yield from _beneath(where, recipe, sets("expert"))
-    yield from _beneath("rollouts", params["rollouts"], sets("rollouts"))
-    for section in studies.SECTIONS:
-        for name, reason in _beneath(section, params[section], sets("runs")):
+    yield from _beneath("rollouts", params.rollouts.written(), sets("rollouts"))
+    for section in SECTIONS:
+        written = getattr(params, section).written()
+        for name, reason in _beneath(section, written, sets("runs")):
             key = name.partition(".")[2]
-            if key not in seen["runs"] and (where := _by_blocks(params, key, params[section][key])):
+            if key not in seen.runs and (where := _by_blocks(params, key, written[key])):
                 reason = f"each block that reads it sets its own. Change it there, as in `{where}`."
             yield name, reason
 
 
 def _beneath(
-    section: str, values: Mapping[str, Any], winners: Mapping[str, tuple[str, Any]]
+    section: str, values: Values, winners: Mapping[str, tuple[str, Any]]
 ) -> Iterator[tuple[str, str]]:
     """`winners` has the place and the value of each key that is set further on."""
     shipped = SHIPPED.get(section, {})
@@ -89,12 +89,12 @@ def _beneath(
             yield f"{section}.{key}", "" if winner == value else reason
 
 
-def _by_blocks(params: Mapping[str, Any], key: str, value: Any) -> str:
+def _by_blocks(params: Params, key: str, value: Any) -> str:
     """The first block that reads the key, if all that do give it other values."""
-    size, readers = params["size"], []
-    for where, block in blocks(params, size, params["studies"]):
-        conditions = [one for one in studies.conditions(params, size, block) if one.games]
-        if read := [condition.values[key] for condition in conditions if key in condition.values]:
+    size, readers = params.size, []
+    for where, block in blocks(params, size, params.studies):
+        running = [one for one in conditions(params, size, block) if one.games]
+        if read := [condition.values[key] for condition in running if key in condition.values]:
             if value in read:
                 return ""
             readers.append(where)

@@ -4,22 +4,17 @@ A block's keys must go with all that it takes from its size and from the section
 only of blocks that run, or else a value could not be changed until every shipped study bore it.
 """
 
-import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
-from tdlens.envs.settings import own_game, rom_ids
+from tdlens.envs.settings import rom_ids
+from tdlens.params.games import own_game, recording_of
 from tdlens.params.limits import blocks
 from tdlens.params.reading import at
-from tdlens.rollouts.settings import recording_of
+from tdlens.params.schema import Params
+from tdlens.params.studies import Condition, conditions
 from tdlens.runs.kinds import OnlineRun
-from tdlens.runs.studies import Condition, Scope, axes, conditions
 
 MAX_RUNS = 20_000
-
-
-def count_arms(block: Mapping[str, Any]) -> int:
-    return math.prod(map(len, axes(block).values()))
 
 
 def check_count(runs: int) -> None:
@@ -27,23 +22,22 @@ def check_count(runs: int) -> None:
         raise ValueError(f"a size may have at most {MAX_RUNS:,} runs. Shorten a list.")
 
 
-def check_runs(params: Mapping[str, Any], size: str, names: Iterable[str]) -> None:
-    sized, count = params["sizes"][size], 0
+def check_runs(params: Params, size: str, names: Iterable[str]) -> None:
+    sized, count = params.sizes[size], 0
     for where, block in blocks(params, size, names):
         with at(where):
-            scope = Scope.pick(block)
-            games, seeds = scope.among(sized["games"]), sized["seeds"][: scope.max_seeds]
-            count += count_arms(block) * len(games) * len(seeds)
+            games, seeds = block.among(sized.games), sized.seeds[: block.max_seeds]
+            count += block.count_arms() * len(games) * len(seeds)
             check_count(count)
             read: set[str] = set()
             for condition in conditions(params, size, block):
                 _check_run(params, size, condition)
                 read.update(condition.values)
-            if unread := axes(block).keys() - read:
+            if unread := block.axes().keys() - read:
                 raise ValueError(f"`{min(unread)}` affects none of this block's runs. Remove it.")
 
 
-def _check_run(params: Mapping[str, Any], size: str, condition: Condition) -> None:
+def _check_run(params: Params, size: str, condition: Condition) -> None:
     (run := condition.typed).check()
     for game in condition.games if run.plays_games else ():
         imported, steps = own_game(params, game).imported, recording_of(params, size, game).steps
@@ -52,7 +46,7 @@ def _check_run(params: Mapping[str, Any], size: str, condition: Condition) -> No
             raise ValueError(f"{game} is imported, so it cannot be played. List other `games`.")
 
 
-def check_labels(params: Mapping[str, Any], size: str, names: Iterable[str]) -> None:
+def check_labels(params: Params, size: str, names: Iterable[str]) -> None:
     """Within a study, a label is neither another arm's label nor its name."""
     for study in names:
         listed = [

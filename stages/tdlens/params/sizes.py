@@ -1,18 +1,14 @@
 """A size as the stages see it: with what it inherits, and with an expert only if it needs one."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from tdlens.envs.per_game import on_game
-from tdlens.envs.settings import own_game
+from tdlens.params.games import on_game, own_game
 from tdlens.params.reading import at
-from tdlens.runs.studies import Scope
-from tdlens.settings import suggest
-
-Section = dict[str, Any]
+from tdlens.params.schema import Params, Size
+from tdlens.settings import Values, suggest
 
 
-def inherited(sizes: Mapping[str, Any], name: str, heirs: tuple[str, ...] = ()) -> Any:
+def inherited(sizes: Values, name: str, heirs: tuple[str, ...] = ()) -> Any:
     """A size over the one that it `extends`. Mappings are merged key by key; the rest replaces.
 
     Anything malformed is passed on as it is, for the checks to name.
@@ -34,7 +30,7 @@ def inherited(sizes: Mapping[str, Any], name: str, heirs: tuple[str, ...] = ()) 
     return _merged(base, own)
 
 
-def _under(entry: Any, own: Section) -> Any:
+def _under(entry: Any, own: Values) -> Any:
     """An inherited entry of `per_game` gives way to what the heir sets for all games."""
     if not isinstance(entry, dict):
         return entry
@@ -49,15 +45,15 @@ def _merged(base: Any, own: Any) -> Any:
     return base | {key: _merged(base.get(key), value) for key, value in own.items()}
 
 
-def played_offline(params: Mapping[str, Any], size: Section) -> list[str]:
+def played_offline(params: Params, size: Size) -> list[str]:
     """The games on which a study that is switched on needs an expert's play."""
-    blocks = (block for study in params["studies"] for block in size["studies"].get(study, ()))
-    scopes = (scope for scope in map(Scope.pick, blocks) if scope.source == "offline")
-    games = dict.fromkeys(game for scope in scopes for game in scope.among(size["games"]))
+    blocks = (block for study in params.studies for block in size.studies.get(study, ()))
+    offline = (block for block in blocks if block.source == "offline")
+    games = dict.fromkeys(game for block in offline for game in block.among(size.games))
     return [game for game in games if not own_game(params, game).imported]
 
 
-def settle_expert(params: Mapping[str, Any], size: Section, written: Section) -> Section | None:
+def settle_expert(params: Params, size: Size, written: Values) -> Values | None:
     """A checked size's `expert`, or None if it trains none and records no D*.
 
     A size that names one itself, as `written`, always has it: the expert's scores are a result too.
@@ -66,17 +62,20 @@ def settle_expert(params: Mapping[str, Any], size: Section, written: Section) ->
     if not (games := played_offline(params, size)) and not names_one:
         return None
     for game in games:
-        if "steps" not in params["rollouts"] | on_game(size, game)["rollouts"] and not names_one:
+        if (
+            "steps" not in params.rollouts.written() | on_game(size, game).rollouts
+            and not names_one
+        ):
             raise ValueError(
                 "its offline runs need D*. Add `rollouts: {steps: 10000}`, or the like."
             )
-    if size["expert"] is not None:
-        return size["expert"]
-    for game in size["games"] if names_one else games:
+    if size.expert is not None:
+        return size.expert
+    for game in size.games if names_one else games:
         own = own_game(params, game)
-        if on_game(size, game)["expert"] is None and not (own.expert or own.imported):
+        if on_game(size, game).expert is None and not (own.expert or own.imported):
             raise ValueError(
                 f"its offline runs on {game} need an expert. Add `expert: {{recipe: …}}`, or "
                 "give every block `source: online`."
             )
-    return {"recipe": next(iter(params["expert"]["recipes"]))}
+    return {"recipe": next(iter(params.expert["recipes"]))}

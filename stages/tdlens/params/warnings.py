@@ -1,22 +1,21 @@
 """What `tdlens check` says about a valid file that may not do what was meant."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from tdlens.envs.per_game import covers
+from tdlens.envs.settings import covers
 from tdlens.fanout.machine import amount, free_memory
-from tdlens.fanout.settings import Execution
 from tdlens.params.cautions import unlike_the_expert
 from tdlens.params.commas import doubtful_commas
 from tdlens.params.limits import blocks, demands
 from tdlens.params.overrides import overridden
 from tdlens.params.reading import PATH, read_yaml
+from tdlens.params.schema import Params
+from tdlens.params.studies import conditions
 from tdlens.runs.kinds import SOURCES, TrainingRun
-from tdlens.runs.studies import Scope, conditions
 
 
-def warnings_for(params: Mapping[str, Any], path: Path = PATH) -> list[str]:
+def warnings_for(params: Params, path: Path = PATH) -> list[str]:
     """`params` is what `load_params` made of `path`."""
     found = [
         *_absent_games(params),
@@ -27,33 +26,33 @@ def warnings_for(params: Mapping[str, Any], path: Path = PATH) -> list[str]:
     return [
         *doubtful_commas(read_yaml(path)[1]),
         *(f"{PATH}: {message}" for message in found),
-        *filter(None, [unlike_the_expert(params, params["size"])]),
+        *filter(None, [unlike_the_expert(params, params.size)]),
     ]
 
 
-def _absent_games(params: Mapping[str, Any]) -> Iterator[str]:
-    size = params["size"]
-    games = params["sizes"][size]["games"]
-    for where, block in blocks(params, size, params["studies"]):
-        if (scope := Scope.pick(block)).games is None:
+def _absent_games(params: Params) -> Iterator[str]:
+    size = params.size
+    games = params.sizes[size].games
+    for where, block in blocks(params, size, params.studies):
+        if block.games is None:
             continue
-        if not SOURCES[scope.source].plays_games:
-            yield f"{where}: `games` has no effect with `source: {scope.source}`. Remove it."
-        elif not scope.games:
+        if not SOURCES[block.source].plays_games:
+            yield f"{where}: `games` has no effect with `source: {block.source}`. Remove it."
+        elif not block.games:
             yield f"{where}: `games` is empty, so this block runs nothing. Remove either."
-        elif absent := [n for n in scope.games if not any(covers(n, game) for game in games)]:
+        elif absent := [n for n in block.games if not any(covers(n, game) for game in games)]:
             names = ", ".join(absent)
-            outcome = f"skips {names}" if scope.among(games) else "runs nothing"
+            outcome = f"skips {names}" if block.among(games) else "runs nothing"
             yield (
                 f"{where}: this block {outcome}, since a block only picks among its size's games. "
                 f"Add {names} to `sizes.{size}.games`."
             )
 
 
-def _slow_targets(params: Mapping[str, Any]) -> Iterator[str]:
+def _slow_targets(params: Params) -> Iterator[str]:
     """A `tau` that was probably meant for every update."""
-    size = params["size"]
-    for where, block in blocks(params, size, params["studies"]):
+    size = params.size
+    for where, block in blocks(params, size, params.studies):
         for condition in conditions(params, size, block):
             if not isinstance(run := condition.typed, TrainingRun):
                 continue
@@ -67,13 +66,13 @@ def _slow_targets(params: Mapping[str, Any]) -> Iterator[str]:
                 break
 
 
-def _too_large(params: Mapping[str, Any]) -> Iterator[str]:
+def _too_large(params: Params) -> Iterator[str]:
     """The largest demand, if it is within its limit but beyond this machine."""
-    if Execution.model_validate(params["execution"]).backend != "local":
+    if params.execution.backend != "local":
         return
     needs = [
         (demand.count * demand.memory, where, demand.what)
-        for where, demand in demands(params, params["size"], params["studies"])
+        for where, demand in demands(params, params.size, params.studies)
     ]
     needed, where, what = max(needs, default=(0, "", ""))
     if needed > (free := free_memory()):

@@ -3,31 +3,29 @@
 Games on Atari's scale keep the atoms that Rainbow is defined with.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tdlens import plugins
 from tdlens.envs.rewards import on_atari_scale
-from tdlens.envs.settings import own_game
 from tdlens.errors import UserError
 from tdlens.expert.atoms import Played, as_learnt, cut_off, return_sizes
-from tdlens.expert.settings import expert_clips, rainbow_of
 from tdlens.learning.settings import SUPERVISED
+from tdlens.params.games import expert_clips, own_game, rainbow_of
+from tdlens.params.schema import Params
+from tdlens.params.studies import Run, expand
 from tdlens.runs.kinds import OfflineRun
-from tdlens.runs.studies import Run, expand
 from tdlens.store import layout
 from tdlens.store.records import Record
 from tdlens.store.rollouts import Rollout, read_rollout
-
-Params = Mapping[str, Any]
 
 
 def _has_own_scale(params: Params, game: str) -> bool:
     """Whether Rainbow is its expert, and its returns may be of any size."""
     own = own_game(params, game)
-    return not (own.expert or own.imported or on_atari_scale(params, game))
+    return not (own.expert or own.imported or on_atari_scale(own))
 
 
 def _reads_values(objective: str) -> bool:
@@ -43,9 +41,9 @@ def _reads_values(objective: str) -> bool:
 def _readers(params: Params, size: str, studies: Iterable[str]) -> Iterator[Run]:
     for study in studies:
         for run in expand(params, size, study):
-            typed = run.condition.typed
-            at_risk = isinstance(typed, OfflineRun) and _has_own_scale(params, run.game)
-            if at_risk and _reads_values(run.settings["objective"]):
+            if not isinstance(run.settings, OfflineRun) or not _has_own_scale(params, run.game):
+                continue
+            if _reads_values(run.settings.learning.objective):
                 yield run
 
 
@@ -58,8 +56,8 @@ def _too_narrow(sizes: np.ndarray, limit: float, whose: str, remedy: str) -> str
 
 def check_random_play(params: Params, game: str, episodes: list[Played]) -> list[str]:
     """Before any training. Returns a warning where only the expert's play can suffer."""
-    size = params["size"]
-    if params["sizes"][size]["expert"] is None or not _has_own_scale(params, game):
+    size = params.size
+    if params.sizes[size].expert is None or not _has_own_scale(params, game):
         return []
     if (limit := (rainbow := rainbow_of(params, size, game)).value_limit) == "auto":
         return []
@@ -67,7 +65,7 @@ def check_random_play(params: Params, game: str, episodes: list[Played]) -> list
     if not cut_off(sizes, limit):
         return []
     problem = _too_narrow(sizes, limit, "random play", "`auto`")
-    if any(run.game == game for run in _readers(params, size, params["studies"])):
+    if any(run.game == game for run in _readers(params, size, params.studies)):
         raise UserError(f"{game}: {problem}")
     return [problem]
 

@@ -3,52 +3,48 @@
 In a size with no expert, the job only scores random play.
 """
 
-from typing import Any
+from dataclasses import replace
 
-import numpy as np
-from safetensors.numpy import load_file
-
-from tdlens.envs.settings import SIDE, Emulator, environment_settings, own_game
-from tdlens.envs.traits import game_traits
+from tdlens.envs.settings import SIDE
 from tdlens.errors import UserError
-from tdlens.expert.settings import (
-    DIVERGED,
-    Rainbow,
+from tdlens.expert.settings import DIVERGED, ExpertSettings, Rainbow, Scoring
+from tdlens.fanout.job import Job, Plan
+from tdlens.jobs import Cost
+from tdlens.params.games import (
     baselines_of,
+    environment_of,
     expert_clips,
     experts_of,
+    own_game,
     rainbow_of,
 )
-from tdlens.fanout.job import Job, Plan
-from tdlens.jobs import Cost, Kind
-from tdlens.keys.version1 import keyed
+from tdlens.params.schema import Params
 from tdlens.store import layout
 from tdlens.store.records import Record
 
-KIND = Kind("expert", "tdlens.expert.job")
 _BYTES = {"small": 3_900_000, "nature": 28_500_000, "paper": 78_000_000, "grid": 2_400_000}
-_SCORING = ("seed", "evaluation_episodes", "evaluation_epsilon")
 
 
-def plan(params: dict[str, Any], size: str) -> Plan:
+def plan(params: Params, size: str) -> Plan:
     jobs = []
     for name, (game, seed) in experts_of(params, size).items():
         rainbow = rainbow_of(params, size, game)
-        own, steps = own_game(params, game), rainbow.steps
-        settings = rainbow.plain() | {"seed": rainbow.seed + seed, "per_seed": False}
-        if own.expert:
-            settings, steps = {key: settings[key] for key in _SCORING} | {"expert": own.expert}, 0
-        elif not expert_clips(params, size, game):
-            settings["raw_rewards"] = True
-        settings = keyed(settings | environment_settings(params, game), Rainbow, Emulator)
-        memory = min(rainbow.replay, steps) * (SIDE**2 + 400) + 10 * _BYTES[rainbow.network]
-        cost = Cost(memory, disk=_BYTES[rainbow.network])
-        jobs.append(Job(name, KIND, settings, cost=cost, traits=game_traits(settings)))
+        rainbow = rainbow.but(seed=rainbow.seed + seed)
+        settings, weights = _scored(params, game, rainbow), _BYTES[rainbow.network]
+        if own := own_game(params, game).expert:
+            settings, replay = replace(settings, expert=own), 0
+        else:
+            raw = not expert_clips(params, size, game)
+            settings = replace(settings, rainbow=rainbow, raw_rewards=raw)
+            replay = min(rainbow.replay, rainbow.steps) * (SIDE**2 + 400)
+        jobs.append(Job(name, settings, cost=Cost(replay + 10 * weights, disk=weights)))
     for name, game in baselines_of(params, size).items():
-        rainbow = rainbow_of(params, size, game)
-        settings = {key: getattr(rainbow, key) for key in _SCORING} | {"random_only": True}
-        jobs.append(Job(name, KIND, keyed(settings | environment_settings(params, game), Emulator)))
+        jobs.append(Job(name, _scored(params, game, rainbow_of(params, size, game))))
     return Plan("experts", layout.experts(size), jobs)
+
+
+def _scored(params: Params, game: str, rainbow: Rainbow) -> ExpertSettings:
+    return ExpertSettings(environment_of(params, game), Scoring.pick(rainbow.plain()))
 
 
 def fitted_atoms(size: str) -> list[str]:
@@ -61,6 +57,9 @@ def fitted_atoms(size: str) -> list[str]:
 
 def require_finite(size: str) -> None:
     """Training stops when it diverges, but an expert that is reused may be older than that."""
+    import numpy as np
+    from safetensors.numpy import load_file  # The light install lacks it, and plans all the same.
+
     store = layout.experts(size)
     for game in store.jobs():
         path = store.path(game, layout.WEIGHTS)

@@ -3,32 +3,23 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
-from tdlens import plugins
-from tdlens.envs.settings import own_game
-from tdlens.envs.traits import game_traits
 from tdlens.fanout.job import Input, Job, Plan
-from tdlens.keys.unrecorded import resolved
-from tdlens.runs.kinds import SOURCES, Dataset, OfflineRun
-from tdlens.runs.studies import Run, expand
+from tdlens.params.games import own_game
+from tdlens.params.schema import Params
+from tdlens.params.studies import Run, expand
+from tdlens.runs.kinds import Dataset, OfflineRun, OnlineRun
 from tdlens.store import layout
 
 
-def outline(params: dict[str, Any], size: str, study: str) -> Plan:
+def outline(params: Params, size: str, study: str) -> Plan:
     """The jobs without their costs, for which no stored file is read."""
-
-    def job(run: Run) -> Job:
-        settings, typed = run.settings, run.condition.typed
-        inputs = _inputs(params, size, settings) if isinstance(typed, OfflineRun) else {}
-        traits = game_traits(settings)
-        return Job(run.name, typed.kind, settings, inputs, traits=traits, basis=_basis(settings))
-
-    return Plan(study, layout.runs(size, study), [job(run) for run in expand(params, size, study)])
+    jobs = [_job(params, size, run) for run in expand(params, size, study)]
+    return Plan(study, layout.runs(size, study), jobs)
 
 
 def plan(
-    params: dict[str, Any], size: str, study: str, expected: Callable[[str], Dataset] | None = None
+    params: Params, size: str, study: str, expected: Callable[[str], Dataset] | None = None
 ) -> Plan:
     """With the D* that is `expected` of each game, the rollouts need not exist yet."""
 
@@ -41,27 +32,25 @@ def plan(
         results = source.record().results
         return Dataset(results["steps"], results["frame_bytes"])
 
-    def priced(job: Job) -> Job:
-        typed = SOURCES[job.kind.name].parse(resolved(job.kind.name, job.settings))
-        return replace(job, cost=typed.cost(dataset(typed.game, job.inputs.get("rollout"))))
+    def priced(run: Run) -> Job:
+        job = _job(params, size, run)
+        return replace(job, cost=run.settings.cost(dataset(run.game, job.inputs.get("rollout"))))
 
-    bare = outline(params, size, study)
-    return replace(bare, jobs=[priced(job) for job in bare.jobs])
+    return Plan(study, layout.runs(size, study), [*map(priced, expand(params, size, study))])
 
 
-def _inputs(params: dict[str, Any], size: str, settings: dict[str, Any]) -> dict[str, Input]:
-    game, seed = settings["game"], settings["seed"]
-    if own_game(params, game).imported:
-        return {"rollout": Input(layout.imported(), game, layout.ROLLOUT)}
-    names = {"rollout": layout.rollout_name(game, seed)}
-    if "held_out" in settings:
-        names["held_out"] = layout.rollout_name(game, seed, held_out=True)
+def _job(params: Params, size: str, run: Run) -> Job:
+    if isinstance(run.settings, OfflineRun):
+        return Job(run.name, run.settings, _inputs(params, size, run.settings))
+    if isinstance(run.settings, OnlineRun):
+        return Job(run.name, run.settings, basis=run.settings.basis())
+    return Job(run.name, run.settings)
+
+
+def _inputs(params: Params, size: str, run: OfflineRun) -> dict[str, Input]:
+    if own_game(params, run.game).imported:
+        return {"rollout": Input(layout.imported(), run.game, layout.ROLLOUT)}
+    names = {"rollout": layout.rollout_name(run.game, run.seed)}
+    if run.unseen.held_out:
+        names["held_out"] = layout.rollout_name(run.game, run.seed, held_out=True)
     return {key: Input(layout.rollouts(size), name, layout.ROLLOUT) for key, name in names.items()}
-
-
-def _basis(settings: dict[str, Any]) -> dict[str, Any] | None:
-    """The same run without its untrained score, if its stored weights are all that it acts by."""
-    own = any(plugins.is_plugin(settings.get(key)) for key in ("network", "objective"))
-    if own or not settings.get("evaluate_untrained"):
-        return None
-    return {key: value for key, value in settings.items() if key != "evaluate_untrained"}

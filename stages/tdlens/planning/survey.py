@@ -2,19 +2,17 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from tdlens import plugins
-from tdlens.envs.settings import is_own
-from tdlens.expert import stage as experts
+from tdlens.expert.settings import ExpertSettings
 from tdlens.fanout.job import Input, Job, Plan, pin, stored_digest
 from tdlens.fanout.reuse import Output
-from tdlens.jobs import EPISODE_STEPS
-from tdlens.rollouts import stage as rollouts
-from tdlens.rollouts.settings import recording_of
-from tdlens.runs import stage as runs
+from tdlens.jobs import EPISODE_STEPS, JobSettings
+from tdlens.params.games import is_own, recording_of
+from tdlens.params.schema import Params
+from tdlens.params.studies import expand
+from tdlens.planning import experts, rollouts, runs
+from tdlens.rollouts.settings import RolloutSettings
 from tdlens.runs.kinds import SOURCES, Dataset
-from tdlens.runs.studies import expand
 from tdlens.store.layout import RECORD
 
 
@@ -25,31 +23,35 @@ class Outlook:
     reused: int
 
 
-KINDS = {k.name: k for k in (experts.KIND, rollouts.KIND, *(run.kind for run in SOURCES.values()))}
-"""Every kind of job."""
+KINDS: dict[str, type[JobSettings]] = {
+    "expert": ExpertSettings,
+    "rollout": RolloutSettings,
+    **SOURCES,
+}
+"""The settings of every kind of job, by its name."""
 
 
-def dataset(params: dict[str, Any], game: str) -> Dataset:
+def dataset(params: Params, game: str) -> Dataset:
     """How large D* is likely to be."""
-    return Dataset(recording_of(params, params["size"], game).steps + EPISODE_STEPS // 2)
+    return Dataset(recording_of(params, params.size, game).steps + EPISODE_STEPS // 2)
 
 
-def plans(params: dict[str, Any]) -> list[Plan]:
+def plans(params: Params) -> list[Plan]:
     """Every fan-out stage of the present size, whatever exists so far."""
-    size = params["size"]
-    studies = (runs.plan(params, size, s, partial(dataset, params)) for s in params["studies"])
+    size = params.size
+    studies = (runs.plan(params, size, s, partial(dataset, params)) for s in params.studies)
     return [experts.plan(params, size), rollouts.plan(params, size), *studies]
 
 
-def uses_own_code(params: dict[str, Any]) -> bool:
+def uses_own_code(params: Params) -> bool:
     """Whether the present size has a plug-in or a user's game, which `check` must try out."""
-    size = params["size"]
-    return any(is_own(params, game) for game in params["sizes"][size]["games"]) or any(
-        plugins.named_in(run.settings) for s in params["studies"] for run in expand(params, size, s)
+    size = params.size
+    return any(is_own(params, game) for game in params.sizes[size].games) or any(
+        run.settings.plugin_modules() for s in params.studies for run in expand(params, size, s)
     )
 
 
-def absent(params: dict[str, Any]) -> list[Job]:
+def absent(params: Params) -> list[Job]:
     """A quick lower bound on the jobs to come: runs with no record at all, and their inputs."""
     made = [
         [job for job in plan.jobs if not plan.store.path(job.name, RECORD).exists()]
@@ -60,7 +62,7 @@ def absent(params: dict[str, Any]) -> list[Job]:
     return [*made[0], *made[1], *wanted] if wanted else []
 
 
-def survey(params: dict[str, Any]) -> list[Outlook]:
+def survey(params: Params) -> list[Outlook]:
     digests: dict[tuple[object, str], str] = {}
     promised: set[str] = set()
 

@@ -4,24 +4,28 @@ DVC cannot follow `extends`, so `dvc.yaml` depends on these files, and not on th
 """
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from tdlens.expert.settings import experts_of, unclipped_games
+from tdlens.migrations.pipeline_file import require_watching
+from tdlens.params.games import experts_of, unclipped_games
+from tdlens.params.reading import PATH, read_yaml
+from tdlens.params.schema import Params
+from tdlens.settings import Values
 
 FOLDER = Path("data", ".checked")
+HYPOTHESES = FOLDER / "hypotheses.json"
+"""The report depends on this copy. DVC refuses to track a key that a file may lack."""
 
 
-def size_inputs(params: Mapping[str, Any], size: str) -> dict[Path, dict[str, Any]]:
-    sized = params["sizes"][size]
+def size_inputs(params: Params, size: str) -> dict[Path, Values]:
+    whole = params.sizes[size].written()
 
-    def keys(*names: str) -> dict[str, Any]:
-        read = {name: sized[name] for name in ("games", "seeds", *names)}
-        if "per_game" in sized:
+    def keys(*names: str) -> Values:
+        read = {name: whole[name] for name in ("games", "seeds", *names)}
+        if "per_game" in whole:
             read["per_game"] = {
                 game: {name: entry[name] for name in names if name in entry}
-                for game, entry in sized["per_game"].items()
+                for game, entry in whole["per_game"].items()
             }
         return read
 
@@ -30,16 +34,29 @@ def size_inputs(params: Mapping[str, Any], size: str) -> dict[Path, dict[str, An
     experts = keys("expert") | ({"seeds": [0]} if shared else {})
     if games := unclipped_games(params, size):
         experts["unclipped"] = games
-    parts = {"experts": experts, "rollouts": keys("expert", "rollouts"), "report": sized}
-    for study, blocks in sized["studies"].items():
+    parts = {"experts": experts, "rollouts": keys("expert", "rollouts"), "report": whole}
+    for study, blocks in whole["studies"].items():
         parts[f"runs/{study}"] = keys("rollouts", "runs") | {"studies": {study: blocks}}
     return {FOLDER / size / f"{name}.json": part for name, part in parts.items()}
 
 
-def write_inputs(params: Mapping[str, Any], size: str) -> None:
+def write_inputs(params: Params, size: str) -> None:
     """Stages write them too, so that DVC records what a stage read after an edit in mid-run."""
     for path, part in size_inputs(params, size).items():
         text = json.dumps(part, indent=1) + "\n"
         if not path.exists() or path.read_bytes() != text.encode():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8")
+
+
+def track(params: Params) -> None:
+    """Copy the hypotheses, and see that the project's own `dvc.yaml` watches all that is used."""
+    HYPOTHESES.write_text(json.dumps(params.written().get("hypotheses") or {}), "utf-8")
+    size, sized = params.size, params.sizes[params.size]
+    require_watching(
+        size,
+        hypotheses=HYPOTHESES if params.hypotheses else None,
+        as_written=read_yaml(PATH)[0]["sizes"][size] == sized.written() and not sized.per_game,
+        per_seed=not experts_of(params, size).keys() <= set(sized.games),
+        unclipped=bool(unclipped_games(params, size)),
+    )

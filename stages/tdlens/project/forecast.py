@@ -1,22 +1,16 @@
 """`tdlens plan`: what `dvc repro` would compute, and its time, memory and disk."""
 
 import heapq
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
 
-from tdlens.expert.settings import rainbow_of
 from tdlens.fanout import machine
 from tdlens.fanout.job import Job
-from tdlens.fanout.settings import Execution
-from tdlens.project.survey import dataset, survey
+from tdlens.params.schema import Params
+from tdlens.planning.survey import survey
 
 _REPORT = {"study": 2.0, "run": 0.04}
 """The report's time for each study and game, and for each run, in units of a stage's start."""
-_MOST_TIMERS = 4
 
 
 @dataclass(frozen=True)
@@ -29,31 +23,14 @@ class Line:
     disk: int
 
 
-def _time(params: dict[str, Any], jobs: list[Job]) -> list[float]:
-    start = time.perf_counter()
+def _measure(params: Params, jobs: list[Job]) -> list[float]:
+    """Seconds for a stage's start, and then for each job."""
+    start = time.process_time()
     from tdlens.project.timing import Timer
 
     # A stage also starts its driver, and DVC hashes what it wrote.
-    start = 1.5 * (time.perf_counter() - start)
-    size, device = params["size"], Execution.model_validate(params["execution"]).device
-    timer = cache(partial(Timer, params, device))
-
-    def seconds(job: Job) -> float:
-        game = job.settings["game"]
-        return timer(rainbow_of(params, size, game), dataset(params, game)).seconds(job)
-
-    return [start, *map(seconds, jobs)]
-
-
-def _measure(params: dict[str, Any], jobs: list[Job], workers: int) -> list[float]:
-    """Seconds for a stage's start, and then for each job.
-
-    Several timers run at once, since workers slow each other down.
-    """
-    timers = min(workers, machine.cores(), _MOST_TIMERS)
-    with ProcessPoolExecutor(timers, multiprocessing.get_context("spawn")) as pool:
-        answers = pool.map(_time, [params] * timers, [jobs] * timers)
-        return [sum(times) / timers for times in zip(*answers, strict=True)]
+    start = 1.5 * (time.process_time() - start)
+    return [start, *map(Timer(params).seconds, jobs)]
 
 
 def span(lengths: list[float], workers: int) -> float:
@@ -72,14 +49,14 @@ def _at_once(jobs: list[Job], workers: int) -> list[Job]:
     return jobs
 
 
-def forecast(params: dict[str, Any]) -> list[Line]:
-    """A line for each stage, on this machine."""
-    execution, outlooks = Execution.model_validate(params["execution"]), survey(params)
+def forecast(params: Params) -> list[Line]:
+    """A line for each stage, on this machine while nothing else runs."""
+    execution, outlooks = params.execution, survey(params)
     workers = execution.workers or machine.cores()
     if execution.device == "cuda":
         workers = min(workers, execution.runs_per_gpu)
     new = [job for outlook in outlooks for job in outlook.new]
-    start, *seconds = _measure(params, new, workers) if new else [0.0]
+    start, *seconds = _measure(params, new) if new else [0.0]
     lines = []
     for outlook in outlooks:
         together = _at_once(outlook.new, workers)
@@ -97,7 +74,7 @@ def forecast(params: dict[str, Any]) -> list[Line]:
         )
     if new:
         runs = sum(line.computed + line.reused for line in lines[2:])
-        panels = len(params["studies"]) * len(params["sizes"][params["size"]]["games"])
+        panels = len(params.studies) * len(params.sizes[params.size].games)
         work = _REPORT["study"] * panels / min(workers, 8) + _REPORT["run"] * runs
         report = (1 + work) * start
         lines.append(Line("report", 0, 0, report, machine.WORKER_MEMORY, 1_500_000 * panels))

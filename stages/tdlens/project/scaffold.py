@@ -6,20 +6,15 @@ what is reused.
 """
 
 import re
-import shutil
 import subprocess
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from ruamel.yaml import YAML
-
 from tdlens.errors import UserError
-from tdlens.store.records import checksum, fingerprint
+from tdlens.project.stamps import STAMPS
 
 _PACKAGE = Path(__file__).parents[1]
-_STAMPS = Path("stages", "installed")
-_ON_STAMPS = rf"\1{_STAMPS.as_posix()}"
+_ON_STAMPS = rf"\1{STAMPS.as_posix()}"
 _ON_IMPORTS = re.compile(r"^vars:.*\n|^  imports:\n(    .*\n)+\n|^ +- stages/imports.yaml\n", re.M)
 """The stamps make that stage needless."""
 _COPIED = (
@@ -37,7 +32,7 @@ _STAMP_STAGE = f"""stages:
     cmd: tdlens stamp
     always_changed: true
     outs:
-      - {_STAMPS.as_posix()}: {{cache: false}}
+      - {STAMPS.as_posix()}: {{cache: false}}
 
 """
 
@@ -49,7 +44,7 @@ def create_project(folder: Path) -> None:
     pipeline = _ON_IMPORTS.sub("", texts["dvc.yaml"])
     pipeline = re.sub(r"( +- )stages/tdlens.*(\n\1stages/tdlens.*)*", _ON_STAMPS, pipeline)
     texts["dvc.yaml"] = pipeline.replace("stages:\n", _STAMP_STAGE, 1)
-    texts["stages/.gitignore"] = f"/{_STAMPS.name}/\n__pycache__/\n"
+    texts["stages/.gitignore"] = f"/{STAMPS.name}/\n__pycache__/\n"
     if taken := [name for name in texts if (folder / name).exists()]:
         raise UserError(f"{folder / taken[0]} exists already. Choose a new folder.")
     for name, text in texts.items():
@@ -61,20 +56,3 @@ def create_project(folder: Path) -> None:
     if fresh:  # DVC's experiments start from a commit. A user's own history is left alone.
         git(["git", "add", "--force", *texts])
         git(["git", *_AS_TDLENS, "commit", "--quiet", "--no-verify", "-m", "Start a project"])
-
-
-def write_stamps(helpers: Mapping[str, str]) -> None:
-    """Write the code's checksum at each path under `stages/installed` that `dvc.yaml` names.
-
-    That is one path, unless the project began with a release that mirrored its own folders there.
-    """
-    code = sorted(p for p in _PACKAGE.rglob("*.*") if p.suffix in (".py", ".html", ".json"))
-    whole = fingerprint({p.relative_to(_PACKAGE).as_posix(): checksum(p) for p in code})
-    whole = fingerprint([whole, dict(helpers)])
-    shutil.rmtree(_STAMPS, ignore_errors=True)
-    stages = YAML(typ="safe").load(Path("dvc.yaml"))["stages"].values()
-    deps = {Path(dep) for stage in stages for dep in stage.get("do", stage).get("deps", ())}
-    for dep in sorted(dep for dep in deps if dep.is_relative_to(_STAMPS)):
-        stamp = dep if dep.suffix else dep / "checksum"
-        stamp.parent.mkdir(parents=True, exist_ok=True)
-        stamp.write_text(f"# {whole}\n")

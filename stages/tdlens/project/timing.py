@@ -18,21 +18,24 @@ import torch
 from tdlens import plugins
 from tdlens.envs.games import open_game
 from tdlens.envs.play import play
-from tdlens.envs.settings import Game, environment_settings, rom_ids
 from tdlens.expert.emulators import agent_for
-from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.policy import OwnPolicy, Policy
-from tdlens.expert.settings import Rainbow
+from tdlens.expert.settings import ExpertSettings, Rainbow
 from tdlens.fanout.job import Job
 from tdlens.fanout.worker import claim_device
 from tdlens.jobs import EPISODE_STEPS
 from tdlens.learning.models import evaluate
+from tdlens.params.games import environment_of, is_own, own_game, rainbow_of
+from tdlens.params.schema import Params
+from tdlens.planning.survey import dataset
 from tdlens.probes.base import Probe
 from tdlens.probes.registry import choose
-from tdlens.project.trial import form_of, form_of_game, made_up
+from tdlens.project.synthetic import form_of, form_of_game, made_up
+from tdlens.rollouts.settings import RolloutSettings
 from tdlens.runs import theory
 from tdlens.runs.fitting import Fitting
-from tdlens.runs.kinds import SOURCES, Dataset, TheoryRun, TrainingRun
+from tdlens.runs.kinds import TheoryRun, TrainingRun
+from tdlens.runs.probing import SWITCHES
 from tdlens.runs.training import Training
 from tdlens.store.workspace import Workspace
 
@@ -41,16 +44,18 @@ _SECONDS = 0.3
 _STATES = 2500
 _JOB = 0.5
 """Seconds for a job's process, its data and its files."""
-_OFF = {"gain_period": 0, "distance_period": 0, "feature_probes": 0, "gradient_pairs": 0}
-_OFF |= {"interference_probes": 0, "churn_period": 0, "capacity_probes": 0}
+_OFF = dict.fromkeys(SWITCHES, 0)
 
 
 def _once(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+    """By this process's own time, which other work on the machine leaves alone; but on a GPU."""
+    on_gpu = torch.cuda.is_initialized()
+    clock = time.perf_counter if on_gpu else time.process_time
+    start = clock()
     work()
-    if torch.cuda.is_initialized():
+    if on_gpu:
         torch.cuda.synchronize()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def _each(work: Callable[[], object]) -> float:
@@ -65,53 +70,56 @@ def _each(work: Callable[[], object]) -> float:
 class Timer:
     """Each piece is timed once, for all the jobs that share it."""
 
-    def __init__(
-        self, params: dict[str, Any], device: str, rainbow: Rainbow, dataset: Dataset
-    ) -> None:
-        """For the jobs of those games that have such an expert and D*."""
-        self.params, self.device = params, claim_device(device)
-        self.rainbow, self.dataset = rainbow, dataset
+    def __init__(self, params: Params) -> None:
+        self.params, self.device = params, claim_device(params.execution.device)
         self._known: dict[object, Any] = {}
-        self._experts: dict[str, RainbowNetwork] = {}
-        self.form = partial(form_of, forms=cache(partial(form_of_game, params)))
-        self.playing = cache(self._playing)
+        forms = cache(partial(form_of_game, params))
+        self.form = partial(form_of, forms=lambda game: forms(self._stand_in(game)))
 
     def seconds(self, job: Job) -> float:
-        game, rainbow = job.settings["game"], self.rainbow
-        if game in rom_ids() and game not in self.params["own_games"]:
-            game = "MsPacman"
-        if job.kind.name in SOURCES:
-            run = SOURCES[job.kind.name].parse(job.settings | {"game": game})
-            return _JOB + (self._theory(run) if isinstance(run, TheoryRun) else self._run(run))
-        random, expert, learning, packing = self.playing(game)
-        if job.kind.name == "rollout":
-            if (several := job.settings.get("emulators", 1)) > 1:
-                expert = random + self._shared((game, several), partial(self._batch, game, several))
-            return _JOB + (job.settings["steps"] + EPISODE_STEPS // 2) * (expert + 2 * packing)
-        if "random_only" in job.settings:
-            return _JOB + rainbow.evaluation_episodes * EPISODE_STEPS * random
-        scoring = rainbow.evaluation_episodes * EPISODE_STEPS * (random + expert)
-        training = rainbow.warmup * random + (rainbow.steps - rainbow.warmup) * learning
-        return _JOB + scoring + training * ("expert" not in job.settings)
+        settings = job.settings
+        if isinstance(settings, TheoryRun):
+            return _JOB + self._theory(settings)
+        if isinstance(settings, TrainingRun):
+            return _JOB + self._run(settings)
+        random, expert, learning, packing = self.playing(settings.game)
+        if isinstance(settings, RolloutSettings):
+            return _JOB + (settings.recording.steps + EPISODE_STEPS // 2) * (expert + 2 * packing)
+        assert isinstance(settings, ExpertSettings)
+        scored = settings.scoring.evaluation_episodes * EPISODE_STEPS
+        seconds = _JOB + scored * random
+        if settings.rainbow or settings.expert:
+            seconds += scored * expert
+        if rainbow := settings.rainbow:
+            seconds += rainbow.warmup * random + (rainbow.steps - rainbow.warmup) * learning
+        return seconds
 
     def _shared(self, key: object, work: Callable[[], Any]) -> Any:
         if key not in self._known:
             self._known[key] = work()
         return self._known[key]
 
-    def _playing(self, game: str) -> tuple[float, float, float, float]:
+    def _stand_in(self, game: str) -> str:
+        """One game stands for all of Atari."""
+        return game if is_own(self.params, game) else "MsPacman"
+
+    def playing(self, game: str) -> tuple[float, float, float, float]:
         """For a step of random play, of the expert's, and of its training; and to pack a frame."""
-        open_env = partial(open_game, Game.pick(environment_settings(self.params, game)))
-        env, several = open_env(), self.rainbow.emulators
-        warmup = self.rainbow.n_step * several + 50
-        short = self.rainbow.model_copy(update={"warmup": warmup, "replay": 2000 + 3 * warmup})
-        agent = agent_for(open_env, short, self.device)
+        rainbow = rainbow_of(self.params, self.params.size, game)
+        game = self._stand_in(game)
+        return self._shared((game, rainbow), partial(self._playing, game, rainbow))
+
+    def _playing(self, game: str, rainbow: Rainbow) -> tuple[float, float, float, float]:
+        open_env = partial(open_game, environment_of(self.params, game))
+        env, warmup = open_env(), rainbow.n_step * rainbow.emulators + 50
+        agent = agent_for(
+            open_env, rainbow.but(warmup=warmup, replay=2000 + 3 * warmup), self.device
+        )
         while agent.steps < warmup:
             agent.step()
-        period = max(self.rainbow.update_period, several)
+        period = max(rainbow.update_period, rainbow.emulators)
         learning = _each(lambda: list(map(call, [agent.step] * period))) / period
-        self._experts[game] = agent.online
-        own = self.params["own_games"].get(game, {}).get("expert")
+        own = own_game(self.params, game).expert
         policy = OwnPolicy(own, game, env.actions) if own else Policy(agent.online)
         reset, rates = _once(env.reset) / EPISODE_STEPS, []
         for values in (None, policy):
@@ -120,27 +128,19 @@ class Timer:
         frames = np.stack([next(steps)[0].frame for _ in range(50)]).tobytes()
         return rates[0], rates[1], reset + learning, _once(lambda: zlib.compress(frames)) / 50
 
-    def _batch(self, game: str, size: int) -> float:
-        """The expert's time for each of so many states that it evaluates together."""
-        network = self._experts[game]
-        cells, pixels = network.cut.shape
-        states = torch.zeros(size, cells, network.cut.history * pixels, device=self.device)
-        with torch.no_grad():
-            return _each(partial(network.q_values, states)) / size
-
     def _theory(self, run: TheoryRun) -> float:
-        short = run.theory.plain() | run.maze.plain() | {"theory_iterations": 10}
+        short = replace(run, seed=0, theory=run.theory.but(theory_iterations=10))
         with tempfile.TemporaryDirectory() as folder:
             space = Workspace(Path(folder), Path(folder))
-            seconds = self._shared(str(short), lambda: _once(lambda: theory.run(short, space)))
+            seconds = self._shared(short, lambda: _once(lambda: theory.run(short, space)))
         return seconds * run.theory.theory_iterations / 10
 
     def _run(self, run: TrainingRun) -> float:
-        learning, states = run.learning, run.states(self.dataset)
+        learning, states = run.learning, run.states(dataset(self.params, run.game))
         heavy = learning.network, learning.batch_size, self.form(run)
         rest = learning.optimizer, learning.penalty > 0, run.probes.delta, run.probes.delta_states
         if learning.objective != "random_labels" and not plugins.is_plugin(learning.objective):
-            run = replace(run, learning=learning.model_copy(update={"objective": "q_learning"}))
+            run = replace(run, learning=learning.but(objective="q_learning"))
         loop, update, state, act = self._shared(
             (*heavy, *rest, run.learning.objective), partial(self._learning, run)
         )

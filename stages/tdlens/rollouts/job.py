@@ -3,22 +3,21 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tdlens.envs.games import open_game
 from tdlens.envs.play import Environment
-from tdlens.envs.settings import Game, frame_bytes
+from tdlens.envs.settings import frame_bytes
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.policy import OwnPolicy, Policy
 from tdlens.expert.settings import Rainbow
 from tdlens.rollouts.episodes import SideBySide, record_episode
-from tdlens.rollouts.settings import Recording
+from tdlens.rollouts.settings import RolloutSettings
 from tdlens.seeding import subseed
 from tdlens.store.checkpoint import is_sound
 from tdlens.store.layout import RECORD, ROLLOUT
-from tdlens.store.records import Record
+from tdlens.store.records import Record, Results
 from tdlens.store.rollouts import Episode, write_rollout
 from tdlens.store.versions import library_versions
 from tdlens.store.weights import load_weights
@@ -26,11 +25,11 @@ from tdlens.store.workspace import Workspace
 
 
 def _expert(
-    env: Environment, values: dict[str, Any], space: Workspace
+    env: Environment, job: RolloutSettings, space: Workspace
 ) -> tuple[Policy, dict[str, float]]:
     """With its `value_limit`, if that was fitted to the game."""
-    if "expert" in values:
-        return OwnPolicy(values["expert"], values["game"], env.actions), {}
+    if job.expert:
+        return OwnPolicy(job.expert, job.game, env.actions), {}
     record = Record.read(space.inputs["expert"].with_name(RECORD))
     fitted = {key: value for key, value in record.results.items() if key == "value_limit"}
     rainbow = Rainbow.pick(record.settings).with_results(fitted)
@@ -39,15 +38,15 @@ def _expert(
     return Policy(network), fitted
 
 
-def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
-    settings, env = Recording.pick(values), open_game(Game.pick(values))
-    policy, fitted = _expert(env, values, space)
+def run(job: RolloutSettings, space: Workspace) -> Results:
+    settings, env = job.recording, open_game(job.environment)
+    policy, fitted = _expert(env, job, space)
     purpose = "held-out rollout" if settings.held_out else "rollout"
-    seed_of = partial(subseed, values["seed"], purpose)
+    seed_of = partial(subseed, job.seed, purpose)
     lengths: list[int] = []
     scores: list[float] = []
     if settings.emulators > 1:
-        envs = [env, *(open_game(Game.pick(values)) for _ in range(1, settings.emulators))]
+        envs = [env, *(open_game(job.environment) for _ in range(1, settings.emulators))]
         _play_ahead(
             SideBySide(envs, policy.network, seed_of, settings.epsilon, settings.steps), space
         )
@@ -68,7 +67,7 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
             yield episode
 
     versions = {f"version_{name}": version for name, version in library_versions().items()}
-    attributes = dict(sorted(values.items())) | versions
+    attributes = dict(sorted(job.plain().items())) | versions
     digest = write_rollout(space.out / ROLLOUT, episodes(), attributes)
     return {
         "digest": digest,

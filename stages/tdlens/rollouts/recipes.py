@@ -10,7 +10,7 @@ _POOLING = ("AtariPreprocessing", "MaxAndSkip", "AtariWrapper")
 
 def differences(spec: Any, frame: tuple[int, ...], jpeg: bool) -> list[str]:
     """`spec` is the dataset's `EnvSpec`, if it has one; `frame` is the shape of a stored frame."""
-    found = ["its frames were stored as JPEG, which blurs them."] * jpeg
+    found = ["its frames were stored as JPEG, which blurs them."] if jpeg else []
     atari = spec is not None and "ale_py" in str(spec.entry_point)
     wrappers = [wrapper.name for wrapper in spec.additional_wrappers] if spec else []
     pooled = any(word in name for name in wrappers for word in _POOLING)

@@ -1,13 +1,14 @@
 """How D* is recorded."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated
 
 from pydantic import Field
+from typing_extensions import Self
 
-from tdlens.envs.per_game import on_game
-from tdlens.envs.unseen import unseen_of
-from tdlens.settings import Count, Probability, Settings, Whole
+from tdlens.envs.settings import Game
+from tdlens.jobs import JobSettings, Kind
+from tdlens.settings import Count, Probability, Settings, Values, Whole
 
 
 class Recording(Settings):
@@ -18,7 +19,28 @@ class Recording(Settings):
     emulators: Annotated[Count, Field(le=256)] = 1
 
 
-def recording_of(params: Mapping[str, Any], size: str, game: str) -> Recording:
-    sized = params["sizes"][size]
-    own = on_game(sized, game)["rollouts"]
-    return Recording.pick(params["rollouts"] | own | unseen_of(params, sized, game))
+@dataclass(frozen=True)
+class RolloutSettings(JobSettings):
+    kind = Kind("rollout", "tdlens.rollouts.job")
+
+    environment: Game
+    recording: Recording
+    seed: int = 0
+    expert: str | None = None
+    """A user's own. Without it, the job has a trained Rainbow as its input."""
+
+    @property
+    def game(self) -> str:
+        return self.environment.game
+
+    def plain(self) -> Values:
+        values = self.environment.relevant() | self.recording.plain() | {"seed": self.seed}
+        return values | {"expert": self.expert} if self.expert else values
+
+    @classmethod
+    def parse(cls, values: Values) -> Self:
+        return cls(Game.pick(values), Recording.pick(values), values["seed"], values.get("expert"))
+
+    @classmethod
+    def groups(cls) -> dict[str, type[Settings]]:
+        return {"environment": Game, "recording": Recording}

@@ -1,7 +1,5 @@
 """A run on the gridworld: fitted Q-iteration on random walks, with Q* as the expert."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
@@ -14,6 +12,7 @@ from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import GridworldRun
 from tdlens.runs.training import Training
 from tdlens.seeding import stream, subseed
+from tdlens.store.records import Results
 from tdlens.store.rollouts import Rollout
 from tdlens.store.workspace import Workspace
 
@@ -50,8 +49,7 @@ def random_walks(
     )
 
 
-def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
-    run = GridworldRun.parse(values)
+def run(run: GridworldRun, space: Workspace) -> Results:
     env = Gridworld(run.maze, run.seed)
     data = random_walks(env, run.learning, run.seed, space.device)
     data.extras = {"maze": env}

@@ -1,24 +1,26 @@
 """The four kinds of run. Each owns its settings, their checks and limits, its cost and its entry.
 
-Records and keys hold a run's settings as one flat mapping. `parse` turns that into a kind, and
-refuses any key that the kind does not read.
+A run holds its settings as typed groups. `plain` flattens those that it reads, for its key and its
+record.
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, NamedTuple
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from typing import ClassVar, NamedTuple
 
 from typing_extensions import Self
 
 from tdlens import plugins
 from tdlens.envs.settings import MAZE, SIDE, Game, Maze
-from tdlens.jobs import EPISODE_STEPS, Cost, Kind
+from tdlens.jobs import EPISODE_STEPS, Cost, JobSettings, Kind
 from tdlens.learning.settings import SIZES, Learning
 from tdlens.probes.settings import Probing
-from tdlens.runs.demands import Demand, of_training
+from tdlens.runs import probing
+from tdlens.runs.probing import Demand
 from tdlens.runs.settings import Offline, Online, Unseen
-from tdlens.settings import Settings, suggest
+from tdlens.settings import Settings, Values, suggest
 from tdlens.theory.settings import Theory
 
 _ROW_BYTES = 400
@@ -31,8 +33,7 @@ class Dataset(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSettings:
-    kind: ClassVar[Kind]
+class RunSettings(JobSettings):
     keys: ClassVar[list[str]]
     """Those of a block that can affect such a run, in the order that names it."""
     plays_games: ClassVar[bool] = False
@@ -49,21 +50,45 @@ class RunSettings:
         return {f.name: f.type for f in fields(cls) if hasattr(f.type, "pick")}  # type: ignore[misc]
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Self:
+    def parse(cls, values: Values) -> Self:
         known = ["game", "seed", *(key for group in cls.groups().values() for key in group.names())]
-        for key in values.keys() - set(known):
+        if unknown := values.keys() - set(known):
+            key = min(unknown)
             raise ValueError(
                 f"a run of kind `{cls.kind.name}` has no `{key}`. {suggest(key, known)}"
             )
-        parts: dict[str, Any] = {name: group.pick(values) for name, group in cls.groups().items()}
+        parts: Values = {name: group.pick(values) for name, group in cls.groups().items()}
         return cls(**parts, **{key: values[key] for key in ("game", "seed") if key in values})
 
     @classmethod
-    def reads(cls, values: Mapping[str, Any]) -> list[str]:
+    def reads(cls, values: Values) -> list[str]:
         """The keys that can affect a run. It is told no others, so equal runs get equal keys."""
+        return cls.keys
+
+    def of_block(self) -> Values:
+        """The settings that it reads, of those that a block can set."""
+        values = {k: v for name in self.groups() for k, v in getattr(self, name).plain().items()}
+        return {key: values[key] for key in self.reads(values)}
+
+    def plain(self) -> Values:
+        return self.of_block() | {"game": self.game, "seed": self.seed}
+
+    def check(self) -> None:
+        """Raises `ValueError` if the settings do not go together."""
+
+    def check_game(self, game: str, atari: bool, imported: bool, steps: int) -> None:
+        """The same for one of its games, whose rollouts would have so many steps."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingRun(RunSettings):
+    learning: Learning
+
+    @classmethod
+    def reads(cls, values: Values) -> list[str]:
         objective, optimizer = values["objective"], values["optimizer"]
         bootstrapped = Learning(objective=objective).is_bootstrapped
-        matters = {
+        matters = probing.matters(values) | {
             "target_period": bootstrapped,
             "layer_norm": not plugins.is_plugin(values["network"]),
             "tau": bootstrapped,
@@ -77,40 +102,13 @@ class RunSettings:
             "rmsprop_decay": optimizer == "rmsprop",
             "optimizer_eps": optimizer in ("adam", "adamw", "rmsprop"),
             "momentum": optimizer == "momentum",
-            "withhold_by": values["withhold"] > 0,
-            "distance_samples": values["distance_period"] > 0,
-            "gradient_centres": values["gradient_pairs"] > 0,
-            "interference_probes": objective != "random_labels",
-            "interference_samples": objective != "random_labels" and values["interference_probes"],
-            "churn_period": objective != "random_labels",
-            "capacity_steps": values["capacity_probes"] > 0,
-            "fixed_states": values["capacity_probes"] or values["churn_period"],
+            "withhold_by": bool(values.get("withhold")),
         }
         return [key for key in cls.keys if matters.get(key, True)]
 
     @property
-    def holds_out(self) -> bool:
-        """Whether held-out episodes tell if it has learnt."""
-        return False
-
-    def check(self) -> None:
-        """Raises `ValueError` if the settings do not go together."""
-
-    def check_game(self, game: str, atari: bool, imported: bool, steps: int) -> None:
-        """The same for one of its games, whose rollouts would have so many steps."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainingRun(RunSettings):
-    learning: Learning
-
-    @property
-    def updates(self) -> int:
-        return self.length.updates  # type: ignore[attr-defined]
-
-    @property
-    def holds_out(self) -> bool:
-        return hasattr(self, "unseen") and self.learning.objective != "random_labels"
+    @abstractmethod
+    def updates(self) -> int: ...
 
     @property
     def steps_played(self) -> int:
@@ -138,15 +136,30 @@ class TrainingRun(RunSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OfflineRun(TrainingRun):
+class FixedDataRun(TrainingRun):
+    length: Offline
+    unseen: Unseen
+
+    @property
+    def updates(self) -> int:
+        return self.length.updates
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether held-out episodes tell if it has learnt."""
+        return self.learning.objective != "random_labels"
+
+    def plain(self) -> Values:
+        return super().plain() | self.unseen.plain() if self.holds_out else super().plain()
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfflineRun(FixedDataRun):
     """On D*."""
 
     kind = Kind("offline", "tdlens.runs.offline")
     keys: ClassVar = [*Learning.names(), *Probing.names(), *Offline.names()]
     plays_games = True
-
-    length: Offline
-    unseen: Unseen
 
     def check_game(self, game: str, atari: bool, imported: bool, steps: int) -> None:
         super().check_game(game, atari, imported, steps)
@@ -157,7 +170,7 @@ class OfflineRun(TrainingRun):
         if self.learning.objective == "random_labels":
             logits = self.learning.classes * (self.length.dataset_steps or dataset.steps)
             yield Demand("`classes` × the steps of the dataset", logits, 10**11, 8)
-        yield from of_training(self.learning, self.probes, self.updates)
+        yield from probing.demands(self.learning, self.probes, self.updates)
 
     def cost(self, dataset: Dataset) -> Cost:
         frames = (dataset.steps + self.unseen.held_out) * dataset.frame_bytes
@@ -175,6 +188,16 @@ class OnlineRun(TrainingRun):
 
     online: Online
     environment: Game
+
+    def plain(self) -> Values:
+        return self.environment.relevant() | super().plain()
+
+    def basis(self) -> Self | None:
+        """The same run without its untrained score, if it acts by its stored weights alone."""
+        own = plugins.is_plugin(self.learning.network) or plugins.is_plugin(self.learning.objective)
+        if own or not self.online.evaluate_untrained:
+            return None
+        return replace(self, online=self.online.but(evaluate_untrained=False))
 
     @property
     def updates(self) -> int:
@@ -207,15 +230,17 @@ class OnlineRun(TrainingRun):
         )
         yield Demand("`evaluations` × `evaluation_episodes`", episodes, 10**8, 300)
         total = "(`steps` − `warmup`) × `updates_per_step`"
-        yield from of_training(self.learning, self.probes, self.updates, total)
+        yield from probing.demands(self.learning, self.probes, self.updates, total)
 
     def cost(self, dataset: Dataset) -> Cost:
-        cost, frames = super().cost(dataset), self.states(dataset) * SIDE**2
-        return cost._replace(memory=cost.memory + frames * (self.learning.network != "mlp"))
+        cost = super().cost(dataset)
+        if self.learning.network == "mlp":
+            return cost
+        return cost._replace(memory=cost.memory + self.states(dataset) * SIDE**2)
 
 
 @dataclass(frozen=True, kw_only=True)
-class GridworldRun(TrainingRun):
+class GridworldRun(FixedDataRun):
     """On random walks in the maze, with Q* as the expert."""
 
     kind = Kind("gridworld", "tdlens.runs.gridworld")
@@ -223,8 +248,6 @@ class GridworldRun(TrainingRun):
     keys += ["updates", "shuffle_states"]
 
     maze: Maze
-    length: Offline
-    unseen: Unseen
 
     def states(self, dataset: Dataset) -> int:
         return self.maze.maze_steps
@@ -239,7 +262,7 @@ class GridworldRun(TrainingRun):
 
     def demands(self, dataset: Dataset) -> Iterator[Demand]:
         yield Demand("`maze_steps`", self.maze.maze_steps, 10**9, 300)
-        yield from of_training(self.learning, self.probes, self.updates)
+        yield from probing.demands(self.learning, self.probes, self.updates)
 
 
 @dataclass(frozen=True, kw_only=True)

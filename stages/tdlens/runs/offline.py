@@ -1,7 +1,6 @@
 """A run on D*."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,11 +11,11 @@ from tdlens.runs.dataset import load_dataset
 from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import OfflineRun
 from tdlens.runs.training import Training
+from tdlens.store.records import Results
 from tdlens.store.workspace import Workspace
 
 
-def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
-    run = OfflineRun.parse(values)
+def run(run: OfflineRun, space: Workspace) -> Results:
     load = partial(load_dataset, settings=run.learning, shared=space.shared, device=space.device)
     data = load(space.inputs["rollout"])
     data.extras = {"state_bytes": state_bytes(run.game)}

@@ -1,7 +1,5 @@
 """The online loop: ε-greedy Q-learning from scratch."""
 
-from typing import Any
-
 import numpy as np
 import polars as pl
 import torch
@@ -20,6 +18,7 @@ from tdlens.runs.training import Training
 from tdlens.runs.withholding import Withholding
 from tdlens.seeding import stream, subseed
 from tdlens.store.layout import WEIGHTS
+from tdlens.store.records import Results
 from tdlens.store.traces import read_trace, write_traces
 from tdlens.store.weights import load_weights
 from tdlens.store.workspace import Workspace
@@ -52,8 +51,8 @@ class Control:
         if settings.evaluate_untrained:
             self.evaluation_steps.add(settings.warmup)
         self.steps = 0
-        self.episodes: list[dict[str, Any]] = []
-        self.evaluations: list[dict[str, Any]] = []
+        self.episodes: list[dict[str, float]] = []
+        self.evaluations: list[dict[str, float]] = []
         self.replay.begin(frame, ram)
 
     def step(self) -> None:
@@ -99,7 +98,7 @@ class Control:
         """The most steps of one episode that the ring can hold."""
         return self.replay.capacity - 1
 
-    def _now(self) -> dict[str, Any]:
+    def _now(self) -> dict[str, float]:
         return {"step": self.steps, "update": self.training.learner.updates}
 
     def evaluate(self) -> None:
@@ -128,8 +127,8 @@ class Control:
             self.evaluations.append(self._now() | {"score": won})
 
 
-def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
-    control = Control(OnlineRun.parse(values), space.device)
+def run(run: OnlineRun, space: Workspace) -> Results:
+    control = Control(run, space.device)
     space.resume(control)
     while control.steps < control.settings.steps and not control.training.diverged:
         control.step()
@@ -139,15 +138,12 @@ def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
     return control.training.write(space.out)
 
 
-def complete(values: dict[str, Any], space: Workspace) -> None:
+def complete(run: OnlineRun, space: Workspace) -> None:
     """Turn the files of a run without `evaluate_untrained` into those of this one. Nothing trains.
 
     The last scoring's episodes are numbered after all the others, so it is played again.
     """
-    control, path = (
-        Control(OnlineRun.parse(values), space.device),
-        space.out / "evaluations.parquet",
-    )
+    control, path = Control(run, space.device), space.out / "evaluations.parquet"
     settings, learner = control.settings, control.training.learner
     stored = read_trace(path).to_dicts() if path.exists() else []
     control.steps = settings.warmup

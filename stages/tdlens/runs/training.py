@@ -1,7 +1,6 @@
 """A learner under its probes: the part that all runs that train a network share."""
 
 from pathlib import Path
-from typing import Any
 
 from tdlens import plugins
 from tdlens.envs.generators import Generators, SavedGenerators
@@ -13,6 +12,7 @@ from tdlens.probes.fit import Loss
 from tdlens.probes.registry import Probes, choose
 from tdlens.runs.kinds import TrainingRun
 from tdlens.store.layout import WEIGHTS
+from tdlens.store.records import Results
 from tdlens.store.traces import write_traces
 from tdlens.store.weights import save_weights
 
@@ -58,7 +58,7 @@ class Training:
         if settings.reset_period and update % settings.reset_period == 0:
             learner.reset_weights()
 
-    def write(self, folder: Path) -> dict[str, Any]:
+    def write(self, folder: Path) -> Results:
         """Store the traces and the weights; returns the record's results."""
         write_traces(folder, self.probes.traces())
         return {

@@ -9,8 +9,11 @@ from typing import Any
 from typing_extensions import Self
 
 from tdlens.errors import UserError
+from tdlens.settings import Values
 
 FORMAT_VERSION = 1
+Results = dict[str, Any]
+"""What a job says of its files, such as the digest of its arrays. Each kind has its own keys."""
 
 
 class DamagedError(UserError):
@@ -50,13 +53,13 @@ def fingerprint(value: Any) -> str:
 @dataclass(frozen=True)
 class Record:
     key: str
-    settings: dict[str, Any]
+    settings: Values
     inputs: dict[str, str]
     """A digest of the arrays in each input."""
     code: str
     device: str
     versions: dict[str, str]
-    results: dict[str, Any]
+    results: Results
     files: dict[str, str]
     """Each file's name with its SHA-256."""
 

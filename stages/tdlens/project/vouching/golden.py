@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -24,9 +23,10 @@ from tdlens.envs.atari import Atari
 from tdlens.envs.settings import Emulator
 from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.settings import Rainbow
-from tdlens.keys.unrecorded import resolved
-from tdlens.project.survey import KINDS
+from tdlens.jobs import JobSettings
+from tdlens.planning.survey import KINDS
 from tdlens.rollouts.job import record_episode
+from tdlens.settings import Values
 from tdlens.store.layout import RECORD, ROLLOUT, WEIGHTS
 from tdlens.store.records import Record
 from tdlens.store.rollouts import write_rollout
@@ -38,12 +38,17 @@ TOLERANCE = 2e-3
 """As a share of the norm."""
 Numbers = dict[str, list[float]]
 
-CASES: dict[str, tuple[str, dict[str, Any]]] = {
+CASES: dict[str, tuple[str, Values]] = {
     case: (kind, settings)
     for kind, cases in YAML(typ="safe").load(Path(__file__).with_suffix(".yaml"))["cases"].items()
     for case, settings in cases.items()
 }
 """Each case's kind of job and its settings."""
+
+
+def settings_of(case: str) -> JobSettings:
+    kind, values = CASES[case]
+    return KINDS[kind].parse(values)
 
 
 def stored() -> dict[str, Numbers]:
@@ -71,11 +76,11 @@ def differences(found: Numbers, golden: Numbers) -> list[str]:
 
 
 def measure(case: str) -> Numbers:
-    kind, settings = CASES[case]
+    settings = settings_of(case)
     with tempfile.TemporaryDirectory() as folder:
         home = Path(_inputs().name)
         space = Workspace(Path(folder), home, {"expert": home / WEIGHTS, "rollout": home / ROLLOUT})
-        importlib.import_module(KINDS[kind].entry).run(resolved(kind, settings), space)
+        importlib.import_module(settings.kind.entry).run(settings, space)
         arrays = (item for path in sorted(space.out.iterdir()) for item in _arrays(path))
         return {name: _boiled_down(array) for name, array in arrays}
 

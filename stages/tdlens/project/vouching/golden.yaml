@@ -2,7 +2,7 @@
 shared:
   - &atari {game: MsPacman, max_frames: 400}
   - &pole {game: Pole, environment: CartPole-v1, max_steps: 20}
-  - &grid {game: Grid, environment: "tdlens.project.chase:Chase", observations: grid, max_steps: 20}
+  - &grid {game: Grid, environment: "tdlens.project.vouching.chase:Chase", observations: grid, max_steps: 20}
   - &rainbow {seed: 0, network: small, n_step: 3, lr: 1.0e-3, batch_size: 4, update_period: 8,
               target_period: 30, warmup: 80, replay: 100, steps: 130, evaluation_episodes: 1,
               evaluation_epsilon: 0.1, value_limit: 10}
@@ -11,7 +11,7 @@ shared:
                lasting_lag: 2, phases: 2, delta: false, feature_probes: 0, feature_states: 16}
   - &run {<<: *learning, updates: 12}
   - &online {<<: *learning, steps: 112, warmup: 100, buffer: 64, epsilon_steps: 8, evaluations: 1,
-             evaluation_episodes: 1, withhold: 0.3}
+             evaluation_episodes: 1, withhold: 0.3, evaluate_untrained: false}
 
 cases:
   expert:

@@ -5,52 +5,34 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from tdlens.envs.settings import Game
 from tdlens.errors import UserError
-from tdlens.expert.settings import Rainbow
 from tdlens.fanout.worker import claim_device
-from tdlens.keys import traits, unrecorded
 from tdlens.keys.code import digest
-from tdlens.keys.identity import Identities
-from tdlens.keys.version1 import newer_settings
+from tdlens.keys.identity import Identities, facts
 from tdlens.keys.vouched import PATH, Correction, Vouched
-from tdlens.project import golden
-from tdlens.project.survey import KINDS
-from tdlens.rollouts.settings import Recording
-from tdlens.runs.kinds import SOURCES
-from tdlens.runs.settings import Unseen
-from tdlens.runs.studies import GROUPS
-from tdlens.settings import Settings, suggest
-
-_OF_GAMES = ("game", "seed", "environment", "max_steps", "expert")
-_TRAITS = ("misplayed", *traits.NAMES)
-_GROUPS: tuple[type[Settings], ...] = (*GROUPS, Unseen, Rainbow, Recording, Game)
+from tdlens.migrations import settings as table
+from tdlens.planning.survey import KINDS
+from tdlens.project.vouching import golden
+from tdlens.settings import Values, suggest
 
 
 def present_modules(identities: Identities) -> dict[str, str]:
-    modules = {
-        name: m.digest for kind in KINDS.values() for name, m in identities.modules(kind).items()
-    }
-    return dict(sorted(modules.items()))
+    each = (identities.modules(job.kind) for job in KINDS.values())
+    return dict(sorted((name, one.digest) for modules in each for name, one in modules.items()))
 
 
-def new_settings() -> dict[str, dict[str, Any]]:
-    """Each group's settings that no release knew and `unrecorded` lacks, with their defaults."""
-    found = {}
-    for group in _GROUPS:
-        name = "Emulator" if group is Game else group.__name__
-        newer, known = newer_settings(name, group), unrecorded.unrecorded(name)
-        if new := {key: value for key, value in newer.items() if key not in known}:
-            found[name] = new
-    return found
+def new_settings() -> dict[str, Values]:
+    """Those that stored records lack, and the migration does not know yet, with their defaults."""
+    groups = ((kind, group) for kind, job in KINDS.items() for group in job.groups().values())
+    return table.unlisted((kind, group.defaults()) for kind, group in groups)
 
 
 def vouch(why: str = "", kinds: Sequence[str] = (), only: Sequence[str] = ()) -> Iterator[str]:
     """Yields what there is to say. With `why`, the code corrects the results of some jobs."""
     if (kinds or only) and not why:
         raise UserError("`--kind` and `--only` go with `--corrects`.")
-    for kind in set(kinds) - set(KINDS):
-        raise UserError(f"There is no kind of job `{kind}`. {suggest(kind, KINDS)}")
+    if unknown := sorted(set(kinds) - set(KINDS)):
+        raise UserError(f"There is no kind of job `{unknown[0]}`. {suggest(unknown[0], KINDS)}")
     identities, condition = Identities(), _condition(only)
     modules, corrections = present_modules(identities), identities.vouched.corrections
     claim_device("cpu")
@@ -61,9 +43,9 @@ def vouch(why: str = "", kinds: Sequence[str] = (), only: Sequence[str] = ()) ->
     if why:
         if not (touched := sorted({*kinds, *(golden.CASES[case][0] for case in moved)})):
             raise UserError("No golden number moved, so name the jobs to correct with `--kind`.")
-        code = {kind: digest(identities.modules(KINDS[kind])) for kind in touched}
+        code = {kind: digest(identities.modules(KINDS[kind].kind)) for kind in touched}
         corrections = [*corrections, correction := Correction(why=why, code=code, only=condition)]
-        jobs = {case: (golden.CASES[case][0], identities.facts(*_job(case))) for case in moved}
+        jobs = {case: (golden.CASES[case][0], facts(golden.settings_of(case))) for case in moved}
         unexplained = [case for case in moved if not correction.touches(*jobs[case])]
     if unexplained:
         listed = "\n".join(f"  {case}: {', '.join(moved[case][:3])}" for case in unexplained)
@@ -78,28 +60,16 @@ def vouch(why: str = "", kinds: Sequence[str] = (), only: Sequence[str] = ()) ->
     Vouched(corrections=corrections, modules=modules).write()
     yield f"{len(found) - len(moved)} of {len(found)} short jobs give their golden numbers."
     if new := new_settings():
-        unrecorded.extend(new)
+        table.append(new)
         listed = ", ".join(f"`{k}: {v}`" for values in new.values() for k, v in values.items())
-        yield f"Stored results count as made with {listed}, as {unrecorded.PATH} now says."
+        yield f"Stored results count as made with {listed}, as {table.PATH} now says."
     if why:
         yield f"Raised the results version of these kinds of job: {', '.join(touched)}."
     yield f"Vouched for this code in {PATH}. Commit it with your edit."
 
 
-def _job(case: str) -> tuple[str, dict[str, Any]]:
-    """A golden case's kind, and its settings with the defaults that a real job would have."""
-    kind, settings = golden.CASES[case]
-    defaults = {key: value for group in GROUPS for key, value in group.pick({}).plain().items()}
-    if kind not in SOURCES:
-        return kind, settings
-    values = defaults | unrecorded.resolved(kind, settings)
-    return kind, {
-        key: values[key] for key in (*SOURCES[kind].reads(values), *_OF_GAMES) if key in values
-    }
-
-
 def _condition(only: Sequence[str]) -> dict[str, list[Any]]:
-    known = [*_OF_GAMES, *_TRAITS, *(key for case in golden.CASES for key in _job(case)[1])]
+    known = ["expert", *(key for case in golden.CASES for key in facts(golden.settings_of(case)))]
     condition: dict[str, list[Any]] = {}
     for entry in only:
         key, given, value = entry.partition("=")

@@ -9,24 +9,22 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tdlens import plugins
 from tdlens.errors import UserError
 from tdlens.fanout.job import Job
 from tdlens.keys.identity import Identities
-from tdlens.rollouts import stage as rollouts
-from tdlens.runs import stage as runs
-from tdlens.runs.studies import expand
+from tdlens.migrations.records import Migrator
+from tdlens.migrations.settings import filled, lacking_controls
+from tdlens.params.schema import SECTIONS, Params
+from tdlens.planning import experts, rollouts, runs
 from tdlens.store import layout
 from tdlens.store.layout import RECORD, JobStore
 from tdlens.store.records import Record
 
 Place = tuple[JobStore, str]
 """A job's store, and its name there."""
-
-_WITHOUT_CONTROLS = {"rollouts": {"held_out": 0}, "online": {"evaluate_untrained": False}}
-"""What these keys meant to the first releases when they were missing."""
 
 
 class Stale(NamedTuple):
@@ -38,10 +36,10 @@ class Stale(NamedTuple):
 class Expected:
     """The jobs that a size asks for, with the code that is here now."""
 
-    def __init__(self, params: Mapping[str, Any], size: str, studies: Iterable[str]) -> None:
-        self._params, self._size, self._studies = dict(params), size, list(studies)
+    def __init__(self, params: Params, size: str, studies: Iterable[str]) -> None:
+        self._size, self._written = size, _written_keys(params, size)
         self._has_code = plugins.FOLDER.parent.is_dir()
-        self._jobs = self._planned(self._params)
+        self._jobs, self._migrator = self._planned(params, studies), Migrator()
         self._seen: set[Place] = set()
 
     def require(self, records: Mapping[Place, Record], raw: bool = False) -> None:
@@ -68,12 +66,11 @@ class Expected:
             return
         self._seen.add(place)
         job, path = self._jobs.get(place), place[0].path(place[1], RECORD)
-        if record and job and record.settings != job.settings:
-            # A run that only lacks a control is not wrong, and no verdict will rest on it.
-            job = self._uncontrolled.get(place, job)
         if record and (stale := self._difference(path, job, record)):
             yield stale
-        for name, source in job.inputs.items() if job else ():
+        for name, source in job.inputs.items() if job and self._has_code else ():
+            if record and name not in record.inputs:  # It lacks that control.
+                continue
             pulled = source.store.path(source.job, RECORD).exists()
             made = source.record() if pulled else None
             if (source.store, source.job) in self._jobs:
@@ -86,39 +83,38 @@ class Expected:
     def _difference(self, path: Path, job: Job | None, record: Record) -> Stale | None:
         if not job:
             return Stale(f"{path} is of a job that params.yaml no longer lists.")
-        if record.settings != job.settings:
+        wanted = job.settings.plain()
+        # A run that only lacks a control which nobody asked for is not wrong, and gets no verdict.
+        unasked = set(lacking_controls(record.settings, wanted)) - self._written
+        stored = filled(record.settings, wanted, job.settings.kind.name)
+        if stored | {key: wanted[key] for key in unasked} != wanted:
             return Stale(f"{path} was made with other settings than params.yaml has now.")
         if not self._has_code:
             return None
-        code = self._identities.of(job.kind, job.settings | job.traits)
-        if record.code == code.digest:
+        code = self._identities.of(job.settings)
+        name = self._migrator.migrated(record, job.settings, code).code
+        if name == code.digest:
             return None
-        why = code.why_not(record.code)
-        by_upgrade = record.code in code.corrected and record.code not in code.unvouched
+        fault = self._migrator.fault(job.settings, name)
+        by_upgrade = code.vouched and bool(fault or name in code.versions)
+        why = fault or code.why_not(name)
         return Stale(f"Results such as {path} are out of date, because {why}.", by_upgrade)
 
     @cached_property
     def _identities(self) -> Identities:
         return Identities()
 
-    @cached_property
-    def _uncontrolled(self) -> dict[Place, Job]:
-        sections = {name: old | self._params[name] for name, old in _WITHOUT_CONTROLS.items()}
-        return self._planned(self._params | sections)
-
-    def _planned(self, params: dict[str, Any]) -> dict[Place, Job]:
-        if not self._has_code:
-            return {
-                (layout.runs(self._size, study), run.name): Job(
-                    run.name, run.condition.typed.kind, run.settings
-                )
-                for study in self._studies
-                for run in expand(params, self._size, study)
-            }
-        # It needs safetensors, which the light install lacks.
-        from tdlens.expert import stage as experts
-
-        with plugins.afresh():
-            plans = [stage.plan(params, self._size) for stage in (experts, rollouts)]
-            plans += [runs.outline(params, self._size, study) for study in self._studies]
+    def _planned(self, params: Params, studies: Iterable[str]) -> dict[Place, Job]:
+        plans = [runs.outline(params, self._size, study) for study in studies]
+        if self._has_code:
+            plans += [experts.plan(params, self._size), rollouts.plan(params, self._size)]
         return {(plan.store, job.name): job for plan in plans for job in plan.jobs}
+
+
+def _written_keys(params: Params, size: str) -> set[str]:
+    """Those of runs and rollouts that the file sets anywhere for this size."""
+    sized = params.sizes[size]
+    parts = [getattr(params, section).written() for section in ("rollouts", *SECTIONS)]
+    parts += [sized.rollouts, sized.runs, *(e.rollouts | e.runs for e in sized.per_game.values())]
+    parts += [block.axes() for blocks in sized.studies.values() for block in blocks]
+    return {key for part in parts for key in part}

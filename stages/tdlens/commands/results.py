@@ -1,0 +1,85 @@
+"""Commands that draw, compare and publish results."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tdlens.commands.options import AsJson
+
+commands = typer.Typer()
+
+
+@commands.command()
+def plot(
+    runs: Annotated[list[Path], typer.Argument(help="Runs' folders, or folders that hold them.")],
+    out: Annotated[Path, typer.Option(help="Where the figures go.")] = Path("plots"),
+) -> None:
+    """Draw gain, Δ and rank from traces, such as those of a `tdlens.Lens`."""
+    from tdlens.report.plot import plot_runs
+
+    print(*plot_runs(runs, out), sep="\n")
+
+
+@commands.command()
+def compare(
+    first: Annotated[str, typer.Argument(help="An arm's label or name, or a folder of runs.")],
+    second: Annotated[str, typer.Argument(help="The same; it is taken from the first.")],
+    measure: Annotated[str, typer.Option(help="Such as srank. Without it, the usual ones.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Give the difference between two arms, seed by seed, with its interval."""
+    from tdlens.report.compare import comparisons
+
+    found = comparisons(first, second, [measure] if measure else [])
+    if as_json:
+        print(json.dumps(found[0] if measure else found, indent=1))
+    else:
+        print(f"{first} minus {second}, with 95% intervals:", *found, sep="\n")
+
+
+@commands.command()
+def figure(
+    name: Annotated[str, typer.Argument(help="The name of its file in the report.")],
+    out: Annotated[Path | None, typer.Option(help="A .pdf or .svg file.")] = None,
+    width: Annotated[float, typer.Option(min=1.5, max=40, help="In inches.")] = 3.25,
+    panels: Annotated[str, typer.Option(help="Only the panels with these letters.")] = "",
+    runs: Annotated[
+        list[Path] | None, typer.Option(help="Draw this folder's runs instead.")
+    ] = None,
+) -> None:
+    """Redraw a figure for a paper: a vector file, without title or footer."""
+    from tdlens.report import plot
+
+    out = out or Path(f"{Path(name).stem}.pdf")
+    footer = plot.redraw(name, out, width, panels, runs or ())
+    print(f"{out}\nFor its caption: {footer}")
+
+
+Published = Annotated[Path, typer.Option(help="Where published results are kept.")]
+
+
+@commands.command()
+def publish(
+    size: str,
+    most: Annotated[int | None, typer.Option(min=0, help="Stop after so many replicates.")] = None,
+    folder: Published = Path("published"),
+) -> None:
+    """Run a size one game and seed at a time, and commit each one's traces to git."""
+    from tdlens.published import publishing
+
+    for line in publishing.publish(size, folder, most):
+        print(line, flush=True)
+
+
+@commands.command()
+def redraw(
+    sizes: Annotated[list[str] | None, typer.Argument(help="Only these sizes.")] = None,
+    folder: Published = Path("published"),
+) -> None:
+    """Draw each published size's report again, from its traces. Nothing is trained."""
+    from tdlens.published import publishing
+
+    for line in publishing.redraw(sizes or [], folder):
+        print(line, flush=True)

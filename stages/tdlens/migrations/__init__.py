@@ -1,0 +1,1 @@
+"""What earlier releases stored, carried forward. No other folder knows their ways."""

@@ -1,0 +1,1 @@
+"""From the parameters to the jobs of each stage."""

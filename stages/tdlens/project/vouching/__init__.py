@@ -1,0 +1,1 @@
+"""`tdlens vouch`, and the golden numbers that it checks."""
