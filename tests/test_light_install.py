@@ -16,8 +16,17 @@ VERSIONS = (
 NOTEBOOK = """
 import importlib.util, tdlens
 assert not any(map(importlib.util.find_spec, ["dvc", "ale_py", "cv2", "h5py"]))
-print(tdlens.load_traces("probes/ppo", "features")["srank"][0])
+print(tdlens.load_traces("probes/dqn", "features")["srank"].min())
 """
+PPO = """
+import runpy, sys, numpy, torch
+del sys.argv[0]
+critic = runpy.run_path(sys.argv[0])["critic"]
+states = torch.from_numpy(numpy.load("probes/ppo/0/states.npz")["rank_1"])
+values = torch.linalg.svdvals(critic[:-1](states).detach().double())
+print(1 + int((values.cumsum(0) < 0.99 * values.sum()).sum()))
+"""
+"""Runs the example, and then works out the srank of its trained critic, which collapses."""
 
 
 @pytest.mark.slow
@@ -40,10 +49,16 @@ def test_each_example_runs_and_is_drawn_and_compared(tmp_path):
     assert run(python, "-c", VERSIONS) == before and before.startswith("0.29")
 
     for name, steps in (("dqn", 2000), ("sac", 1250), ("ppo", 8192), ("plain_loop", 620)):
-        run(python, ROOT / f"docs/examples/{name}.py", f"--steps={steps}")
+        script = ["-c", PPO] if name == "ppo" else []
+        output = run(python, *script, ROOT / f"docs/examples/{name}.py", f"--steps={steps}")
         folder = tmp_path / "probes" / ("" if name == "plain_loop" else name) / "0"
         assert set(pl.read_parquet(folder / "gain.parquet")["estimator"]) == {"step", "single"}
-        assert pl.read_parquet(folder / "features.parquet")["srank"][0] > 3
+        srank = pl.read_parquet(folder / "features.parquet")["srank"]
+        assert len(srank) > 1
+        if name == "ppo":
+            assert srank[0] > 3 and srank[-1] == int(output.split()[-1])
+        else:
+            assert srank.min() > 3
         record = json.loads((folder / "record.json").read_text())
         assert [*record["results"]["left_out"]] == ["churn"] * (name in ("sac", "ppo"))
         assert (folder / "interference.parquet").exists()

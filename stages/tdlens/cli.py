@@ -15,7 +15,7 @@ def main() -> None:
         paths = filter(None, [str(own.parent), os.environ.get("PYTHONPATH")])
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
         start = "from tdlens.cli import main; main()"
-        safe = ["-P"] * hasattr(sys.flags, "safe_path")  # The light install runs on Python 3.10.
+        safe = ["-P"] if hasattr(sys.flags, "safe_path") else []  # The light install runs on 3.10.
         os.execv(sys.executable, [sys.executable, *safe, "-c", start, *sys.argv[1:]])
     from tdlens.commands import run
 

@@ -59,7 +59,8 @@ class Settings(BaseModel):
     @classmethod
     def defaults(cls) -> Values:
         fields = zip(cls.names(), cls.model_fields.values(), strict=True)
-        return {key: field.default for key, field in fields if not field.is_required()}
+        optional = ((key, field) for key, field in fields if not field.is_required())
+        return {key: field.get_default(call_default_factory=True) for key, field in optional}
 
     def plain(self) -> Values:
         return self.model_dump(by_alias=True)

@@ -77,7 +77,7 @@ Alike = list[tuple[Values, tuple[str, ...]]]
 
 def alike(params: Params, size: str, games: Iterable[str]) -> Alike:
     """Each set of defaults that these games have, with the games that have it."""
-    grouped: dict[frozenset[tuple[str, Any]], list[str]] = {}
+    grouped: dict[frozenset[tuple[str, object]], list[str]] = {}
     for game in games:
         runs = on_game(params.sizes[size], game).runs
         grouped.setdefault(frozenset(runs.items()), []).append(game)
