@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from tdlens.envs.rewards import clips
 from tdlens.envs.settings import MAZE
