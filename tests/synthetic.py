@@ -10,9 +10,10 @@ from types import SimpleNamespace
 import numpy as np
 import polars as pl
 
-from project import read_params
+from project import read_params, typed
+from tdlens.params.games import defaults
+from tdlens.params.studies import alike, expand
 from tdlens.report.loading.results import DEFAULTS, Arm, Results, Untestable
-from tdlens.runs.studies import alike, defaults, expand
 
 K = np.arange(-30, 31)
 NEAR, FAR = (K != 0) & (abs(K) <= 10), abs(K) > 10
@@ -29,7 +30,7 @@ class Run:
             run.seed,
             run.condition.source,
         )
-        self.s = s = run.settings
+        self.s = s = run.settings.plain()
         lengths = {"updates": 1000} if "updates" in s else {}
         self.record = SimpleNamespace(settings=s | lengths, results={"updates": 1000})
         self.truth, self.broken, self.rng, self.made = truth, truth < 0, rng, {}
@@ -185,9 +186,9 @@ def parameters(seeds):
 
 
 def results(truth, seeds, trial=0, studies=None, random_score=100.0, params=None):
-    params, rng = params or parameters(seeds), np.random.default_rng(trial)
+    params, rng = typed(params or parameters(seeds)), np.random.default_rng(trial)
     arms = {}
-    for study in studies or params["studies"]:
+    for study in studies or params.studies:
         grouped = {}
         for run in expand(params, "laptop", study):
             conditions, runs = grouped.setdefault(run.condition.arm, ({}, []))
@@ -201,10 +202,10 @@ def results(truth, seeds, trial=0, studies=None, random_score=100.0, params=None
     record = SimpleNamespace(settings={})
     experts = {
         f"{game}-seed0": SimpleNamespace(trace=lambda name: scores, game=game, record=record)
-        for game in params["sizes"]["laptop"]["games"]
+        for game in params.sizes["laptop"].games
     }
     whole = Results("laptop", defaults(params, "laptop"), arms, experts)
-    if "per_game" in params["sizes"]["laptop"]:
-        groups = alike(params, "laptop", params["sizes"]["laptop"]["games"])
+    if params.sizes["laptop"].per_game:
+        groups = alike(params, "laptop", params.sizes["laptop"].games)
         whole.parts = [whole._on(games, base) for base, games in groups]
     return whole

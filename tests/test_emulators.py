@@ -8,7 +8,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from support import differing, files
+from support import differing, files, run_job
 from tdlens.envs.atari import Atari
 from tdlens.envs.play import Player
 from tdlens.envs.settings import Emulator
@@ -95,7 +95,7 @@ def _record(folder, report=lambda done: None, **values):
     space = Workspace(folder, folder, {"expert": folder / WEIGHTS}, report=report)
     save_weights(network, folder / WEIGHTS)
     Record("", settings.plain(), {}, "", "cpu", {}, {}, {}).write(folder / RECORD)
-    return job.run(values, space)
+    return run_job(job, values, space)
 
 
 @pytest.mark.parametrize(

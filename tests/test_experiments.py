@@ -42,7 +42,7 @@ def test_a_queued_experiment_runs_its_own_code(project):
 
 def test_another_copy_of_the_project_runs_its_own_code(project, finished):
     project.env["PYTHONPATH"] = str(finished.root / "stages")
-    project.replace("stages/tdlens/commands.py", "is valid", "is sound")
+    project.replace("stages/tdlens/commands/stages.py", "is valid", "is sound")
     assert "params.yaml is sound" in project.run("tdlens", "check")
 
 

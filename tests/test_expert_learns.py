@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from numpy.testing import assert_allclose
 
-from project import read_params
+from project import typed
 from tdlens.envs.games import open_game
 from tdlens.envs.play import score
-from tdlens.envs.settings import Game, environment_settings
 from tdlens.expert.agent import Agent
 from tdlens.expert.policy import Policy
-from tdlens.expert.settings import Rainbow, resolve_expert
+from tdlens.expert.settings import Rainbow
+from tdlens.params.games import environment_of, resolve_expert
 
 
 class Corridor:
@@ -50,9 +50,9 @@ def test_rainbow_finds_the_values_of_a_corridor():
 
 
 def test_rainbow_beats_random_play_and_its_untrained_self():
-    params = read_params()
-    env = open_game(Game.pick(environment_settings(params, "MinAtarBreakout")))
-    settings = resolve_expert(params["expert"], {"recipe": "minatar", "steps": 6000})
+    params = typed()
+    env = open_game(environment_of(params, "MinAtarBreakout"))
+    settings = resolve_expert(params.expert, {"recipe": "minatar", "steps": 6000})
     agent = Agent(env, settings, torch.device("cpu"))
     untrained = Policy(copy.deepcopy(agent.online))
     trained, *rivals = (

@@ -135,7 +135,7 @@ def test_what_git_holds_is_small(folder, megabytes):
 @pytest.mark.parametrize("size", SIZES)
 def test_the_published_runs_are_those_of_the_size(size):
     params, home = load_params(ROOT / "params.yaml", size=size), ROOT / "published" / size
-    params |= {"size": size, "studies": read_params(home / "params.yaml")["studies"]}
+    params = params.but(size=size, studies=read_params(home / "params.yaml")["studies"])
     assert all(replicate.is_in(home) for replicate in replicates(params))
     gain = tdlens.load_traces("evaluation", "gain", project=home)
     assert gain["seed"].n_unique() == 5 and gain["gain"].is_finite().all()

@@ -6,7 +6,7 @@ import torch
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 
-from support import NO_PROBES
+from support import NO_PROBES, run_job
 from tdlens.envs.gridworld import Gridworld
 from tdlens.envs.settings import Maze
 from tdlens.probes.rank import singular_values
@@ -50,7 +50,9 @@ def test_q_star_is_what_its_policy_earns():
 def test_the_shared_loop_solves_a_small_maze(objective, tmp_path):
     values = SMALL.plain() | NO_PROBES | {"network": "mlp", "seed": 0, "maze_steps": 3000}
     values |= {"objective": objective, "gamma": 0.9, "lr": 1e-3, "weight_decay": 0.0}
-    gridworld.run(values | {"updates": 3000, "target_period": 100}, Workspace(tmp_path, tmp_path))
+    run_job(
+        gridworld, values | {"updates": 3000, "target_period": 100}, Workspace(tmp_path, tmp_path)
+    )
     final = read_trace(tmp_path / "out/exact.parquet").row(-1, named=True)
     assert final["error"] < 0.05
     assert final["return"] > 0.95 * final["optimal_return"]

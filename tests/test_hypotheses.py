@@ -9,6 +9,7 @@ import pytest
 
 import synthetic
 import tdlens
+from project import typed
 from support import stored
 from tdlens.params.checks import check_params
 from tdlens.report.catalogue import catalogue, papers_claims
@@ -34,11 +35,11 @@ def _params(hypotheses=None, blocks=BLOCKS, seeds=4):
 
 
 def _judged(params, change=lambda run: None):
-    check_params(params)
+    checked = check_params(params)
     results = synthetic.results(1, 0, params=params)
     for _, run in results.every_run():
         change(run)
-    return judge_all(hypothesis_claims(params, results), results)[0]
+    return judge_all(hypothesis_claims(checked, results), results)[0]
 
 
 def _about(first, second, expect, **more):
@@ -94,8 +95,7 @@ def test_a_hypothesis_whose_study_is_off_is_not_tested():
 )
 def test_a_faulty_hypothesis_is_refused_before_any_work(hypotheses, message):
     with pytest.raises(tdlens.UserError, match=message):
-        check_params(params := _params(hypotheses))
-        check_measures(params)
+        check_measures(check_params(_params(hypotheses)))
 
 
 def test_a_label_on_two_arms_is_ambiguous():
@@ -110,7 +110,7 @@ def test_arms_that_differ_only_in_their_seeds_seldom_get_a_verdict():
     params = _params({"h": _about("no decay", "plain", "different", measure="delta")}, seeds=3)
     params["sizes"]["laptop"] |= {"games": ["MsPacman"], "studies": {"mine": BLOCKS[::3]}}
     results, outcomes = synthetic.results(1, 0, params=params), []
-    claims = hypothesis_claims(params, results)
+    claims = hypothesis_claims(typed(params), results)
     for _ in range(300):
         for _, run in results.every_run():
             run.made.clear()

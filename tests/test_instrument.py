@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import synthetic
-from support import NO_PROBES, dataset, stored, vectors
+from support import NO_PROBES, dataset, run_job, stored, vectors
 from tdlens.envs.gridworld import Gridworld
 from tdlens.envs.settings import Maze
 from tdlens.errors import UserError
@@ -98,7 +98,7 @@ def _on_the_maze(folder, **settings):
     values = MAZE.plain() | NO_PROBES | {"network": "mlp", "seed": 0, "gamma": 0.9, "lr": 1e-3}
     values |= {"weight_decay": 0.0, "updates": 2000, "target_period": 100, "held_out": 1}
     folder.mkdir(exist_ok=True)
-    gridworld.run(values | settings, Workspace(folder, folder))
+    run_job(gridworld, values | settings, Workspace(folder, folder))
     return folder / "out"
 
 

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 import torch
 
-from support import ALL_PROBES, NO_PROBES, of_kind, traces, weights
+from support import ALL_PROBES, NO_PROBES, of_kind, run_job, traces, weights
 from tdlens.runs import offline, online
 from tdlens.runs.kinds import OnlineRun
 from tdlens.runs.settings import Online
@@ -99,7 +99,7 @@ def test_a_short_run_of_each_kind_on_the_paper_network(kind, finished, tmp_path)
         tmp_path, tmp_path, {"rollout": finished.root / "data/tiny/rollouts/MsPacman/seed0.h5"}
     )
     entry, source = (offline, "offline") if "objective" in kind else (online, "online")
-    assert entry.run(of_kind(source, values), space)["diverged_at"] is None
+    assert run_job(entry, of_kind(source, values), space)["diverged_at"] is None
     gain = read_trace(space.out / "gain.parquet")
     assert gain["gain"].is_finite().all()
     assert gain.filter(pl.col("offset") == 0, scored_by="own")["gain"].abs().min() > 0

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import sync_playwright
 
-from project import ROOT, Project, read_params
+from project import ROOT, Project, read_params, typed
 from tdlens.params import load_params
 from tdlens.report.catalogue import CLAIMS
 from tdlens.report.declare import FIGURES
@@ -227,7 +227,7 @@ def test_the_next_steps_fit_the_project_and_the_size(tmp_path, monkeypatch):
     def steps(root, updates=3000, papers=True):
         monkeypatch.chdir(root)
         made = [Length(["Asterix"], updates)]
-        return " ".join(next_steps.next_steps(read_params(), "mine", papers, made, root))
+        return " ".join(next_steps.next_steps(typed(), "mine", papers, made, root))
 
     assert "`make published`" in steps(ROOT) and "size: overnight" in steps(ROOT)
     assert "make" not in steps(tmp_path) and "size: overnight" in steps(tmp_path)
@@ -252,7 +252,7 @@ def test_each_part_is_set_against_the_paper():
         game: SimpleNamespace(game=game, record=SimpleNamespace(settings={}))
         for game in sized["games"]
     }
-    games, rows = against_paper(params, Results("tiny", {}, {}, experts))
+    games, rows = against_paper(typed(params), Results("tiny", {}, {}, experts))
     assert games == [["Asterix", "Pong"], ["MinAtarBreakout"]]
     assert ("runs: updates", [sized["runs"]["updates"], 7], 500_000) in rows
     assert ("rollouts: steps", [sized["rollouts"]["steps"], 500_000], 500_000) in rows

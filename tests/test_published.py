@@ -7,10 +7,10 @@ from polars.testing import assert_frame_equal
 import tdlens
 from project import Project, counts, read_params
 from tdlens.params import check_params, load_params
+from tdlens.params.studies import expand
 from tdlens.published.replicates import replicates
 from tdlens.report.catalogue import declare
 from tdlens.report.loading.results import Results
-from tdlens.runs.studies import expand
 from tdlens.store.chdir import chdir
 
 pytestmark = pytest.mark.xdist_group("several")
@@ -29,8 +29,8 @@ def _clone(project, root):
 def test_the_replicates_hold_each_run_of_a_size_once(size):
     params = read_params() | {"size": size}
     params["sizes"][size]["studies"]["rank"][0]["max_seeds"] = 2
-    check_params(params)
-    whole = [(study, r.name) for study in params["studies"] for r in expand(params, size, study)]
+    params = check_params(params)
+    whole = [(study, r.name) for study in params.studies for r in expand(params, size, study)]
     parts = [
         (store.root.name, name)
         for replicate in replicates(params)

@@ -79,16 +79,19 @@ def test_claims_are_tested_or_say_why_not(tiny):
     unsettled = claims.filter(pl.col("verdict").is_in(["inconclusive", "not tested"]))
     assert unsettled["note"].null_count() == 0
     # These need the `paper` network, or a game other than MsPacman.
-    excess = pl.col("id").str.ends_with("-excess")
-    short = claims.filter(pl.col("seeds") < 2, ~excess)
-    assert set(short["id"]) == {"G20a", "G20b", "X1", "X3", "X3-single", "X4"}
-    assert set(claims.filter(~pl.col("id").is_in(short["id"].to_list()), ~excess)["seeds"]) == {2}
-    # Excess gain at 0 is mostly noise here. A seed counts if each run's is a positive divisor.
+    impossible = {"G20a", "G20b", "X1", "X3", "X3-single", "X4"}
+    assert set(claims.filter(pl.col("id").is_in(impossible))["seeds"]) == {0}
+    # After two gain probes on one episode, these can lack a positive divisor or a far baseline.
+    fragile = r"^(G(1|2[abc]|4|4-own|9b|14[ab]|16[abc](-single)?|18[ab]|22[ab])|X2|.*-excess)$"
+    sturdy = claims.filter(~pl.col("id").is_in(impossible), ~pl.col("id").str.contains(fragile))
+    assert set(sturdy["seeds"]) == {2}
+    # A seed counts if each of its runs' own gain at 0 is a positive divisor.
     gains = pl.read_csv(tiny.root / "reports/tiny/supervised/gain.csv")
     divisors = gains.filter(estimator="step", scored_by="own", offset=0)
-    assert divisors["settled_excess"].is_finite().sum() == len(divisors) == 12
-    least = divisors.group_by("seed").agg(pl.min("settled_excess"))["settled_excess"]
-    assert claims.filter(id="G1-excess")["seeds"].item() == (least > 0).sum()
+    assert divisors["settled_gain"].is_finite().sum() == len(divisors) == 12
+    for claim, column in (("G1", "settled_gain"), ("G1-excess", "settled_excess")):
+        least = divisors.group_by("seed").agg(pl.min(column))[column]
+        assert claims.filter(id=claim)["seeds"].item() == (least > 0).sum()
 
 
 def test_after_forty_updates_no_claim_on_atari_is_tested(tiny):

@@ -12,7 +12,17 @@ import pytest
 import torch
 
 from project import wait_until
-from support import ALL_PROBES, NO_PROBES, differing, files, fitting, of_kind, vectors, weights
+from support import (
+    ALL_PROBES,
+    NO_PROBES,
+    differing,
+    files,
+    fitting,
+    of_kind,
+    run_job,
+    vectors,
+    weights,
+)
 from tdlens.expert import job as expert
 from tdlens.learning.frames import Frames
 from tdlens.learning.target_network import TargetNetwork
@@ -69,13 +79,13 @@ class Shaky(Workspace):
 def test_a_job_resumes_from_seeded_points(name, inside, tmp_path, capsys):
     entry, values = JOBS[name]
     inputs = {"rollout": inside.root / "data/tiny/rollouts/MsPacman/seed0.h5"}
-    whole = entry.run(values, Workspace(tmp_path / "whole", tmp_path, inputs))
+    whole = run_job(entry, values, Workspace(tmp_path / "whole", tmp_path, inputs))
     for stop in np.random.default_rng(len(name)).uniform([0.1, 0.5], [0.4, 0.8]):
         space = Shaky(tmp_path / "broken", tmp_path, inputs)
         space.stop = stop
         with pytest.raises(Interrupted):
-            entry.run(values, space)
-    assert entry.run(values, Workspace(tmp_path / "broken", tmp_path, inputs)) == whole
+            run_job(entry, values, space)
+    assert run_job(entry, values, Workspace(tmp_path / "broken", tmp_path, inputs)) == whole
     assert capsys.readouterr().out.count("Resumed") == 2
     assert differing(files(tmp_path / "whole/out"), files(tmp_path / "broken/out")) == []
 
@@ -88,13 +98,15 @@ def test_a_rollout_keeps_its_finished_episodes(finished, tmp_path):
         if done > 0.5:
             raise Interrupted
 
-    rollouts.run(values, Workspace(tmp_path / "whole", tmp_path, inputs))
+    run_job(rollouts, values, Workspace(tmp_path / "whole", tmp_path, inputs))
     with pytest.raises(Interrupted):
-        rollouts.run(values, Workspace(tmp_path / "broken", tmp_path, inputs, report=interrupt))
+        run_job(
+            rollouts, values, Workspace(tmp_path / "broken", tmp_path, inputs, report=interrupt)
+        )
     kept, torn = sorted(tmp_path.glob("broken/*.npz"))
     torn.write_bytes(torn.read_bytes()[:1000])
     written = kept.stat().st_mtime_ns
-    rollouts.run(values, Workspace(tmp_path / "broken", tmp_path, inputs))
+    run_job(rollouts, values, Workspace(tmp_path / "broken", tmp_path, inputs))
     assert kept.stat().st_mtime_ns == written
     assert differing(files(tmp_path / "whole/out"), files(tmp_path / "broken/out")) == []
 

@@ -13,8 +13,9 @@ import tdlens
 from support import ALL_PROBES, NO_PROBES, fitting, traces, trained, vectors, weights
 from tdlens import plugins
 from tdlens.keys.code import Source
-from tdlens.keys.traits import plugin_traits
 from tdlens.learning.models import evaluate
+from tdlens.migrations.faults import Faults
+from tdlens.runs.kinds import OfflineRun
 
 pytestmark = pytest.mark.usefixtures("plugged")
 QUICK = {"lr": 0.01, "target_period": 4, "weight_decay": 0.0}
@@ -165,4 +166,5 @@ def test_muon_takes_the_hidden_matrix_and_has_no_single_gain():
 
 
 def _has_hooks(objective):
-    return "hooks" in plugin_traits(Source(), {"objective": objective})
+    faults = Faults(Source()).of(OfflineRun.parse({"objective": objective}), first_release=True)
+    return any("stale targets" in why for why in faults)

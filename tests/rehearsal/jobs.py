@@ -22,7 +22,7 @@ import numpy as np
 from tdlens.fanout.environment import WORKER_ENVIRONMENT
 from tdlens.fanout.machine import memory_for
 from tdlens.params import load_params
-from tdlens.project.survey import plans
+from tdlens.planning.survey import plans
 
 UPDATES = 200
 CASES = {
@@ -37,11 +37,11 @@ CASES = {
 
 
 def job_of(case, size):
-    params = load_params(Path(__file__).parents[2] / "params.yaml") | {"size": size}
-    params["sizes"][size]["seeds"] = [0]
+    params = load_params(Path(__file__).parents[2] / "params.yaml")
+    params = params.but(size=size, sizes={size: params.sizes[size].but(seeds=[0])})
     kind, wanted = CASES[case]
-    jobs = (job for plan in plans(params) for job in plan.jobs if job.kind.name == kind)
-    return next(job for job in jobs if job.settings.items() >= wanted.items())
+    jobs = (job for plan in plans(params) for job in plan.jobs if job.settings.kind.name == kind)
+    return next(job for job in jobs if job.settings.plain().items() >= wanted.items())
 
 
 class Stop(Exception):
@@ -80,15 +80,15 @@ def leg(case, size, resumed):
     inputs = {"expert": Path("weights.safetensors"), "rollout": Path("rollout.h5")}
     space = Stopping(Path(case), Path("shared"), inputs, claim_device("cpu"), report=report)
     try:
-        importlib.import_module(job.kind.entry).run(job.settings, space)
+        importlib.import_module(job.settings.kind.entry).run(job.settings, space)
         (space.out / "rollout.h5").rename(inputs["rollout"])
     except Stop as stop:
         (state,) = stop.args
         if case == "rollout":
-            repeat_episodes(space.folder, 0.99 * job.settings["steps"])
+            repeat_episodes(space.folder, 0.99 * job.settings.recording.steps)
         elif resumed and case == "expert":
             save_weights(state.agent.online, inputs["expert"])
-            Record("", job.settings, {}, "", "cpu", {}, {}, {}).write(Path("record.json"))
+            Record("", job.settings.plain(), {}, "", "cpu", {}, {}, {}).write(Path("record.json"))
         elif resumed:
             print(peak())
             fire_probes(state.training)

@@ -21,14 +21,14 @@ import polars as pl
 import psutil
 from ruamel.yaml import YAML
 
-from tdlens.expert.settings import experts_of, resolve_expert
 from tdlens.learning.settings import BOOTSTRAPPED
 from tdlens.params import load_params
+from tdlens.params.games import experts_of, resolve_expert
+from tdlens.params.studies import Run, expand
 from tdlens.probes import delta, distance
 from tdlens.probes.base import SCORINGS, evenly, grid, jittered
 from tdlens.probes.gain import ESTIMATORS
 from tdlens.runs.settings import Online
-from tdlens.runs.studies import Run, expand
 from tdlens.store import layout
 from tdlens.store.records import Record, checksum, fingerprint
 from tdlens.store.traces import write_traces
@@ -290,7 +290,7 @@ class Builder:
         if values.get("gain_period"):
             keys = ("total", "gain_period", "window", "single_after", "objective")
             files = files | self.traces(gain_traces, {key: values[key] for key in keys}, variant)
-        self.job(store.root / run.name, run.settings, results, files)
+        self.job(store.root / run.name, run.settings.plain(), results, files)
 
 
 def build(size: str, one_seed: bool) -> None:
@@ -303,13 +303,13 @@ def build(size: str, one_seed: bool) -> None:
         written["studies"], written["sizes"][size]["seeds"] = ["evaluation"], [0]
     yaml.dump(written, Path("params.yaml"))
     params, builder = load_params(), Builder()
-    expert = resolve_expert(params["expert"], params["sizes"][size]["expert"]).plain()
+    expert = resolve_expert(params.expert, params.sizes[size].expert).plain()
     for place, (name, (game, seed)) in enumerate(experts_of(params, size).items()):
         files = builder.traces(expert_traces, expert, place % VARIANTS)
         builder.job(
             layout.experts(size).root / name, expert | {"game": game, "seed": seed}, {}, files
         )
-    for study in params["studies"]:
+    for study in params.studies:
         for run in expand(params, size, study):
             turn = run.seed + zlib.crc32(f"{run.game} {run.condition.name}".encode())
             builder.run(layout.runs(size, study), run, turn % VARIANTS)

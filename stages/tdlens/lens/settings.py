@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from tdlens.errors import UserError
-from tdlens.keys.version1 import keyed
+from tdlens.migrations.settings import earlier_forms
 from tdlens.probes.settings import Probing
 from tdlens.settings import Count, Probability, Settings, Whole, explained, suggest
 
@@ -77,5 +77,5 @@ def next_end(end: int, first: int) -> int:
 def recorded(run: Run, probing: LensProbing) -> dict[str, Any]:
     """As in the pipeline's records, a newer setting is left out while it has its default."""
     newer = {"critic": None, "n_step": 1, "quantiles": 0, "delta_share": 1.0}
-    values = run.plain() | keyed(probing.plain(), Probing)
+    values = run.plain() | earlier_forms(probing.plain())[0]
     return {key: value for key, value in values.items() if key not in newer or value != newer[key]}

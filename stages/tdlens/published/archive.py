@@ -6,26 +6,31 @@ fetch them from anywhere. Neither could read a DVC remote that lay inside the re
 
 import subprocess
 from pathlib import Path
-from typing import Any
 
 from ruamel.yaml import YAML
 
 from tdlens.errors import UserError
 from tdlens.params import PATH, load_params
+from tdlens.params.schema import Params
 
 
 def sizes_in(folder: Path) -> list[str]:
     return sorted(path.parent.name for path in folder.glob(f"*/{PATH}"))
 
 
-def fix_params(params: dict[str, Any], size: str, home: Path) -> dict[str, Any]:
+def fix_params(params: Params, size: str, home: Path) -> Params:
     """Write a size's parameters, before any of its results are known. They then never change."""
-    sized = {key: value for key, value in params["sizes"][size].items() if value is not None}
-    studies = [study for study in params["studies"] if study in sized["studies"]]
+    sized = {key: value for key, value in params.sizes[size].written().items() if value is not None}
+    studies = [study for study in params.studies if study in sized["studies"]]
     if not studies:
         raise UserError(f"Size `{size}` has none of the `studies` that are switched on.")
     sized["studies"] = {study: sized["studies"][study] for study in studies}
-    fixed = params | {"size": size, "studies": studies, "sizes": {size: sized}, "execution": {}}
+    fixed = params.written() | {
+        "size": size,
+        "studies": studies,
+        "sizes": {size: sized},
+        "execution": {},
+    }
     yaml, path = YAML(typ="safe", pure=True), home / PATH
     if path.exists():
         if yaml.load(path) != fixed:

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from tdlens.errors import UserError
-from tdlens.fanout.settings import Execution
 from tdlens.fanout.stage import work_lock
 from tdlens.params import PATH, load_params
+from tdlens.params.schema import Params
 from tdlens.published.archive import commit, fix_params, sizes_in
 from tdlens.published.replicates import Replicate, replicates
 from tdlens.report.loading.staleness import Expected
@@ -29,7 +28,7 @@ def publish(size: str, folder: Path, most: int | None) -> Iterator[str]:
     commit(home, f"Fix the parameters of {size}" if missing == every else f"Publish {size}")
     for replicate in missing[:most]:
         yield f"Computing {replicate}."
-        replicate.compute(Execution.model_validate(params["execution"]))
+        replicate.compute(params.execution)
         _require_current(fixed, every, home)
         replicate.move_to(home)
         commit(home, f"Publish {size}: {replicate}")
@@ -37,9 +36,9 @@ def publish(size: str, folder: Path, most: int | None) -> Iterator[str]:
     yield f"{home} holds {done} of {len(every)} replicates."
 
 
-def _require_current(params: dict[str, Any], every: list[Replicate], home: Path) -> None:
+def _require_current(params: Params, every: list[Replicate], home: Path) -> None:
     """What is published must be what would be computed now, or an arm would mix two versions."""
-    expected = Expected(params, params["size"], params["studies"])
+    expected = Expected(params, params.size, params.studies)
     for store, name in (job for replicate in every for job in replicate.jobs(replicate.size)):
         if not (path := home / store.path(name, RECORD)).exists():
             continue
@@ -67,5 +66,5 @@ def redraw(sizes: Sequence[str], folder: Path) -> Iterator[str]:
             continue
         report = Path("reports", size).resolve()
         with chdir(home), work_lock():
-            page = write_report(partial(load_params, strict=False), params["size"], report)
+            page = write_report(partial(load_params, strict=False), params.size, report)
         yield f"Report: {page}"

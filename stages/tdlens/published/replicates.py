@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from tdlens.envs.settings import MAZE
-from tdlens.expert import stage as experts
-from tdlens.expert.settings import baselines_of, experts_of
 from tdlens.fanout.settings import Execution
 from tdlens.fanout.stage import run_stage
+from tdlens.params.games import baselines_of, defaults, experts_of
+from tdlens.params.schema import Block, Params
+from tdlens.params.studies import expand
+from tdlens.planning import experts, rollouts, runs
+from tdlens.planning.expert_values import check_rollouts
 from tdlens.published.pooling import pooled_traces
 from tdlens.report.loading.results import Stored
-from tdlens.rollouts import stage as rollouts
-from tdlens.runs import stage as runs
-from tdlens.runs.expert_values import check_rollouts
-from tdlens.runs.studies import Scope, defaults, expand
 from tdlens.store import layout
 from tdlens.store.layout import RECORD, WEIGHTS, JobStore
 from tdlens.store.records import checksum
@@ -32,7 +31,7 @@ class Replicate:
     size: str
     game: str
     seed: int
-    params: dict[str, Any]
+    params: Params
     """With this game and seed as their only size."""
 
     def __str__(self) -> str:
@@ -42,7 +41,7 @@ class Replicate:
         """Those that a report reads, and where a size of this name keeps them."""
         for name in (*experts_of(self.params, _WORKING), *baselines_of(self.params, _WORKING)):
             yield layout.experts(size), name
-        for study in self.params["studies"]:
+        for study in self.params.studies:
             for run in expand(self.params, _WORKING, study):
                 yield layout.runs(size, study), run.name
 
@@ -53,7 +52,7 @@ class Replicate:
         """As `dvc repro` would, and with the same keys, so each reuses the other's jobs."""
         for plan in (experts.plan, rollouts.plan):
             run_stage(partial(plan, self.params, _WORKING), execution)
-        for study in self.params["studies"]:
+        for study in self.params.studies:
             check_rollouts(self.params, _WORKING, study)
             run_stage(partial(runs.plan, self.params, _WORKING, study), execution)
 
@@ -83,23 +82,23 @@ def _copy(job: Stored, folder: Path, left_out: set[str], base: dict[str, Any]) -
     replace(job.record, files=files, results=results).write(folder / RECORD)
 
 
-def replicates(params: dict[str, Any]) -> Iterator[Replicate]:
+def replicates(params: Params) -> Iterator[Replicate]:
     """Of the present size, seed by seed. Runs on the maze go with the first game."""
-    size = params["size"]
-    sized = params["sizes"][size]
+    size = params.size
+    sized = params.sizes[size]
 
-    def covers(block: dict[str, Any], game: str, seed: int) -> bool:
-        scope, own = Scope.pick(block), {game, MAZE} if game == sized["games"][0] else {game}
-        seeds = sized["seeds"][: scope.max_seeds]
-        return seed in seeds and not own.isdisjoint(scope.among(sized["games"]))
+    def covers(block: Block, game: str, seed: int) -> bool:
+        own = {game, MAZE} if game == sized.games[0] else {game}
+        seeds = sized.seeds[: block.max_seeds]
+        return seed in seeds and not own.isdisjoint(block.among(sized.games))
 
-    for seed in sized["seeds"]:
-        for game in sized["games"]:
+    for seed in sized.seeds:
+        for game in sized.games:
             studies = {
                 study: blocks
-                for study in params["studies"]
-                if (blocks := [b for b in sized["studies"][study] if covers(b, game, seed)])
+                for study in params.studies
+                if (blocks := [b for b in sized.studies[study] if covers(b, game, seed)])
             }
-            alone = sized | {"games": [game], "seeds": [seed], "studies": studies}
-            narrowed = params | {"studies": [*studies], "sizes": {_WORKING: alone}}
+            alone = sized.but(games=[game], seeds=[seed], studies=studies)
+            narrowed = params.but(studies=[*studies], sizes={_WORKING: alone})
             yield Replicate(size, game, seed, narrowed)

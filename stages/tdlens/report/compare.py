@@ -97,9 +97,9 @@ def _results(sides: list[Arm | str], size: str | None) -> tuple[Results, list[Po
                 f"{names[0]} is no folder of runs, and there is no {PATH} to name arms."
             )
         params = load_params(size=size)
-        size = size or params["size"]
-        on = [study for study in params["studies"] if study in params["sizes"][size]["studies"]]
-        known, results = places(params, size, on), Results.load(params | {"studies": on}, size)
+        size = size or params.size
+        on = [study for study in params.studies if study in params.sizes[size].studies]
+        known, results = places(params, size, on), Results.load(params.but(studies=on), size)
     found = []
     for number, side in enumerate(sides):
         if isinstance(side, Arm):

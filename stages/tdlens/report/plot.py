@@ -43,7 +43,7 @@ def redraw(
         results, figures = _in_folders(folders), of_any_study(_STUDY)
     else:
         params = load_params()
-        figures = catalogue(results := Results.load(params, params["size"]))
+        figures = catalogue(results := Results.load(params, params.size))
     known, name = {figure.name: figure for figure in figures}, Path(name).stem
     whole = name if name in known else name.partition("_by_game")[0]
     if whole not in known:

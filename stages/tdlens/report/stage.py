@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tdlens.errors import UserError
 from tdlens.fanout.machine import cores
 from tdlens.fanout.pool import forkserver
-from tdlens.fanout.settings import Execution
 from tdlens.keys.code import Source, digest
+from tdlens.params.schema import Params
 from tdlens.report import tables
 from tdlens.report.catalogue import TOPICS, catalogue, own_studies, papers_claims
 from tdlens.report.drawing.figure import Figure
@@ -33,7 +32,7 @@ _MOST_WAITING = 24
 
 
 def write_report(
-    load_params: Callable[[], dict[str, Any]], size: str, elsewhere: Path | None = None
+    load_params: Callable[[], Params], size: str, elsewhere: Path | None = None
 ) -> Path:
     """Replace `reports/<size>` and the summary for DVC, or else only the folder `elsewhere`.
 
@@ -43,7 +42,7 @@ def write_report(
     results = Results.load(params, size)
     draft = WORK / "report"
     shutil.rmtree(draft, ignore_errors=True)
-    workers = min(Execution.model_validate(params["execution"]).workers or cores(), _MOST_WORKERS)
+    workers = min(params.execution.workers or cores(), _MOST_WORKERS)
     drawn, skipped = draw(catalogue(results), results, draft / "report", workers)
     own, own_by_game = judge_all(hypothesis_claims(params, results), results)
     papers, papers_by_game = judge_all(papers_claims(results), results)
@@ -76,8 +75,10 @@ def write_report(
     if not elsewhere:
         write_summary(draft / "summary", results, verdicts, own_studies(results))
         homes = {"summary": Path("data", size, "summary")} | homes
-    unread = {"execution": None}
-    if load_params() | unread != params | unread or _code() != code:
+    if (
+        load_params().but(execution=params.execution).written() != params.written()
+        or _code() != code
+    ):
         raise UserError("Parameters or code were edited during this stage. Run `dvc repro` again.")
     for name, home in homes.items():
         shutil.rmtree(home, ignore_errors=True)

@@ -1,7 +1,5 @@
 """A run that simulates the poster's two models on one seed's maze."""
 
-from typing import Any
-
 import numpy as np
 import polars as pl
 
@@ -9,13 +7,13 @@ from tdlens.envs.gridworld import Gridworld
 from tdlens.probes import rank
 from tdlens.runs.kinds import TheoryRun
 from tdlens.seeding import stream
+from tdlens.store.records import Results
 from tdlens.store.traces import write_traces
 from tdlens.store.workspace import Workspace
 from tdlens.theory import deep_linear, kernel
 
 
-def run(values: dict[str, Any], space: Workspace) -> dict[str, Any]:
-    run = TheoryRun.parse(values)
+def run(run: TheoryRun, space: Workspace) -> Results:
     settings, seed, env = run.theory, run.seed, Gridworld(run.maze, run.seed)
     series = {
         ("kernel", case): enumerate(kernel.partial_sums(s, settings.theory_iterations), start=1)

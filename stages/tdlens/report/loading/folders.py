@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 
 from tdlens.errors import UserError
-from tdlens.report.loading.results import UNRECORDED, Arm, Stored, arm_of
-from tdlens.runs.studies import Condition
+from tdlens.migrations.settings import filled
+from tdlens.params.studies import Condition
+from tdlens.report.loading.results import Arm, Stored, arm_of
 from tdlens.store import saves
 from tdlens.store.layout import RECORD, JobStore
 from tdlens.store.records import fingerprint
@@ -53,7 +54,7 @@ def arms_of(runs: list[Stored]) -> list[Arm]:
 
     def values(run: Stored) -> dict[str, Any]:
         own = {k: v for k, v in run.record.settings.items() if k not in ("game", "seed")}
-        return {key: UNRECORDED[key] for key in keys if key in UNRECORDED} | own
+        return filled(own, keys)
 
     groups: dict[str, dict[tuple[str, int], Stored]] = {}
     for run in runs:

@@ -13,12 +13,13 @@ import polars as pl
 from typing_extensions import Self
 
 from tdlens.envs.settings import MAZE
-from tdlens.expert.settings import baselines_of, experts_of
-from tdlens.keys.unrecorded import unrecorded
+from tdlens.migrations.settings import filled
+from tdlens.params.games import baselines_of, defaults, experts_of
+from tdlens.params.schema import GROUPS, Params
+from tdlens.params.studies import Condition, Run, alike, expand
 from tdlens.probes.settings import Probing
 from tdlens.report.loading.staleness import Expected, Place
 from tdlens.runs.kinds import SOURCES
-from tdlens.runs.studies import GROUPS, Condition, Run, alike, defaults, expand
 from tdlens.settings import suggest
 from tdlens.store import layout
 from tdlens.store.layout import RECORD, JobStore
@@ -31,8 +32,6 @@ REMEDIES = ("penalty", "layer_norm", "reset_period")
 _GROUPS = {group for kind in SOURCES.values() for group in kind.groups().values()}
 _SETTINGS = sorted({"label", *(name for group in _GROUPS for name in group.names())})
 """Those of every kind of run, and `label`."""
-UNRECORDED = unrecorded(*(group.__name__ for group in GROUPS))
-"""What a record means when it leaves one of these settings out."""
 DEFAULTS = {key: value for group in GROUPS for key, value in group.pick({}).plain().items()}
 
 
@@ -66,7 +65,7 @@ class Stored:
 
     def setting(self, key: str) -> Any:
         """As it ran. One that could not affect it has today's default."""
-        return ChainMap(self.record.settings, UNRECORDED, DEFAULTS)[key]
+        return ChainMap(filled(self.record.settings, [key]), DEFAULTS)[key]
 
     def has(self, trace: str) -> bool:
         return f"{trace}.parquet" in self.record.files
@@ -188,8 +187,8 @@ class Results:
         """
 
     @classmethod
-    def load(cls, params: Mapping[str, Any], size: str) -> Self:
-        studies = {study: _stored_arms(params, size, study) for study in params["studies"]}
+    def load(cls, params: Params, size: str) -> Self:
+        studies = {study: _stored_arms(params, size, study) for study in params.studies}
         experts = {
             name: Stored.open(layout.experts(size), name) for name in experts_of(params, size)
         }
@@ -197,7 +196,7 @@ class Results:
         runs = (run for arms in studies.values() for run in _runs(arms))
         Expected(params, size, studies).require(_records([*runs, *experts.values(), *baselines]))
         whole = cls(size, defaults(params, size), studies, experts, baselines)
-        groups = alike(params, size, [*params["sizes"][size]["games"], MAZE])
+        groups = alike(params, size, [*params.sizes[size].games, MAZE])
         whole.parts = [whole._on(games, base) for base, games in groups]
         return whole
 
@@ -358,7 +357,7 @@ class Results:
         ]
 
 
-def study_arms(params: Mapping[str, Any], size: str, study: str) -> list[Arm]:
+def study_arms(params: Params, size: str, study: str) -> list[Arm]:
     """One study alone, for a caller that hands its traces over as they are."""
     arms = _stored_arms(params, size, study)
     Expected(params, size, [study]).require(_records(_runs(arms)), raw=True)
@@ -373,7 +372,7 @@ def _records(jobs: list[Stored]) -> dict[Place, Record]:
     return {(job.store, job.name): job.record for job in jobs}
 
 
-def _stored_arms(params: Mapping[str, Any], size: str, study: str) -> list[Arm]:
+def _stored_arms(params: Params, size: str, study: str) -> list[Arm]:
     store = layout.runs(size, study)
     grouped: dict[tuple[str, str], dict[Run, Stored]] = {}
     for run in expand(params, size, study):

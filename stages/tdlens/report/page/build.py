@@ -3,16 +3,17 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup, escape
 
 from tdlens.expert.standing import standings
 from tdlens.params.cautions import unlike_the_expert
+from tdlens.params.schema import Params
 from tdlens.report import tables
 from tdlens.report.declare import ESTIMATORS
 from tdlens.report.drawing.figure import Figure
@@ -99,7 +100,7 @@ def _main(name: str, drawn: set[str]) -> str:
 
 
 def page(
-    params: Mapping[str, Any],
+    params: Params,
     results: Results,
     judged: Judged,
     figures: Sequence[PreparedFigure],
@@ -128,7 +129,7 @@ def page(
     experts, lengths = results.experts, scope.lengths(results)
     return environment.get_template("page.html").render(
         size=results.size,
-        sized=params["sizes"][results.size],
+        sized=params.sizes[results.size],
         studies=[*results.studies],
         games=results.games,
         census=scope.census(results),

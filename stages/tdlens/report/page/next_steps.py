@@ -1,9 +1,9 @@
 """What the reader can run next, and what it costs. The times are those of `docs/speed.md`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from tdlens.params.schema import Params
 from tdlens.report.page.scope import Length
 
 REDRAW_MINUTES = 2.7
@@ -12,7 +12,7 @@ _PUBLISHED, _PUBLISHED_UPDATES = "overnight", 24_000
 
 
 def next_steps(
-    params: Mapping[str, Any], size: str, papers: bool, lengths: Sequence[Length], root: Path
+    params: Params, size: str, papers: bool, lengths: Sequence[Length], root: Path
 ) -> list[str]:
     """`papers` says whether the size tests their claims, and `root` is the project's folder.
 
@@ -27,9 +27,9 @@ def next_steps(
             "`make published` redraws the published result on five games from traces in git: "
             f"{REDRAW_MINUTES} minutes on two cores."
         )
-    if papers and _PUBLISHED in params["sizes"] and (smaller or redrawn):
+    if papers and _PUBLISHED in params.sizes and (smaller or redrawn):
         low, high = REPLICATE_MINUTES
-        studies = ", ".join(params["sizes"][_PUBLISHED]["studies"])
+        studies = ", ".join(params.sizes[_PUBLISHED].studies)
         steps.append(
             f"To train the published Atari result, set `size: {_PUBLISHED}` and "
             f"`studies: [{studies}]`. Its {REPLICATES} replicates take {low} to {high} minutes "

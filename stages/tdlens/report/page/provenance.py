@@ -3,13 +3,12 @@
 import io
 import subprocess
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ruamel.yaml import YAML
 
 from tdlens.params import PATH
+from tdlens.params.schema import Params
 from tdlens.report.loading.results import Results
 
 _PACKAGE = Path(__file__).parents[2]
@@ -45,9 +44,11 @@ def made_with(results: Results) -> dict[str, Counter[str]]:
     return used
 
 
-def settings(params: Mapping[str, Any], size: str) -> str:
+def settings(params: Params, size: str) -> str:
     """The parameters that decided these results; how the work was spread did not."""
-    shown = {key: value for key, value in params.items() if key not in ("execution", "sizes")}
+    shown = {
+        key: value for key, value in params.written().items() if key not in ("execution", "sizes")
+    }
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.dump(shown | {"size": size, "sizes": {size: params["sizes"][size]}}, text)
+    yaml.dump(shown | {"size": size, "sizes": {size: params.sizes[size].written()}}, text)
     return text.getvalue()

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tdlens.envs.settings import Emulator
-from tdlens.expert.settings import rainbow_of
 from tdlens.learning.settings import Learning
+from tdlens.params.games import defaults, rainbow_of, recording_of
+from tdlens.params.schema import Params
 from tdlens.report.loading.results import Arm, Results, Stored
 from tdlens.report.stats.learnt import learning_test
-from tdlens.rollouts.settings import Recording, recording_of
+from tdlens.rollouts.settings import Recording
 from tdlens.runs.settings import Offline, Online
-from tdlens.runs.studies import defaults
 
 _CHOSEN_BY_STUDIES = {"objective", "optimizer", "lambda", "classes", "withhold", "withhold_by"}
 _NOT_IN_THE_PAPER = {"evaluations", "evaluation_episodes", "divergence_loss", "mc_tail", "held_out"}
@@ -70,11 +70,11 @@ class Departures(NamedTuple):
     """A setting, its value in each column, and the paper's. None is for one that does not apply."""
 
 
-def against_paper(params: Mapping[str, Any], results: Results) -> Departures:
+def against_paper(params: Params, results: Results) -> Departures:
     """The settings that differ from the paper's on any game."""
-    sized = params["sizes"][results.size]
+    sized = params.sizes[results.size]
     columns: list[tuple[dict[str, tuple[Any, Any]], list[str]]] = []
-    for game in sized["games"]:
+    for game in sized.games:
         values = _beside_the_paper(params, results, game)
         if all(values != other for other, _ in columns):
             columns.append((values, []))
@@ -84,18 +84,16 @@ def against_paper(params: Mapping[str, Any], results: Results) -> Departures:
         pairs = [values.get(name) for values, _ in columns]
         if differing := [pair for pair in pairs if pair and pair[0] not in (pair[1], "auto")]:
             rows.append((name, [pair[0] if pair else None for pair in pairs], differing[0][1]))
-    if len(sized["games"]) != _PAPER_GAMES:
+    if len(sized.games) != _PAPER_GAMES:
         rows.insert(0, ("games", [len(games) for _, games in columns], _PAPER_GAMES))
     return Departures([games for _, games in columns], rows)
 
 
-def _beside_the_paper(
-    params: Mapping[str, Any], results: Results, game: str
-) -> dict[str, tuple[Any, Any]]:
+def _beside_the_paper(params: Params, results: Results, game: str) -> dict[str, tuple[Any, Any]]:
     """Each of a game's settings, with the paper's. The settings classes' defaults are those."""
     size, base = results.size, defaults(params, results.size, game)
     experts = [expert for expert in results.experts.values() if expert.game == game]
-    pairs = {"seeds": (len(params["sizes"][size]["seeds"]), _PAPER_SEEDS)}
+    pairs = {"seeds": (len(params.sizes[size].seeds), _PAPER_SEEDS)}
 
     def add(section: str, here: Mapping[str, Any], paper: Mapping[str, Any]) -> None:
         for key, value in paper.items():

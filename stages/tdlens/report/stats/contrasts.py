@@ -1,13 +1,14 @@
 """Claims about any two arms: users' hypotheses, and each arm's difference from a study's first."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tdlens.errors import UserError
 from tdlens.params import PATH
-from tdlens.params.hypotheses import Hypothesis, find_arm, hypotheses_of
+from tdlens.params.hypotheses import find_arm, hypotheses_of
+from tdlens.params.schema import Hypothesis, Params
 from tdlens.report.loading.named import USUAL, named
 from tdlens.report.loading.results import Arm, Results, Untestable
 from tdlens.report.stats.effects import Effect, relative
@@ -71,7 +72,7 @@ def position(name: str, results: Results) -> Position | None:
     return found and places[found]
 
 
-def check_measures(params: Mapping[str, Any]) -> None:
+def check_measures(params: Params) -> None:
     for id, hypothesis in hypotheses_of(params).items():
         try:
             named(hypothesis.measure)
@@ -79,7 +80,7 @@ def check_measures(params: Mapping[str, Any]) -> None:
             raise UserError(f"{PATH}: hypotheses.{id}.measure: {error}") from None
 
 
-def hypothesis_claims(params: Mapping[str, Any], results: Results) -> list[Claim]:
+def hypothesis_claims(params: Params, results: Results) -> list[Claim]:
     return [_claim(id, one, results) for id, one in hypotheses_of(params).items()]
 
 
