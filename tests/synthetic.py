@@ -11,11 +11,12 @@ from types import SimpleNamespace
 import numpy as np
 import polars as pl
 
-from project import read_params
+from project import read_params, typed
+from tdlens.params.games import defaults
+from tdlens.params.studies import alike, expand
 from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.results import Results
 from tdlens.report.loading.stored import DEFAULTS, Untestable
-from tdlens.runs.studies import alike, defaults, expand
 
 SIZE = "synthetic"
 K = np.arange(-30, 31)
@@ -33,7 +34,7 @@ class Run:
             run.seed,
             run.condition.source,
         )
-        self.s = s = run.settings
+        self.s = s = run.settings.plain()
         lengths = {"updates": 1000} if "updates" in s else {}
         self.record = SimpleNamespace(settings=s | lengths, results={"updates": 1000})
         self.truth, self.broken, self.rng, self.made = truth, truth < 0, rng, {}
@@ -187,9 +188,9 @@ def parameters(seeds):
 
 
 def results(truth, seeds, trial=0, studies=None, random_score=100.0, params=None):
-    params, rng = params or parameters(seeds), np.random.default_rng(trial)
+    params, rng = typed(params or parameters(seeds)), np.random.default_rng(trial)
     arms = {}
-    for study in studies or params["studies"]:
+    for study in studies or params.studies:
         grouped = {}
         for run in expand(params, SIZE, study):
             conditions, runs = grouped.setdefault(run.condition.arm, ({}, []))
@@ -203,9 +204,9 @@ def results(truth, seeds, trial=0, studies=None, random_score=100.0, params=None
     record = SimpleNamespace(settings={})
     experts = {
         f"{game}-seed0": SimpleNamespace(trace=lambda name: scores, game=game, record=record)
-        for game in params["sizes"][SIZE]["games"]
+        for game in params.sizes[SIZE].games
     }
     whole = Results(SIZE, defaults(params, SIZE), arms, experts)
-    if "per_game" in params["sizes"][SIZE]:
-        whole.divide(alike(params, SIZE, params["sizes"][SIZE]["games"]))
+    if params.sizes[SIZE].per_game:
+        whole.divide(alike(params, SIZE, params.sizes[SIZE].games))
     return whole

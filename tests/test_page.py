@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import sync_playwright
 
-from project import ROOT, Project, read_params
+from project import ROOT, Project, read_params, typed
 from tdlens.papers.client import CLAIMS, PAPERS
 from tdlens.papers.page import next_steps
 from tdlens.papers.page.answers import QUESTIONS, answers
@@ -267,7 +267,7 @@ def test_each_part_is_set_against_the_paper():
         game: SimpleNamespace(game=game, record=SimpleNamespace(settings={}))
         for game in sized["games"]
     }
-    games, rows = against_paper(params, Results("tiny", {}, {}, experts))
+    games, rows = against_paper(typed(params), Results("tiny", {}, {}, experts))
     assert games == [["Asterix", "Pong"], ["MinAtarBreakout"]]
     assert ("runs: updates", [sized["runs"]["updates"], 7], 500_000) in rows
     assert ("rollouts: steps", [sized["rollouts"]["steps"], 500_000], 500_000) in rows

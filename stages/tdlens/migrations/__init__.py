@@ -1,1 +1,1 @@
-"""Bringing what earlier releases stored to the present formats."""
+"""What earlier releases stored, carried forward. No other folder knows their ways."""

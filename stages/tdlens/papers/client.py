@@ -1,7 +1,7 @@
 """The papers, as the report sees them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from tdlens.papers.arms import pooled_evaluation
 from tdlens.papers.label_errors import label_errors
 from tdlens.papers.page import answers, glossary, scope, sources
 from tdlens.papers.page.next_steps import next_steps
+from tdlens.params.schema import Params
 from tdlens.report import declare
 from tdlens.report.catalogue import declared_claims
 from tdlens.report.client import Client
@@ -57,7 +58,7 @@ class Papers(Client):
 
     def page_values(
         self,
-        params: Mapping[str, Any],
+        params: Params,
         results: Results,
         claims: Sequence[Sequence[Verdict]],
         root: Path,

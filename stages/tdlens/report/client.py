@@ -1,12 +1,13 @@
 """How a body of claims, such as a paper's, joins the report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import polars as pl
 
+from tdlens.params.schema import Params
 from tdlens.report.glossary import Term
 from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.results import Results
@@ -45,7 +46,7 @@ class Client:
 
     def page_values(
         self,
-        params: Mapping[str, Any],
+        params: Params,
         results: Results,
         claims: Sequence[Sequence[Verdict]],
         root: Path,

@@ -57,7 +57,7 @@ def redraw(
         figures = _figures(results := _in_folders(folders))
     else:
         params = load_params()
-        figures = catalogue(results := Results.load(params, params["size"]), client or Client())
+        figures = catalogue(results := Results.load(params, params.size), client or Client())
     known, name = {figure.name: figure for figure in figures}, Path(name).stem
     whole = name if name in known else name.partition("_by_game")[0]
     if whole not in known:

@@ -4,11 +4,10 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from tdlens.errors import UserError
 from tdlens.fanout.machine import cores
-from tdlens.fanout.settings import Execution
+from tdlens.params.schema import Params
 from tdlens.report import tables
 from tdlens.report.catalogue import catalogue, claims_on, own_studies
 from tdlens.report.client import Client
@@ -26,7 +25,7 @@ _MOST_WORKERS = 8
 
 
 def write_report(
-    load_params: Callable[[], dict[str, Any]],
+    load_params: Callable[[], Params],
     size: str,
     client: Client,
     elsewhere: Path | None = None,
@@ -40,7 +39,7 @@ def write_report(
     draft, home = WORK / "report", elsewhere or Path("reports", size)
     folder, homes = draft / "report", {"report": home}
     shutil.rmtree(draft, ignore_errors=True)
-    workers = min(Execution.model_validate(params["execution"]).workers or cores(), _MOST_WORKERS)
+    workers = min(params.execution.workers or cores(), _MOST_WORKERS)
     with renderer(workers) as render:  # All else is done while the last pictures are rendered.
         drawn, skipped = draw(catalogue(results, client), results, folder, render)
         judged = _write_tables(folder, params, results, client)
@@ -50,9 +49,8 @@ def write_report(
         if not elsewhere:
             write_summary(draft / "summary", results, judged.hypotheses + judged.claims, client)
             homes = {"summary": Path("data", size, "summary")} | homes
-    unread = {"execution": None}
     edited = any(path.read_bytes() != text for path, text in code.items())
-    if edited or load_params() | unread != params | unread:
+    if edited or load_params().but(execution=params.execution).written() != params.written():
         raise UserError("Parameters or code were edited during this stage. Run `dvc repro` again.")
     for name, place in homes.items():
         shutil.rmtree(place, ignore_errors=True)
@@ -68,7 +66,7 @@ def _code() -> dict[Path, bytes]:
     return {path: path.read_bytes() for path in paths}
 
 
-def _write_tables(folder: Path, params: dict[str, Any], results: Results, client: Client) -> Judged:
+def _write_tables(folder: Path, params: Params, results: Results, client: Client) -> Judged:
     """Judge everything, and write each CSV that is not a figure's."""
     own, own_by_game = judge_all(hypothesis_claims(params, results), results)
     declared, declared_by_game = judge_all(claims_on(results, client), results)

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 from typing_extensions import Self
 
+from tdlens.params.studies import Condition
 from tdlens.probes.settings import Probing
 from tdlens.report.loading.stored import Stored, Untestable
 from tdlens.runs.kinds import SOURCES
-from tdlens.runs.studies import Condition
 from tdlens.settings import suggest
 
 PROBE_KEYS = frozenset(Probing.names())

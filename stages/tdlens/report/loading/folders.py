@@ -9,9 +9,10 @@ import polars as pl
 
 from tdlens.errors import UserError
 from tdlens.migrations.lens_folders import with_all_settings
+from tdlens.migrations.settings import filled
+from tdlens.params.studies import Condition
 from tdlens.report.loading.arms import Arm, arm_of
-from tdlens.report.loading.stored import UNRECORDED, Stored
-from tdlens.runs.studies import Condition
+from tdlens.report.loading.stored import Stored
 from tdlens.store import saves
 from tdlens.store.layout import RECORD, JobStore
 from tdlens.store.records import fingerprint
@@ -55,7 +56,7 @@ def arms_of(runs: list[Stored]) -> list[Arm]:
 
     def values(run: Stored) -> dict[str, Any]:
         own = {k: v for k, v in run.record.settings.items() if k not in ("game", "seed")}
-        return {key: UNRECORDED[key] for key in keys if key in UNRECORDED} | own
+        return filled(own, keys)
 
     groups: dict[str, dict[tuple[str, int], Stored]] = {}
     for run in runs:

@@ -9,12 +9,13 @@ import numpy as np
 from typing_extensions import Self
 
 from tdlens.envs.settings import MAZE
-from tdlens.expert.settings import baselines_of, experts_of
+from tdlens.params.games import baselines_of, defaults, experts_of
+from tdlens.params.schema import Params
+from tdlens.params.studies import Run, alike, expand
 from tdlens.report.loading.arms import Arm, arm_of
 from tdlens.report.loading.choosing import Studies
 from tdlens.report.loading.staleness import Expected, Place
 from tdlens.report.loading.stored import Stored, Untestable
-from tdlens.runs.studies import Run, alike, defaults, expand
 from tdlens.store import layout
 from tdlens.store.records import Record
 
@@ -42,8 +43,8 @@ class Results(Studies):
         """
 
     @classmethod
-    def load(cls, params: Mapping[str, Any], size: str) -> Self:
-        studies = {study: _stored_arms(params, size, study) for study in params["studies"]}
+    def load(cls, params: Params, size: str) -> Self:
+        studies = {study: _stored_arms(params, size, study) for study in params.studies}
         experts = {
             name: Stored.open(layout.experts(size), name) for name in experts_of(params, size)
         }
@@ -51,7 +52,7 @@ class Results(Studies):
         runs = (run for arms in studies.values() for run in _runs(arms))
         Expected(params, size, studies).require(_records([*runs, *experts.values(), *baselines]))
         whole = cls(size, defaults(params, size), studies, experts, baselines)
-        whole.divide(alike(params, size, [*params["sizes"][size]["games"], MAZE]))
+        whole.divide(alike(params, size, [*params.sizes[size].games, MAZE]))
         return whole
 
     def divide(self, groups: Iterable[tuple[Mapping[str, Any], Collection[str]]]) -> None:
@@ -137,7 +138,7 @@ class Results(Studies):
         return [view(False), view(True)]
 
 
-def study_arms(params: Mapping[str, Any], size: str, study: str) -> list[Arm]:
+def study_arms(params: Params, size: str, study: str) -> list[Arm]:
     """One study alone, for a caller that hands its traces over as they are."""
     arms = _stored_arms(params, size, study)
     Expected(params, size, [study]).require(_records(_runs(arms)), raw=True)
@@ -152,7 +153,7 @@ def _records(jobs: list[Stored]) -> dict[Place, Record]:
     return {(job.store, job.name): job.record for job in jobs}
 
 
-def _stored_arms(params: Mapping[str, Any], size: str, study: str) -> list[Arm]:
+def _stored_arms(params: Params, size: str, study: str) -> list[Arm]:
     store = layout.runs(size, study)
     grouped: dict[tuple[str, str], dict[Run, Stored]] = {}
     for run in expand(params, size, study):

@@ -8,14 +8,12 @@ from typing import Any
 import polars as pl
 from typing_extensions import Self
 
-from tdlens.keys.unrecorded import unrecorded
-from tdlens.runs.studies import GROUPS
+from tdlens.migrations.settings import filled
+from tdlens.params.schema import GROUPS
 from tdlens.store.layout import RECORD, JobStore
 from tdlens.store.records import Record
 from tdlens.store.traces import read_trace
 
-UNRECORDED = unrecorded(*(group.__name__ for group in GROUPS))
-"""What a record means when it leaves one of these settings out."""
 DEFAULTS = {key: value for group in GROUPS for key, value in group.pick({}).plain().items()}
 
 
@@ -49,7 +47,7 @@ class Stored:
 
     def setting(self, key: str) -> Any:
         """As it ran. One that could not affect it has today's default."""
-        return ChainMap(self.record.settings, UNRECORDED, DEFAULTS)[key]
+        return ChainMap(filled(self.record.settings, [key]), DEFAULTS)[key]
 
     def has(self, trace: str) -> bool:
         return f"{trace}.parquet" in self.record.files

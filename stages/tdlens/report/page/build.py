@@ -3,16 +3,17 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup, escape
 
 from tdlens.expert.standing import standings
 from tdlens.params.cautions import unlike_the_expert
+from tdlens.params.schema import Params
 from tdlens.report import tables
 from tdlens.report.client import Client
 from tdlens.report.declare import ESTIMATORS
@@ -100,7 +101,7 @@ def _main(name: str, drawn: set[str]) -> str:
 
 
 def page(
-    params: Mapping[str, Any],
+    params: Params,
     results: Results,
     judged: Judged,
     figures: Sequence[PreparedFigure],
