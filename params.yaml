@@ -155,18 +155,17 @@ theory:
 # The size `paper` explains each key of `runs`.
 sizes:
   quick: # a first run: each study where its networks learn within minutes
-    games: [MsPacman, MinAtarBreakout]
+    games: [Asterix, MinAtarBreakout]
     seeds: [0, 1, 2, 3, 4, 5]
     # These three sections are for Atari, where the seeds share one expert, as in the paper.
-    expert: {recipe: data_efficient, steps: 20000, update_period: 4, lr: 7.0e-4, target_period: 1000,
-             emulators: 2, evaluation_episodes: 16, per_seed: false}
-    rollouts: {steps: 14000, held_out: 3000, emulators: 4}
-    runs: {network: small, lr: 2.0e-4, updates: 5000, target_period: 500, phases: 5, held_out_probes: 1,
+    expert: {recipe: data_efficient, steps: 50000, update_period: 4, lr: 7.0e-4, evaluation_episodes: 20, per_seed: false}
+    rollouts: {steps: 12000, held_out: 3000, emulators: 4}
+    runs: {network: small, updates: 2400, target_period: 200, phases: 5, held_out_probes: 1,
            gain_period: 20, gain_samples: 12, gain_stride: 3, far_stride: 10, baseline_samples: 1, single_stride: 5,
-           feature_probes: 5, feature_states: 512, snapshot_update: 1000, gradient_centres: 12, distance_samples: 256}
+           feature_probes: 5, feature_states: 512, snapshot_update: 480, gradient_centres: 12, distance_samples: 256}
     per_game:
       MinAtar:
-        expert: {recipe: minatar, steps: 5000}
+        expert: {recipe: minatar, steps: 12000}
         rollouts: {steps: 5000, held_out: 1500, emulators: 1}
         runs: {network: grid, lr: 1.0e-3, updates: 1000, target_period: 50, gain_period: 16,
                feature_probes: 10, held_out_probes: 2, snapshot_update: 200,
@@ -177,7 +176,7 @@ sizes:
     studies:
       # On Atari, RMSProp: one update's gain is far less noisy than under Adam's momentum.
       supervised: # regression's gain is noisier than TD's, so it is probed more often
-        - {games: [Atari], objective: reg, optimizer: rmsprop, gain_period: 7, single_stride: 21, delta: false}
+        - {games: [Atari], objective: reg, optimizer: rmsprop, gain_period: 10, single_stride: 10, delta: false}
       evaluation:
         - {games: [Atari], objective: q_learning, optimizer: rmsprop, distance_period: 150, delta: false}
         - {games: [MinAtar], objective: q_learning, interference_probes: 5, interference_samples: 32,
@@ -200,7 +199,7 @@ sizes:
         - {source: theory}
       twins: # each state is given another state's frames; an effect that stays is not about states
         - {games: [Atari], shuffle_states: true, objective: [q_learning, reg], optimizer: rmsprop,
-           gain_period: 45, delta: false, feature_probes: 0, max_seeds: 2}
+           gain_period: 20, delta: false, feature_probes: 0, max_seeds: 2}
 
   tiny: # for tests: every stage on real Atari, for seconds
     games: [MsPacman]
