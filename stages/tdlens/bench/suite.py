@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tdlens.bench import lens, noise, ours, paper, peers, rollouts, workers
+from tdlens.bench import lens, minatar, noise, ours, paper, peers, rollouts, workers
 from tdlens.bench.ours import Contestant
 from tdlens.errors import UserError
 from tdlens.fanout.worker import claim_device
@@ -42,6 +42,12 @@ def _noise(estimator: str) -> Case:
     return Case("precision/s", lambda _: watch().sampled, lambda _: watch().full, "full probes")
 
 
+def _minatar(online: bool, probed: bool) -> Case:
+    own = minatar.ours_online if online else minatar.ours_offline
+    peer = minatar.textbook_online if online else minatar.textbook_offline
+    return Case("updates/s", partial(own, probed=probed), peer, "a textbook DQN")
+
+
 _LONG = ("rollouts_nature", "lens_nature", "noise_step", "noise_excess", "noise_single")
 """A round takes minutes, so these run only when named."""
 _DQN = peers.stable_baselines, "Stable-Baselines3", "stable_baselines3"
@@ -51,6 +57,10 @@ _NATURE = partial(ours.fixed_targets, "nature")
 _SMALL = partial(ours.fixed_targets, "small")
 _TEXTBOOK = partial(ours.fixed_targets, "tdlens.learning.networks:textbook(name='nature')")
 CASES = {
+    "minatar_offline": _minatar(online=False, probed=False),
+    "minatar_offline_probed": _minatar(online=False, probed=True),
+    "minatar_online": _minatar(online=True, probed=False),
+    "minatar_online_probed": _minatar(online=True, probed=True),
     "update": Case("updates/s", _NATURE, *_DQN),
     "probed": Case("updates/s", lambda device: ours.probed("nature", device), *_DQN),
     "sampled": Case("updates/s", partial(ours.probed, "nature", **_SAMPLED), *_DQN),
@@ -88,7 +98,7 @@ class Outcome:
         case, ratios = CASES[self.name], [a / b for a, b in self.rates]
         first, second = (statistics.median(side) for side in zip(*self.rates, strict=True))
         return (
-            f"{self.name:<15} {self.ratio:5.2f}× [{min(ratios):.2f}, {max(ratios):.2f}]   "
+            f"{self.name:<22} {self.ratio:5.2f}× [{min(ratios):.2f}, {max(ratios):.2f}]   "
             f"{first:.4g} {case.unit}, against {second:.4g} for {case.against}"
         )
 
