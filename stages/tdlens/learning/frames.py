@@ -7,6 +7,9 @@ from typing_extensions import Self
 
 from tdlens.learning.fast.device import upload
 
+_SMALL_STATES_AT_ONCE = 256
+"""Vectors and grids, of which many more fit in a CPU's cache than pictures."""
+
 
 class Frames:
     """A store [frames, cells, pixels] from which states are stacked by index."""
@@ -16,6 +19,8 @@ class Frames:
     def __init__(self, store: Tensor) -> None:
         self.store = store
         self.device = store.device
+        self.chunk = _SMALL_STATES_AT_ONCE if store.is_cpu and store.shape[1] == 1 else 0
+        """For `input_chunks`."""
         self._cells = torch.arange(store.shape[1], device=store.device)[:, None]
 
     def inputs(self, stacks: Tensor | np.ndarray) -> Tensor:

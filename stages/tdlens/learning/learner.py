@@ -74,9 +74,8 @@ class Learner:
         self._has_modes = isinstance(network, OwnNetwork)
         # The penalty's eigenvalues wait for the device, and so may a plug-in.
         eager = self.settings.penalty or plugins.named_in(self.settings.plain())
-        step: Step = self._step
-        if not eager and (chain := network.chain()):
-            self._chain, step = chain, self._step_by_hand
+        self._chain = None if eager else network.chain()
+        step: Step = self._step_by_hand if self._chain else self._step
         self._run = step if eager else captured(step, self.device)
         if self.settings.precision == "tf32":
             self._run = tensor_float()(self._run)
@@ -122,7 +121,7 @@ class Learner:
     def _step_by_hand(self, stacks: Tensor, columns: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
         """`_step`, without autograd."""
         chain, objective = self._chain, self.objective
-        assert isinstance(self.optimizer, Adam | SGD)
+        assert chain and isinstance(self.optimizer, Adam | SGD)
         windows = chain.windows(self.data.frames.inputs(stacks))
         passed = chain.forward(windows)
         share = 1 / columns.shape[0]
@@ -138,7 +137,7 @@ class Learner:
 
     @torch.no_grad()
     def action_values(self, inputs: Tensor) -> Tensor:
-        return self.objective.values(self.network(inputs))
+        return self.objective.values((self._chain or self.network)(inputs))
 
     def step_sizes(self) -> list[Tensor] | None:
         return self.optimizer.step_sizes()

@@ -60,7 +60,7 @@ def input_chunks(source: Inputs, index: np.ndarray) -> Iterator[Tensor]:
     """The inputs of many states, a few at a time; `source.chunk`, if it has that."""
     size = getattr(source, "chunk", 0) or _CHUNK.get(source.device.type, _CHUNK["cuda"])
     chunks = max(1, round(len(index) / size))
-    return map(source.inputs, np.array_split(index, chunks))
+    return map(source.inputs, np.array_split(index, chunks) if chunks > 1 else [index])
 
 
 @torch.no_grad()
@@ -69,6 +69,8 @@ def evaluate(function: Callable[[Tensor], Tensor], source: Inputs, index: np.nda
     # Kept chunks would lie between freed activations, and keep the heap from being used again.
     outputs, start = None, 0
     for chunk in map(function, input_chunks(source, index)):
+        if chunk.shape[0] == len(index):
+            return chunk
         if outputs is None:
             outputs = chunk.new_empty((len(index), *chunk.shape[1:]))
         outputs[start : start + len(chunk)] = chunk

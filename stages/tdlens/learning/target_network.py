@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tdlens.learning.fast.device import upload
-from tdlens.learning.models import evaluate
+from tdlens.learning.models import Network, evaluate
 from tdlens.learning.transitions import Transitions
 
 
@@ -46,6 +46,9 @@ class TargetNetwork:
         watched: bool = True,
     ) -> None:
         self.network = copy.deepcopy(network).requires_grad_(False)
+        self._chain = (
+            self.network.chain() if isinstance(self.network, Network) and not watched else None
+        )
         self.data, self.device, self._decode = data, data.device, decode
         width = decode(torch.zeros((1, outputs), device=self.device)).shape[1]
         self.cache = torch.zeros((data.capacity, width), device=self.device)
@@ -99,4 +102,4 @@ class TargetNetwork:
         return self.cached[rows] != self.data.serial[rows]
 
     def _compute(self, rows: np.ndarray) -> Tensor:
-        return self._decode(evaluate(self.network, self.data, rows))
+        return self._decode(evaluate(self._chain or self.network, self.data, rows))

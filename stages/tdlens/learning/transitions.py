@@ -30,6 +30,7 @@ class Transitions:
 
     def __init__(self, frames: Frames, history: int, actions: int) -> None:
         self.frames, self.actions, self.device = frames, actions, frames.device
+        self.chunk = frames.chunk
         self.extras: dict[str, Any] = {}
         self.capacity = rows = len(frames.store) - 1
         self.stacks = np.full((rows, history), rows)

@@ -65,6 +65,9 @@ class Chain(NamedTuple):
     """From states to the rows that the first layer multiplies."""
     links: list[Link]
 
+    def __call__(self, states: Tensor) -> Tensor:
+        return self.forward(self.windows(states))[-1]
+
     def forward(self, windows: Tensor) -> list[Tensor]:
         """Each layer's input as the rows of its product, and last the outputs [n, outputs]."""
         passed, x = [], windows

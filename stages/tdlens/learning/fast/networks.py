@@ -156,8 +156,8 @@ class QNetwork(Network):
 
     def chain(self) -> Chain | None:
         products = [layer for layer in self.layers if isinstance(layer, Tiled | Patches)]
-        plain = len(products) == len(self.layers) and isinstance(self.norm, nn.Identity)
-        if not (plain and all(weight.requires_grad for weight in self.parameters())):
+        partly_frozen = len({weight.requires_grad for weight in self.parameters()}) > 1
+        if len(products) < len(self.layers) or isinstance(self.norm, nn.LayerNorm) or partly_frozen:
             return None
         links = [Link(layer.weight, layer.bias, layer.leak, layer.scale) for layer in products]
         links.append(Link(self.hidden.weight, self.hidden.bias, LEAK))
