@@ -6,6 +6,7 @@ import pytest
 import synthetic
 from project import ROOT, computed
 from tdlens.papers.client import CLAIMS, PAPERS
+from tdlens.params.schema import Hypothesis, Params
 from tdlens.report import declare
 from tdlens.report.catalogue import catalogue
 from tdlens.report.drawing.prepare import prepare
@@ -74,7 +75,7 @@ def test_the_manuals_two_files_add_a_probe_a_figure_and_a_claim(project):
     probe, topic = re.findall(r"```python\n(.*?)```", steps, re.DOTALL)
     package = "stages/tdlens"
     (project.root / package / "probes/weight_norm.py").write_text(probe)
-    (project.root / package / "report/topics/weight_norm.py").write_text(topic)
+    (project.root / package / "papers/topics/weight_norm.py").write_text(topic)
     project.run("tdlens", "vouch")
     with project.params() as params:
         block = {"optimizer": ["adam", "rmsprop"], "norm_probes": 2, "gain_period": 0}
@@ -163,5 +164,6 @@ def test_only_the_rows_of_one_declared_claim_are_a_family():
     names = ["G4-mine", "rank-1", "rank-2"]
     stated = {"arms": ["a", "b"], "measure": "srank", "expect": "higher"}
     results = synthetic.results(1, 1, studies=["evaluation"])
-    claims = hypothesis_claims({"hypotheses": dict.fromkeys(names, stated)}, results)
+    hypotheses = dict.fromkeys(names, Hypothesis(**stated))
+    claims = hypothesis_claims(Params.model_construct(hypotheses=hypotheses), results)
     assert [claim.family for claim in claims] == names

@@ -12,7 +12,7 @@ from tdlens.envs.settings import Maze
 from tdlens.learning.models import singular_values
 from tdlens.papers.theory import deep_linear, kernel
 from tdlens.runs import gridworld
-from tdlens.runs.theory_settings import Theory
+from tdlens.runs.settings import Theory
 from tdlens.store.traces import read_trace
 from tdlens.store.workspace import Workspace
 

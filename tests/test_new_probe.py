@@ -15,9 +15,9 @@ from loops import UNREMARKED, Loop, mlp
 from project import ROOT, Project
 from support import fitting, traces, trained, vectors
 from tdlens.lens.model.learner import LoopLearner
-from tdlens.probes.declarations import Workload
 from tdlens.probes.settings import SWITCHES, Probing, unread
 from tdlens.report.loading.named import plugged_curves, require_known
+from tdlens.runs.kinds import Dataset, OfflineRun
 from tdlens.store.checkpoint import load_checkpoint, save_checkpoint
 
 pytestmark = UNREMARKED
@@ -44,8 +44,10 @@ from pathlib import Path
 import tdlens
 from tdlens.probes.settings import SWITCHES
 from tdlens.report.plot import redraw
+from tdlens.runs.kinds import OfflineRun
 
 found = {"light": "torch" not in sys.modules, "switch": "norm_probes" in SWITCHES}
+found["keyed"] = [OfflineRun.parse(given).plain() for given in ({}, {"norm_probes": 2})]
 import torch
 from loops import Loop, mlp
 from support import traces, trained, vectors, weights
@@ -77,6 +79,8 @@ def test_a_file_dropped_into_the_package_is_found_everywhere(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", DROPPED_IN], cwd=tmp_path, env=env)
     found = json.loads(output.splitlines()[-1])
     assert found["light"] and found["switch"]
+    without = OfflineRun.parse({}).plain()
+    assert found["keyed"] == [without, without | {"norm_probes": 2}]
     assert [update for update, _ in found["pipeline"]] == [3, 6]
     assert found["pipeline"][-1][1] == found["trained"]
     assert found["live"] == found["fast"][-1] == found["last"] != found["slow"][-1]
@@ -195,7 +199,38 @@ def test_planning_reads_the_declarations():
     assert unread(off | {"churn_period": 5}, classifier=False) == details
     on = off | dict.fromkeys(SWITCHES, 1)
     assert unread(on, True) == {"interference_probes", "interference_samples", "churn_period"}
-    assert Probing(window=2, phases=3).footprint(Workload(1000)) == (2400, 320 + 600, 8)
+
+
+def test_a_probe_adds_to_a_runs_cost_only_while_it_is_on():
+    off = dict.fromkeys(SWITCHES, 0) | {"network": "small", "updates": 1000, "window": 2}
+    bare, probed = (
+        OfflineRun.parse(off | {"gain_period": period}).cost(Dataset(10)) for period in (0, 500)
+    )
+    cells = 2 * 6  # Two measurements, of five offsets and the baseline.
+    assert (probed.memory - bare.memory) // 300 > cells
+    assert (probed.disk - bare.disk, probed.work - bare.work) == (40 * cells, cells)
+
+
+def test_a_trial_runs_the_probes_that_are_on_and_no_others():
+    trial = Probing(churn_period=1000, gain_period=0, window=1, single=False).on_trial()
+    assert (trial.churn_period, trial.gain_period, trial.capacity_probes) == (2, 0, 0)
+    assert (trial.window, trial.single_after, trial.single) == (1, 0, False)
+    assert (trial.capacity_steps, trial.fixed_states) == (4, 8)
+    assert Probing.model_validate(trial.plain()).plain() == trial.plain()
+
+
+def test_only_its_own_files_and_the_past_name_churn():
+    package = ROOT / "stages/tdlens"
+    sources = (path.relative_to(package) for path in package.rglob("*.py"))
+    naming = {
+        path.as_posix()
+        for path in sources
+        if path.parts[0] not in ("report", "papers")
+        and "churn" in (package / path).read_text("utf-8").lower()
+    }
+    past = {name for name in naming if name.startswith("migrations/")}
+    assert naming - past == {"probes/churn.py", "measures/churn.py"}
+    assert len(naming) <= 4
 
 
 def test_a_table_of_delta_is_not_changed_by_later_updates():

@@ -11,6 +11,7 @@ from tdlens.params.overrides import SHIPPED, overridden
 from tdlens.params.studies import expand
 from tdlens.params.warnings import warnings_for
 from tdlens.planning import runs as stage
+from tdlens.probes.registry import BUILT_IN
 from tdlens.runs.kinds import Dataset
 
 WHOLE = (ROOT / "params.yaml").read_text()
@@ -264,4 +265,8 @@ def test_edits_are_told_from_the_values_that_are_shipped():
     params = read_params()
     for name, recipe in params["expert"].pop("recipes").items():
         params[f"expert.recipes.{name}"] = recipe
+    # A probe that was dropped in needs no line in the file.
+    for kind in BUILT_IN:
+        if kind.details is None:
+            params["probes"] = kind.Options.defaults() | params["probes"]
     assert {section: params[section] for section in SHIPPED} == SHIPPED

@@ -11,13 +11,13 @@ from tdlens.params.games import own_game, place_of, rainbow_of, recording_of
 from tdlens.params.reading import at
 from tdlens.params.schema import Block, Params
 from tdlens.params.studies import conditions
+from tdlens.probes.declarations import Demand
 from tdlens.runs.kinds import Dataset
-from tdlens.runs.probing import Demand
 
 
 def check_limits(params: Params, size: str, names: Iterable[str]) -> None:
     for where, demand in demands(params, size, names):
-        if (count := demand.count) > demand.most:
+        if (count := demand.amount) > demand.most:
             sizes = {"memory": demand.memory, "disk": demand.disk}
             needs = " and ".join(f"{amount(count * n)} of {of}" for of, n in sizes.items() if n)
             with at(where):

@@ -8,13 +8,13 @@ from tdlens.params.games import on_game, place_of
 from tdlens.params.limits import blocks
 from tdlens.params.schema import SECTIONS, Params
 from tdlens.params.studies import conditions
+from tdlens.probes.settings import LEFT_TO_SIZES
 from tdlens.rollouts.settings import Recording
 from tdlens.settings import Settings, Values
 
 _LEFT_TO_SIZES = {
-    *("network", "target_period", "gain_period", "phases", "gradient_centres", "feature_probes"),
-    *("snapshot_update", "steps", "warmup", "buffer", "epsilon_steps", "evaluations"),
-    *("held_out", "interference_probes", "churn_period", "capacity_probes"),
+    *("network", "target_period", "steps", "warmup", "buffer", "epsilon_steps", "evaluations"),
+    *("held_out", *LEFT_TO_SIZES),
 }
 _RECIPE = ("network", "n_step", "lr", "update_period", "target_period", "warmup", "replay", "steps")
 _RECIPES = {

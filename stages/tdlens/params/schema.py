@@ -14,8 +14,7 @@ from tdlens.params.names import Name
 from tdlens.probes.settings import Probing
 from tdlens.rollouts.settings import Recording
 from tdlens.runs.kinds import SOURCES
-from tdlens.runs.settings import Offline, Online
-from tdlens.runs.theory_settings import Theory
+from tdlens.runs.settings import Offline, Online, Theory
 from tdlens.settings import Count, NonNegative, Settings, Values, Whole
 
 

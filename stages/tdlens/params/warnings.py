@@ -71,7 +71,7 @@ def _too_large(params: Params) -> Iterator[str]:
     if params.execution.backend != "local":
         return
     needs = [
-        (demand.count * demand.memory, where, demand.what)
+        (demand.amount * demand.memory, where, demand.what)
         for where, demand in demands(params, params.size, params.studies)
     ]
     needed, where, what = max(needs, default=(0, "", ""))

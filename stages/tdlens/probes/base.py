@@ -15,9 +15,9 @@ import numpy as np
 import polars as pl
 
 from tdlens.learning.protocols import Batch, Inputs, Update
-from tdlens.probes.declarations import Assumption, Curve, Demand, Footprint, Pacing, Workload
+from tdlens.probes.declarations import Assumption, Curve, Demand, Pacing, Workload
 from tdlens.seeding import stream
-from tdlens.settings import Settings
+from tdlens.settings import Settings, Values
 
 if TYPE_CHECKING:
     import torch
@@ -90,15 +90,11 @@ class Probe:
     place: ClassVar[float] = math.inf
     """Where its keys stand in the name of a run, among other probes'."""
     details: ClassVar[tuple[str, ...] | None] = None
-    """The settings that a run is not told while it is off; by default, all but the switch."""
+    """The settings that a run's key leaves out while it is off; by default, all of its own."""
     only_values: ClassVar[bool] = False
     """Whether a classifier's run is told none of its settings."""
     left_to_sizes: ClassVar[tuple[str, ...]] = ()
     """The settings that each size gives, since they depend on the length of training."""
-    on_trial: ClassVar[Mapping[str, int]] = {}
-    """Settings that make it cheap, for the two updates on which plug-ins are tried."""
-    in_benchmark: ClassVar[Mapping[str, int]] = {}
-    """Its settings when the benchmark times the size `paper`."""
 
     # For a Lens.
     title: ClassVar[str] = ""
@@ -135,21 +131,14 @@ class Probe:
 
     @classmethod
     def demands(cls, settings: Any, run: Workload) -> Iterable[Demand]:
+        """Its limits and its cost, if it is on."""
         return ()
 
     @classmethod
-    def footprint(cls, settings: Any, run: Workload) -> Footprint:
-        return Footprint()
-
-    @classmethod
-    def when_timed(cls, settings: Any) -> dict[str, int]:
-        """Settings that shorten a measurement for `tdlens plan`, which scales it by `workload`."""
-        return {}
-
-    @staticmethod
-    def workload(settings: Any, states: int) -> float:
-        """What a measurement's time is proportional to, if `tdlens plan` must scale it up."""
-        return 1
+    def shortened(cls, settings: Any, run: Workload, timed: Workload) -> tuple[Values, float]:
+        """For `tdlens plan`, which times one measurement on the smaller workload: settings that
+        shorten it, and how many times longer the run's own would take."""
+        return {}, 1
 
     @classmethod
     def for_loop(cls) -> type[Probe]:
@@ -236,6 +225,10 @@ class Probe:
         """By topic, why a Lens's traces still lack something that more training will bring."""
         return {}
 
+    def cautions(self) -> Iterable[str]:
+        """What a user's plug-in keeps it from measuring. `tdlens check` asks after a trial."""
+        return ()
+
     def outputs(self, rows: np.ndarray) -> Tensor:
         """The present network's outputs [n, outputs]."""
         from tdlens.learning.models import evaluate
@@ -281,6 +274,11 @@ class Jittered(Scheduled):
     draws: ClassVar[str]
     """The name of the random stream of its times."""
 
+    @classmethod
+    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
+        count = run.updates // getattr(settings, cls.switch)
+        yield Demand(f"{run.total} / `{cls.switch}`", count, 10**9, 400)
+
     def __init__(self, learner: Model, settings: Any, total: int) -> None:
         super().__init__(learner, settings, total)
         self.times = jittered(total, getattr(settings, self.switch), self.seed, self.draws)
@@ -298,6 +296,11 @@ class Periodic(Scheduled):
     trace: ClassVar[str]
     at_start: ClassVar[bool] = False
     """Whether it also measures the untrained network, as update 0."""
+
+    @classmethod
+    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
+        if cls.switch:
+            yield Demand(f"`{cls.switch}`", getattr(settings, cls.switch), 10**6)
 
     def __init__(self, learner: Model, settings: Any, total: int) -> None:
         super().__init__(learner, settings, total)

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from tdlens.learning.protocols import Inputs
-from tdlens.probes.base import (
-    LoopModel,
-    Model,
-    Periodic,
-    Probe,
-    apart,
-)
-from tdlens.probes.declarations import Assumption, Curve, Demand, Pacing, Workload
+from tdlens.probes.base import LoopModel, Model, Periodic, Probe, apart
+from tdlens.probes.declarations import Assumption, Curve, Pacing
 from tdlens.probes.states import FixedStates
 from tdlens.seeding import stream, subseed
 from tdlens.settings import Count, Settings, Whole
@@ -56,15 +50,10 @@ class Capacity(Periodic):
             figure="capacity",
         ),
     )
+    details = ("capacity_steps", "fixed_states")
     left_to_sizes = ("capacity_probes",)
-    on_trial = {"capacity_steps": 1, "fixed_states": 8}
-    in_benchmark = {"capacity_probes": 10}
     assumes = (Assumption.TRAINABLE, Assumption.COPY, Assumption.REDRAW)
     reads_result = False
-
-    @classmethod
-    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
-        yield Demand("`capacity_probes`", settings.capacity_probes, 10**6)
 
     @classmethod
     def for_loop(cls) -> type[Probe]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import polars as pl
 from tdlens.learning.protocols import Batch, Inputs, Update
 from tdlens.measures.churn import churn
 from tdlens.probes.base import Jittered, Model, Traces
-from tdlens.probes.declarations import Assumption, Demand, Pacing, Workload
+from tdlens.probes.declarations import Assumption, Pacing
 from tdlens.probes.states import FixedStates
 from tdlens.settings import Settings, Whole
 
@@ -30,7 +30,6 @@ class Churn(Jittered):
     details = ("fixed_states",)
     only_values = True
     left_to_sizes = ("churn_period",)
-    in_benchmark = {"churn_period": 1000}
     assumes = (
         Assumption.REPEATABLE,
         Assumption.ACTIONS,
@@ -42,15 +41,6 @@ class Churn(Jittered):
     @classmethod
     def wanted(cls, model: Model, settings: Any) -> bool:
         return cls.is_on(settings) and model.objective.regression
-
-    @classmethod
-    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
-        if period := settings.churn_period:
-            yield Demand(f"{run.total} / `churn_period`", run.updates // period, 10**9, 400)
-
-    @staticmethod
-    def workload(settings: Any, states: int) -> float:
-        return min(settings.fixed_states, states)
 
     @classmethod
     def lens_defaults(cls, pacing: Pacing, chosen: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from tdlens.probes.base import Model, Periodic
+from tdlens.probes.declarations import Workload
+from tdlens.settings import Values
 
 
 class ClassificationError(Periodic):
@@ -16,9 +18,9 @@ class ClassificationError(Periodic):
     def wanted(cls, model: Model, settings: Any) -> bool:
         return not model.objective.regression
 
-    @staticmethod
-    def workload(settings: Any, states: int) -> float:
-        return states
+    @classmethod
+    def shortened(cls, settings: Any, run: Workload, timed: Workload) -> tuple[Values, float]:
+        return {}, run.states / timed.states
 
     def measure(self, update: int) -> list[dict[str, Any]]:
         rows = np.flatnonzero(self.objective.trainable())

@@ -61,7 +61,9 @@ class Workload(NamedTuple):
     """What is known of a run before it starts."""
 
     updates: int
-    batch_size: int = 1
+    batch_size: int
+    states: int
+    held_out: int = 0
     classes: int = 0
     """Of a classifier; 0 for a value function."""
     total: str = "`updates`"
@@ -77,14 +79,8 @@ class Demand(NamedTuple):
     memory: int = 0
     """Bytes for each one counted, roughly."""
     disk: int = 0
-
-
-class Footprint(NamedTuple):
-    """What a probe adds to a job's cost: bytes, and work in updates of the network."""
-
-    memory: int = 0
-    disk: int = 0
-    updates: int = 0
+    work: int = 0
+    """The same for time, in updates of the network."""
 
 
 class Pacing(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,14 +12,8 @@ from pydantic import Field
 
 from tdlens.learning.protocols import Batch, Update
 from tdlens.measures.delta import MOMENTS, delta, moments
-from tdlens.probes.base import (
-    Model,
-    Probe,
-    Traces,
-    evenly,
-    grid,
-)
-from tdlens.probes.declarations import Assumption, Footprint, Pacing, Workload
+from tdlens.probes.base import Model, Probe, Traces, evenly, grid
+from tdlens.probes.declarations import Assumption, Demand, Pacing, Workload
 from tdlens.seeding import stream
 from tdlens.settings import Count, Settings
 
@@ -59,8 +53,8 @@ class Delta(Probe):
     thinned = True
 
     @classmethod
-    def footprint(cls, settings: Any, run: Workload) -> Footprint:
-        return Footprint(disk=200 * settings.phases)
+    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
+        yield Demand("`phases`", settings.phases, 1000, disk=200)
 
     @classmethod
     def lens_defaults(cls, pacing: Pacing, chosen: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,13 +9,7 @@ import polars as pl
 
 from tdlens.learning.protocols import Batch, Update, require
 from tdlens.measures.gain import gain
-from tdlens.probes.base import (
-    BURN_IN,
-    Jittered,
-    Model,
-    Traces,
-)
-from tdlens.probes.declarations import Demand, Workload
+from tdlens.probes.base import BURN_IN, Jittered, Model, Traces
 from tdlens.seeding import stream
 from tdlens.settings import Count, Settings, Whole
 
@@ -40,13 +33,8 @@ class GainByDistance(Jittered):
 
     switch, draws, place = "distance_period", "distance", 4
     saved = ("sums", "settled")
+    details = ("distance_samples",)
     needs = ("ram",)
-    in_benchmark = {"distance_period": 1000}
-
-    @classmethod
-    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
-        if period := settings.distance_period:
-            yield Demand(f"{run.total} / `distance_period`", run.updates // period, 10**9, 150)
 
     @classmethod
     def wanted(cls, model: Model, settings: Any) -> bool:

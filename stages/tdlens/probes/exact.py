@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tdlens.probes.base import (
-    Model,
-    Periodic,
-)
+from tdlens.probes.base import Model, Periodic
 
 
 class Exact(Periodic):

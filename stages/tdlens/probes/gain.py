@@ -18,18 +18,8 @@ from pydantic import Field
 
 from tdlens.learning.protocols import Batch, Update
 from tdlens.measures.gain import error_product, gain, movement, sums_by_offset
-from tdlens.probes.base import (
-    NEAR,
-    OWN,
-    SCORINGS,
-    TD,
-    Jittered,
-    Model,
-    Scores,
-    Traces,
-    grid,
-)
-from tdlens.probes.declarations import Assumption, Demand, Footprint, Pacing, Workload
+from tdlens.probes.base import NEAR, OWN, SCORINGS, TD, Jittered, Model, Scores, Traces, grid
+from tdlens.probes.declarations import Assumption, Demand, Pacing, Workload
 from tdlens.seeding import stream
 from tdlens.settings import Count, Settings, Whole
 
@@ -78,8 +68,6 @@ class Gain(Jittered):
     saved = ("gains", "counts", "factors", "step_norms", "same_output")
     details = ()
     left_to_sizes = ("gain_period",)
-    on_trial = {"window": 1, "single_after": 0}
-    in_benchmark = {"gain_period": 500}
     assumes = (Assumption.REPEATABLE, Assumption.TARGETS, Assumption.TRAINABLE)
     parts_assume = {
         "step": (Assumption.OPTIMIZER,),
@@ -95,24 +83,16 @@ class Gain(Jittered):
 
     @classmethod
     def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
-        if not (period := settings.gain_period):
-            return
         offsets = 2 * settings.window + 1
         # Each makes six rows of the gain table, and a table holds fewer than 2³² rows.
-        cells = -(-run.updates // period) * (offsets + 1)
-        yield Demand(f"{run.total} / `gain_period` × (2 × `window` + 2)", cells, 7 * 10**8, 300, 40)
+        cells = -(-run.updates // settings.gain_period) * (offsets + 1)
+        words = f"{run.total} / `gain_period` × (2 × `window` + 2)"
+        yield Demand(words, cells, 7 * 10**8, memory=300, disk=40, work=1)
         outputs = run.batch_size * (offsets + settings.baseline_samples)
         words = "`batch_size` × (2 × `window` + 1 + `baseline_samples`)"
         if run.classes:
             outputs, words = outputs * run.classes, f"{words} × `classes`"
         yield Demand(words, outputs, 10**10, 20)
-
-    @classmethod
-    def footprint(cls, settings: Any, run: Workload) -> Footprint:
-        if not (period := settings.gain_period):
-            return Footprint()
-        gains = 2 * settings.window * math.ceil(run.updates / period)
-        return Footprint(memory=300 * gains, disk=40 * gains, updates=gains)
 
     @classmethod
     def lens_defaults(cls, pacing: Pacing, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -310,6 +290,14 @@ class Gain(Jittered):
                 "second moment is raw."
             }
         return {}
+
+    def cautions(self) -> Iterator[str]:
+        if self.settings.single and not self.learner.step_sizes():
+            yield (
+                f"Runs with `{self.objective.settings.optimizer}` have no `single` gain and no "
+                "reach, which need a step that is a known multiple of each weight's gradient. "
+                "Compare them by `near_gain_excess`, or give the optimiser a `step_size` method."
+            )
 
     def traces(self) -> Traces:
         updates, offsets = list(self.times), self.offsets.tolist()

@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tdlens.probes.base import (
-    Scheduled,
-    Traces,
-)
+from tdlens.probes.base import Scheduled, Traces
 from tdlens.probes.declarations import Assumption, Demand, Workload
 from tdlens.seeding import stream
-from tdlens.settings import Count, Settings, Whole
+from tdlens.settings import Count, Settings, Values, Whole
 
 _PAIRS_AT_ONCE = 32
 _BINS = 80
@@ -29,26 +26,22 @@ class GradientCosine(Scheduled):
         gradient_centres: Count = 256
 
     switch, title, place = "gradient_pairs", "gradient cosines", 5
-    left_to_sizes = ("gradient_centres",)
-    on_trial = {"gradient_centres": 1}
+    details = left_to_sizes = ("gradient_centres",)
     assumes = (Assumption.TRAINABLE, Assumption.LAYERWISE)
     falls_with = ("the loss's interference",)
     measures_on_asking = True
 
     @classmethod
     def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
-        if pairs := settings.gradient_pairs:
-            yield Demand("`gradient_pairs`", pairs, 10**9, 50)
-            cosines = settings.gradient_centres * (2 * settings.window + 1)
-            yield Demand("`gradient_centres` × (2 × `window` + 1)", cosines, 10**9, 40)
+        yield Demand("`gradient_pairs`", settings.gradient_pairs, 10**9, 50)
+        cosines = settings.gradient_centres * (2 * settings.window + 1)
+        yield Demand("`gradient_centres` × (2 × `window` + 1)", cosines, 10**9, 40)
 
     @classmethod
-    def when_timed(cls, settings: Any) -> dict[str, int]:
-        return {"gradient_pairs": min(settings.gradient_pairs, 32), "gradient_centres": 1}
-
-    @staticmethod
-    def workload(settings: Any, states: int) -> float:
-        return 2 * settings.gradient_pairs + settings.gradient_centres * (2 * settings.window + 1)
+    def shortened(cls, settings: Any, run: Workload, timed: Workload) -> tuple[Values, float]:
+        pairs, offsets = min(settings.gradient_pairs, _PAIRS_AT_ONCE), 2 * settings.window + 1
+        gradients = 2 * settings.gradient_pairs + settings.gradient_centres * offsets
+        return {"gradient_pairs": pairs, "gradient_centres": 1}, gradients / (2 * pairs + offsets)
 
     def traces(self) -> Traces:
         rng = stream(self.seed, "gradients")

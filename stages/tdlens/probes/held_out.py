@@ -8,14 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from tdlens.measures.foresight import foresight, less_group_means
-from tdlens.probes.base import (
-    Model,
-    Periodic,
-    apart,
-)
-from tdlens.probes.declarations import Curve
+from tdlens.probes.base import Model, Periodic, apart
+from tdlens.probes.declarations import Curve, Workload
 from tdlens.seeding import stream
-from tdlens.settings import Count, Settings
+from tdlens.settings import Count, Settings, Values
 
 if TYPE_CHECKING:
     from tdlens.learning.objective import Objective
@@ -37,6 +33,10 @@ class HeldOut(Periodic):
     @classmethod
     def wanted(cls, model: Model, settings: Any) -> bool:
         return "held_out" in model.objective.data.extras
+
+    @classmethod
+    def shortened(cls, settings: Any, run: Workload, timed: Workload) -> tuple[Values, float]:
+        return {}, run.held_out / timed.held_out
 
     def count(self) -> int:
         return self.settings.held_out_probes

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
-from tdlens.probes.base import (
-    Periodic,
-)
-from tdlens.probes.declarations import Assumption, Demand, Pacing, Workload
+from tdlens.probes.base import Periodic
+from tdlens.probes.declarations import Assumption, Pacing
 from tdlens.seeding import stream
 from tdlens.settings import Count, Settings, Whole
 
@@ -29,18 +27,13 @@ class Interference(Periodic):
         interference_samples: Annotated[Count, Field(ge=2, le=4096)] = 128
 
     switch, trace, title, place = "interference_probes", "interference", "interference", 7
+    details = ("interference_samples",)
     only_values = True
     left_to_sizes = ("interference_probes",)
-    on_trial = {"interference_samples": 4}
-    in_benchmark = {"interference_probes": 50}
     assumes = (Assumption.TRAINABLE, Assumption.ALL_WEIGHTS)
     parts_assume = {"the loss's interference": (Assumption.TARGETS,)}
     withdrawn = {"interference": ("interference",)}
     reads_result = False
-
-    @classmethod
-    def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
-        yield Demand("`interference_probes`", settings.interference_probes, 10**6)
 
     @classmethod
     def lens_defaults(cls, pacing: Pacing, chosen: Mapping[str, Any]) -> dict[str, Any]:

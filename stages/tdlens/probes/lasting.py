@@ -10,12 +10,7 @@ import polars as pl
 
 from tdlens.learning.protocols import Batch, Update
 from tdlens.measures.gain import gain
-from tdlens.probes.base import (
-    SCORINGS,
-    Jittered,
-    Model,
-    Traces,
-)
+from tdlens.probes.base import SCORINGS, Jittered, Model, Traces
 from tdlens.probes.declarations import Assumption, Demand, Workload
 from tdlens.settings import Count, Settings
 
@@ -36,9 +31,8 @@ class LastingGain(Jittered):
 
     @classmethod
     def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
-        if period := settings.gain_period:
-            waiting = min(settings.lasting_lag, run.updates) // period * run.batch_size
-            yield Demand("`lasting_lag` / `gain_period` × `batch_size`", waiting, 10**9, 250)
+        waiting = min(settings.lasting_lag, run.updates) // settings.gain_period * run.batch_size
+        yield Demand("`lasting_lag` / `gain_period` × `batch_size`", waiting, 10**9, 250)
 
     @classmethod
     def snapshot_defaults(cls, trials: int) -> dict[str, Any]:

@@ -12,13 +12,7 @@ from pydantic import Field
 
 from tdlens.learning.protocols import Batch, GrowingData, Inputs, Update
 from tdlens.measures import rank
-from tdlens.probes.base import (
-    LoopModel,
-    Model,
-    Periodic,
-    Probe,
-    Traces,
-)
+from tdlens.probes.base import LoopModel, Model, Periodic, Probe, Traces
 from tdlens.probes.declarations import Assumption, Curve, Demand, Pacing, Workload
 from tdlens.seeding import stream
 from tdlens.settings import Count, NonNegative, Settings, Whole
@@ -60,8 +54,6 @@ class Rank(Periodic):
     )
     details = ()
     left_to_sizes = ("feature_probes", "snapshot_update")
-    on_trial = {"feature_states": 8}
-    in_benchmark = {"feature_probes": 50}
     assumes = (Assumption.FEATURES,)
     parts_assume = {"the dormant share": (Assumption.UNITS,)}
     reads_result = False
@@ -70,7 +62,7 @@ class Rank(Periodic):
     def demands(cls, settings: Any, run: Workload) -> Iterator[Demand]:
         count = settings.feature_probes
         made = min(run.updates, count)  # At most one at each update.
-        yield Demand("`feature_probes`", count, 10**9, 600 * made // max(1, count))
+        yield Demand("`feature_probes`", count, 10**9, 600 * made // count)
 
     @classmethod
     def for_loop(cls) -> type[Probe]:
@@ -165,6 +157,12 @@ class Rank(Periodic):
     def newest(self) -> dict[str, float]:
         named = {name: row[name] for row in self.rows[-1:] for name in ("srank", "dormant")}
         return {name: float(value) for name, value in named.items() if value is not None}
+
+    def cautions(self) -> Iterator[str]:
+        from tdlens.learning.dataflow import UNKNOWN_UNITS
+
+        if any(row["dormant"] is None for row in self.rows):
+            yield f"`{self.objective.settings.network}` has no dormant share: {UNKNOWN_UNITS}"
 
     def traces(self) -> Traces:
         spectra = [

@@ -9,12 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import AfterValidator
 
 from tdlens import plugins
-from tdlens.probes.base import BURN_IN, NEAR
-from tdlens.probes.declarations import Demand, Footprint, Workload
+from tdlens.probes.declarations import Demand, Workload
 from tdlens.probes.registry import BUILT_IN, composed
 from tdlens.settings import Settings
-
-__all__ = ["BURN_IN", "NEAR", "Probing"]
 
 
 def _paths(value: str) -> str:
@@ -41,16 +38,28 @@ class Probing(_Declared):
 
     def demands(self, run: Workload) -> Iterator[Demand]:
         for kind in BUILT_IN:
-            yield from kind.demands(self, run)
+            if kind.is_on(self):
+                yield from kind.demands(self, run)
 
-    def footprint(self, run: Workload) -> Footprint:
-        each = [kind.footprint(self, run) for kind in BUILT_IN]
-        return Footprint(*map(sum, zip(*each, strict=True)))
+    def on_trial(self) -> "Probing":
+        """For a run of two updates: each probe that is on measures in it, with little work."""
+        small = {}
+        for key, field in type(self).model_fields.items():
+            least = [bound.ge for bound in field.metadata if hasattr(bound, "ge")]
+            if field.annotation is int and least:
+                small[key] = min(getattr(self, key), 2 if key in SWITCHES else 4 * max(least))
+        return self.but(**small)
 
-    def when_timed(self) -> "Probing":
-        """With measurements short enough for `tdlens plan` to time."""
-        short = {key: value for kind in BUILT_IN for key, value in kind.when_timed(self).items()}
-        return self.model_copy(update=short)
+    def unkeyed(self) -> set[str]:
+        """Switches that are off, as by default, and that stay out of a run's key.
+
+        So adding a probe changes no key. Only one with `details` has its switch in every key.
+        """
+        return {
+            kind.switch
+            for kind in BUILT_IN
+            if kind.details is None and not (kind.is_on(self) or kind.is_on(_DEFAULTS))
+        }
 
 
 SWITCHES = tuple(
@@ -62,8 +71,7 @@ SWITCHES = tuple(
 )
 """The periods and counts that turn a probe off by being 0."""
 LEFT_TO_SIZES = frozenset(key for kind in BUILT_IN for key in kind.left_to_sizes)
-ON_TRIAL = {key: value for kind in BUILT_IN for key, value in kind.on_trial.items()}
-IN_BENCHMARK = {key: value for kind in BUILT_IN for key, value in kind.in_benchmark.items()}
+_DEFAULTS = Probing()
 
 
 def unread(values: Mapping[str, Any], classifier: bool) -> set[str]:

@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tdlens.probes.base import (
-    Model,
-    Periodic,
-)
+from tdlens.probes.base import Model, Periodic
 from tdlens.seeding import stream
 
 

@@ -37,10 +37,13 @@ _STAMP_STAGE = f"""stages:
 """
 
 
+def template() -> Path:
+    """A wheel carries it; an editable install finds it in the checkout."""
+    return next(p for p in (_PACKAGE / "template", _PACKAGE.parents[1]) if p.is_dir())
+
+
 def create_project(folder: Path) -> None:
-    # A wheel carries the template; an editable install finds it in the checkout.
-    template = next(p for p in (_PACKAGE / "template", _PACKAGE.parents[1]) if p.is_dir())
-    texts = {name: (template / name).read_text("utf-8") for name in (*_COPIED, "dvc.yaml")}
+    texts = {name: (template() / name).read_text("utf-8") for name in (*_COPIED, "dvc.yaml")}
     pipeline = _ON_IMPORTS.sub("", texts["dvc.yaml"])
     pipeline = re.sub(r"( +- )stages/tdlens.*(\n\1stages/tdlens.*)*", _ON_STAMPS, pipeline)
     texts["dvc.yaml"] = pipeline.replace("stages:\n", _STAMP_STAGE, 1)

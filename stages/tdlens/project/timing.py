@@ -30,18 +30,19 @@ from tdlens.params.games import environment_of, is_own, own_game, rainbow_of
 from tdlens.params.schema import Params
 from tdlens.planning.survey import dataset
 from tdlens.probes.base import Probe
-from tdlens.probes.registry import choose
+from tdlens.probes.registry import Probes, choose
+from tdlens.probes.settings import SWITCHES
 from tdlens.project.synthetic import form_of, form_of_game, made_up
 from tdlens.rollouts.settings import RolloutSettings
 from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import TheoryRun, TrainingRun
-from tdlens.runs.probing import SWITCHES
 from tdlens.runs.training import Training
 from tdlens.store.workspace import Workspace
 
 _SECONDS = 0.3
 """Spent on anything that is quicker than this."""
-_STATES = 2500
+_STATES, _HELD_OUT = 2500, 500
+"""In the made-up data."""
 _JOB = 0.5
 """Seconds for a job's process, its data and its files."""
 _OFF = dict.fromkeys(SWITCHES, 0)
@@ -136,15 +137,17 @@ class Timer:
         return seconds * run.theory.theory_iterations / 10
 
     def _run(self, run: TrainingRun) -> float:
-        learning, states = run.learning, run.states(dataset(self.params, run.game))
+        learning, load = run.learning, run.workload(dataset(self.params, run.game))
         heavy = learning.network, learning.batch_size, self.form(run)
-        rest = learning.optimizer, learning.penalty > 0, run.probes.delta, run.probes.delta_states
+        quiet = run.probes.but(**_OFF, probe="")
+        rest = learning.optimizer, learning.penalty > 0, quiet, load.held_out > 0
         if learning.objective != "random_labels" and not plugins.is_plugin(learning.objective):
             run = replace(run, learning=learning.but(objective="q_learning"))
         loop, update, state, act = self._shared(
-            (*heavy, *rest, run.learning.objective), partial(self._learning, run)
+            (*heavy, *rest, run.learning.objective),
+            partial(self._learning, replace(run, probes=quiet), load.held_out > 0),
         )
-        seconds, learner = run.updates * update, loop.training.learner
+        seconds, learner, states = run.updates * update, loop.training.learner, load.states
         if run.steps_played:
             seconds += run.steps_played * (self.playing(run.game)[0] + act) + run.updates * act
         if learning.is_bootstrapped:
@@ -155,23 +158,21 @@ class Timer:
             seconds += share * states * state * run.updates / period
         if learning.double:
             seconds += run.updates * learning.batch_size * state
-        if unseen := getattr(run, "unseen", None):
-            # Held-out states and as many of D*, each under the network and under θ⁻.
-            seconds += 4 * unseen.held_out * state * (1 + run.probes.held_out_probes)
-        pairs = min(run.probes.gradient_pairs, 32)
-        short = run.probes.model_copy(update={"gradient_pairs": pairs, "gradient_centres": 1})
-        for probe in choose(learner, short, run.updates):
-            key = (*heavy, type(probe), short.model_copy(update=_OFF | {"delta": False}))
+        timed = load._replace(states=_STATES, held_out=_HELD_OUT)
+        for probe in choose(learner, run.probes, run.updates):
+            short, scale = probe.shortened(run.probes, load, timed)
+            probe.settings = probe.settings.but(**short)
+            key = (*heavy, type(probe), run.probes.but(**_OFF | short))
             start, each, idle, end = self._shared(key, partial(self._probing, loop, probe))
-            scale = probe.workload(run.probes, states) / probe.workload(short, _STATES)
-            seconds += start + idle * run.updates + scale * (each * len(probe.times) + end)
+            seconds += idle * run.updates + scale * (start + each * len(probe.times) + end)
         return seconds
 
-    def _learning(self, run: TrainingRun) -> tuple[Fitting, float, float, float]:
+    def _learning(self, run: TrainingRun, holds_out: bool) -> tuple[Fitting, float, float, float]:
         """A loop; and its time for an update, for one of many states, and for one alone."""
         data = made_up(run.learning, self.form(run), _STATES, self.device)
-        quiet = run.probes.model_copy(update=_OFF | {"probe": ""})
-        loop = Fitting(Training(data, replace(run, probes=quiet)))
+        if holds_out:
+            data.extras["held_out"] = made_up(run.learning, self.form(run), _HELD_OUT, self.device)
+        loop = Fitting(Training(data, run))
         learner, rows = loop.training.learner, loop.rows[:128]
         (batch,) = learner.batches(loop.draw(1))
         update = _each(lambda: learner.update(batch))
@@ -181,11 +182,11 @@ class Timer:
     def _probing(self, loop: Fitting, probe: Probe) -> tuple[float, ...]:
         """A probe's time at the first update, at one that it measures, at any other, and after."""
         learner = loop.training.learner
-        (batch,) = learner.batches(loop.draw(1))
+        (batch,), alone = learner.batches(loop.draw(1)), Probes([probe])
 
         def around(update: int) -> float:
-            seconds, result = _once(lambda: probe.before(update, batch)), learner.update(batch)
-            return seconds + _once(lambda: probe.after(update, batch, result))
+            seconds, result = _once(lambda: alone.before(update, batch)), learner.update(batch)
+            return seconds + _once(lambda: alone.after(update, batch, result))
 
         start, each = around(1), around(max(probe.times)) if probe.times else 0
         idle = min(around(probe.total + later) for later in (1, 2, 3))

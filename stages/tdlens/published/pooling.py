@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tdlens.probes.settings import BURN_IN
+from tdlens.probes.base import BURN_IN
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.gains import Span, halves, mean_gains
 from tdlens.report.loading.stored import Stored

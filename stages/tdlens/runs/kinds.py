@@ -4,7 +4,6 @@ A run holds its settings as typed groups. `plain` flattens those that it reads, 
 record.
 """
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
@@ -16,11 +15,9 @@ from tdlens import plugins
 from tdlens.envs.settings import MAZE, SIDE, Game, Maze
 from tdlens.jobs import EPISODE_STEPS, Cost, JobSettings, Kind
 from tdlens.learning.settings import SIZES, Learning
-from tdlens.probes.settings import Probing
-from tdlens.runs import probing
-from tdlens.runs.probing import Demand
-from tdlens.runs.settings import Offline, Online, Unseen
-from tdlens.runs.theory_settings import Theory
+from tdlens.probes.declarations import Demand, Workload
+from tdlens.probes.settings import Probing, unread
+from tdlens.runs.settings import Offline, Online, Theory, Unseen
 from tdlens.settings import Settings, Values, suggest
 
 _ROW_BYTES = 400
@@ -71,7 +68,9 @@ class RunSettings(JobSettings):
         return {key: values[key] for key in self.reads(values)}
 
     def plain(self) -> Values:
-        return self.of_block() | {"game": self.game, "seed": self.seed}
+        unkeyed = self.probes.unkeyed()
+        values = {key: value for key, value in self.of_block().items() if key not in unkeyed}
+        return values | {"game": self.game, "seed": self.seed}
 
     def check(self) -> None:
         """Raises `ValueError` if the settings do not go together."""
@@ -82,13 +81,16 @@ class RunSettings(JobSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingRun(RunSettings):
+    total: ClassVar[str] = "`updates`"
+    """How the number of updates follows from the settings."""
+
     learning: Learning
 
     @classmethod
     def reads(cls, values: Values) -> list[str]:
         objective, optimizer = values["objective"], values["optimizer"]
         bootstrapped = Learning(objective=objective).is_bootstrapped
-        matters = probing.matters(values) | {
+        matters = {
             "target_period": bootstrapped,
             "layer_norm": not plugins.is_plugin(values["network"]),
             "tau": bootstrapped,
@@ -104,7 +106,8 @@ class TrainingRun(RunSettings):
             "momentum": optimizer == "momentum",
             "withhold_by": bool(values.get("withhold")),
         }
-        return [key for key in cls.keys if matters.get(key, True)]
+        idle = unread(values, classifier=objective == "random_labels")
+        return [key for key in cls.keys if matters.get(key, True) and key not in idle]
 
     @property
     @abstractmethod
@@ -124,15 +127,25 @@ class TrainingRun(RunSettings):
         if self.learning.network == "grid" and atari:
             raise ValueError(f"`network: grid` reads small grids, but {game} has pictures.")
 
+    def workload(self, dataset: Dataset) -> Workload:
+        learning, states = self.learning, self.states(dataset)
+        classes = learning.classes if learning.objective == "random_labels" else 0
+        return Workload(self.updates, learning.batch_size, states, 0, classes, self.total)
+
+    def demands(self, dataset: Dataset) -> Iterator[Demand]:
+        yield from self.probes.demands(self.workload(dataset))
+        yield Demand(self.total, self.updates, 10**10)
+
     def cost(self, dataset: Dataset) -> Cost:
         """Without its frames."""
-        size, period = SIZES.get(self.learning.network, SIZES["nature"]), self.probes.gain_period
-        gains = 2 * self.probes.window * (math.ceil(self.updates / period) if period else 0)
-        return Cost(
-            memory=self.states(dataset) * _ROW_BYTES + size.working_bytes + 300 * gains,
-            disk=size.weight_bytes + 30_000 + 40 * gains + 200 * self.probes.phases,
-            work=size.work * (self.updates + gains) + self.steps_played / 6,
-        )
+        size = SIZES.get(self.learning.network, SIZES["nature"])
+        memory = self.states(dataset) * _ROW_BYTES + size.working_bytes
+        disk, updates = size.weight_bytes + 30_000, self.updates
+        for demand in self.probes.demands(self.workload(dataset)):
+            memory += demand.amount * demand.memory
+            disk += demand.amount * demand.disk
+            updates += demand.amount * demand.work
+        return Cost(memory, disk=disk, work=size.work * updates + self.steps_played / 6)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +165,9 @@ class FixedDataRun(TrainingRun):
     def plain(self) -> Values:
         return super().plain() | self.unseen.plain() if self.holds_out else super().plain()
 
+    def workload(self, dataset: Dataset) -> Workload:
+        return super().workload(dataset)._replace(held_out=self.unseen.held_out)
+
 
 @dataclass(frozen=True, kw_only=True)
 class OfflineRun(FixedDataRun):
@@ -170,7 +186,7 @@ class OfflineRun(FixedDataRun):
         if self.learning.objective == "random_labels":
             logits = self.learning.classes * (self.length.dataset_steps or dataset.steps)
             yield Demand("`classes` × the steps of the dataset", logits, 10**11, 8)
-        yield from probing.demands(self.learning, self.probes, self.updates)
+        yield from super().demands(dataset)
 
     def cost(self, dataset: Dataset) -> Cost:
         frames = (dataset.steps + self.unseen.held_out) * dataset.frame_bytes
@@ -185,6 +201,7 @@ class OnlineRun(TrainingRun):
     keys: ClassVar = [*Learning.names(), *Probing.names(), *Online.names()]
     plays_games = True
     prefix = ("online",)
+    total = "(`steps` − `warmup`) × `updates_per_step`"
 
     online: Online
     environment: Game
@@ -229,8 +246,7 @@ class OnlineRun(TrainingRun):
             min(online.evaluations, online.steps - online.warmup) * online.evaluation_episodes
         )
         yield Demand("`evaluations` × `evaluation_episodes`", episodes, 10**8, 300)
-        total = "(`steps` − `warmup`) × `updates_per_step`"
-        yield from probing.demands(self.learning, self.probes, self.updates, total)
+        yield from super().demands(dataset)
 
     def cost(self, dataset: Dataset) -> Cost:
         cost = super().cost(dataset)
@@ -262,7 +278,7 @@ class GridworldRun(FixedDataRun):
 
     def demands(self, dataset: Dataset) -> Iterator[Demand]:
         yield Demand("`maze_steps`", self.maze.maze_steps, 10**9, 300)
-        yield from probing.demands(self.learning, self.probes, self.updates)
+        yield from super().demands(dataset)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,10 @@
-"""How long runs last, and how online runs act. `params.yaml` explains each key."""
+"""The settings that belong to one kind of run. `params.yaml` explains each key."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tdlens.settings import BelowOne, Count, Probability, Settings, Whole
+from tdlens.settings import BelowOne, Count, Positive, Probability, Settings, Whole
 
 
 class Offline(Settings):
@@ -41,3 +41,16 @@ class Online(Settings):
     def epsilon(self, step: int) -> float:
         decayed = min(1.0, max(0, step - self.warmup) / self.epsilon_steps)
         return 1 - decayed * (1 - self.epsilon_final)
+
+
+class Theory(Settings):
+    """Of a run with `source: theory`."""
+
+    theory_gamma: BelowOne = 0.95
+    theory_iterations: Annotated[Count, Field(ge=3)] = 100
+    kernel_width: Positive = 2.0
+    kernel_ridge: Positive = 0.1
+    linear_layers: Annotated[Count, Field(ge=3, le=20)] = 3
+    linear_scale: Positive = 0.3
+    linear_lr: Positive = 0.2
+    linear_steps: Count = 200

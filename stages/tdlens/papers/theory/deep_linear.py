@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 
 from tdlens.envs.gridworld import MOVES, Gridworld
-from tdlens.runs.theory_settings import Theory
+from tdlens.runs.settings import Theory
 
 
 def balanced_layers(width: int, settings: Theory, rng: np.random.Generator) -> list[np.ndarray]:

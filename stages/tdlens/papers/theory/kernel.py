@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tdlens.envs.gridworld import Gridworld
-from tdlens.runs.theory_settings import Theory
+from tdlens.runs.settings import Theory
 
 
 def smoother(gram: np.ndarray, ridge: float) -> np.ndarray:

@@ -6,7 +6,7 @@ from operator import sub
 from tdlens.papers.arms import ADAPTIVE, control_beside_evaluation
 from tdlens.papers.effects import score_gap
 from tdlens.papers.ways import SAME_CURVE, SHAPE
-from tdlens.probes.settings import BURN_IN
+from tdlens.probes.base import BURN_IN
 from tdlens.report.declare import RELATIVE, claim, figure, gain_claim, gain_figure
 from tdlens.report.drawing import plots
 from tdlens.report.drawing.figure import LAST, Layout, Panel, columns, curves

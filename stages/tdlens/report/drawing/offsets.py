@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from tdlens.probes.settings import NEAR
+from tdlens.probes.base import NEAR
 from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.stored import Stored
 

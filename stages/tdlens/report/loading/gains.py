@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
-from tdlens.probes.settings import BURN_IN
+from tdlens.probes.base import BURN_IN
 from tdlens.report.loading.stored import Stored, updates_of
 
 Span = tuple[float, float]

@@ -11,7 +11,7 @@ import polars as pl
 
 from tdlens.measures import delta as delta_equations
 from tdlens.measures import gain as gain_equations
-from tdlens.probes.settings import NEAR
+from tdlens.probes.base import NEAR
 from tdlens.report.loading.gains import Span, mean_gains, settled
 from tdlens.report.loading.readings import (
     LAST_PROBE,
