@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import polars as pl
@@ -18,14 +18,14 @@ from pydantic import Field
 
 from tdlens.learning.protocols import Batch, Update
 from tdlens.measures.gain import error_product, gain, movement, sums_by_offset
-from tdlens.probes.base import NEAR, OWN, SCORINGS, TD, Jittered, Model, Scores, Traces, grid
+from tdlens.probes.base import NEAR, OWN, SCORINGS, TD, Jittered, Model, Traces, grid
 from tdlens.probes.declarations import Assumption, Demand, Pacing, Workload
+from tdlens.probes.neighbours import Neighbours
 from tdlens.seeding import stream
 from tdlens.settings import Count, Settings, Whole
 
 if TYPE_CHECKING:
     from torch import Tensor
-
 
 ESTIMATORS = ("step", "single")
 STEP, SINGLE = range(len(ESTIMATORS))
@@ -34,20 +34,6 @@ FACTORS = ("error_product", "movement")
 ERROR_PRODUCT, MOVEMENT = range(len(FACTORS))
 OFFSETS, BASELINE = np.s_[:-1], -1
 """The last axis of gains."""
-
-
-class Neighbours(NamedTuple):
-    """The transitions around one minibatch, as they were before its update."""
-
-    rows: np.ndarray
-    """[B, K]"""
-    targets: np.ndarray
-    """[scorings, B, K], held fixed across the update."""
-    counted: np.ndarray
-    """[scorings, B, K]: those that exist, and have a target."""
-    outputs: Tensor
-    """[B × K, outputs]"""
-    before: Scores
 
 
 class Gain(Jittered):
@@ -146,7 +132,7 @@ class Gain(Jittered):
             return
         samples, self._whole = batch.rows, None
         if 0 < (count := self.settings.gain_samples) < len(samples):
-            self._whole = self._look(samples[:, None], np.ones((len(samples), 1), bool), 0)
+            self._whole = Neighbours(self, samples[:, None], np.ones((len(samples), 1), bool), 0)
             samples = stream(self.seed, "gain samples", update).permutation(samples)[:count]
         near, inside = self.data.neighbours(samples, self.offsets)
         inside = inside & self._chosen_offsets(len(samples), update)
@@ -157,7 +143,7 @@ class Gain(Jittered):
         elsewhere = self.data.episode[others] != self.data.episode[samples[:, None]]
         exists = np.hstack([inside, elsewhere])
         rows = np.where(exists, np.hstack([near, others]), samples[:, None])
-        self._around = self._look(rows, exists, self.settings.window)
+        self._around = Neighbours(self, rows, exists, self.settings.window)
         self._steps.hold(self.learner.network)
 
     def _chosen_offsets(self, samples: int, update: int) -> np.ndarray:
@@ -171,25 +157,14 @@ class Gain(Jittered):
         strides = np.where(distances <= NEAR, near, far)
         return ((distances + starts[:, None]) % strides == 0) | (distances == 0)
 
-    def _look(self, rows: np.ndarray, exists: np.ndarray, centre: int) -> Neighbours:
-        """A sample, in column `centre`, counts only if its own target is known."""
-        distinct, place = np.unique(rows, return_inverse=True)
-        targets = self.objective.scorings(distinct)[:, place.reshape(rows.shape)]
-        known = ~np.isnan(self.objective.target_values(targets))
-        outputs = self._present(rows)
-        before = self._scored(outputs, rows, targets)
-        return Neighbours(rows, targets, exists & known & known[OWN][:, [centre]], outputs, before)
-
     def after(self, update: int, batch: Batch, result: Update) -> None:
         if update not in self.times:
             return
-        at, (rows, targets, _, outputs, before) = self.times[update], self._around
-        errors = before.predictions - self.objective.target_values(targets[OWN])
-        centre = self.settings.window
-
-        after = self._scored(self._present(rows), rows, targets)
-        self._record(at, STEP, gain(before.losses, after.losses))
-        self.factors[at, ERROR_PRODUCT] = self._by_offset(error_product(errors, centre))
+        at, around = self.times[update], self._around
+        after = around.scored(self, around.present(self))
+        self._record(at, STEP, gain(around.before.losses, after.losses))
+        products = error_product(around.errors, around.centre)
+        self.factors[at, ERROR_PRODUCT] = self._by_offset(products)
         self.step_norms[at] = self._steps.distance_to(self.learner.network)
         if self._whole is not None:
             self._record_whole(at, self._whole)
@@ -197,53 +172,24 @@ class Gain(Jittered):
         ripe = update - self.learner.reset_at > self.settings.single_after
         due = self.settings.single and at % self.settings.single_stride == 0
         if due and ripe and (sizes := self.learner.step_sizes()):
-            trials = self._tried(sizes, len(batch.rows))
-            after = self._scored(trials, rows, targets)
-            self._record(at, SINGLE, gain(before.losses, after.losses))
-            moved = movement(errors, centre, before.predictions, after.predictions)
-            self.factors[at, MOVEMENT] = self._by_offset(moved)
-            moved = movement(errors, centre, *map(self._updated_output, (outputs, trials)))
-            self.same_output[at] = self._summed(moved)[OWN]
+            self._record_single(at, around.tried(self, self._steps, sizes, len(batch.rows)))
 
     def _record_whole(self, at: int, whole: Neighbours) -> None:
         """Offset 0 of the real step, from every sample of the minibatch."""
-        (rows, targets, counted, _, before), centre = whole, self.settings.window
-        gains = gain(before.losses, self._scored(self._present(rows), rows, targets).losses)
+        counted, centre = whole.counted, self.settings.window
+        gains = gain(whole.before.losses, whole.scored(self, whole.present(self)).losses)
         self.gains[at, STEP, :, centre] = np.where(counted, gains, 0).sum(axis=(1, 2))
         self.counts[at, STEP, :, centre] = counted.sum(axis=(1, 2))
-        errors = before.predictions - self.objective.target_values(targets[OWN])
-        self.factors[at, ERROR_PRODUCT, centre] = error_product(errors, 0)[counted[OWN]].sum()
+        self.factors[at, ERROR_PRODUCT, centre] = error_product(whole.errors, 0)[counted[OWN]].sum()
 
-    def _updated_output(self, outputs: Tensor) -> np.ndarray:
-        """Q(s_{t+k}, a_t) as [B, K]."""
-        import torch
-
-        rows = self._around.rows
-        actions = self.objective.columns(rows[:, self.settings.window]).repeat(rows.shape[1])
-        values = self.objective.predictions(outputs.cpu().double(), torch.from_numpy(actions))
-        return values.numpy().reshape(rows.shape)
-
-    def _tried(self, sizes: list[Tensor], batch: int) -> Tensor:
-        """The outputs [B × K, outputs] on each sample's neighbours, after a step on it alone."""
-        from tdlens.learning.trial_steps import Trials
-
-        (rows, targets, _, outputs, _), centre = self._around, self.settings.window
-
-        def losses(which: np.ndarray, own: Tensor) -> Tensor:
-            return self.losses(own, rows[which, centre], targets[OWN, which, centre])
-
-        trials = Trials(self.data, rows[:, centre], losses, sizes, batch, rows)
-        return self._steps.outputs(trials, outputs)
-
-    def _present(self, rows: np.ndarray) -> Tensor:
-        """The outputs as they are now. Each distinct transition is evaluated once."""
-        distinct, place = np.unique(rows, return_inverse=True)
-        return self.outputs(distinct).cpu()[place.ravel()]
-
-    def _scored(self, outputs: Tensor, rows: np.ndarray, targets: np.ndarray) -> Scores:
-        each = targets.reshape(len(targets), -1, *targets.shape[3:])
-        predictions, losses = self.score(rows.ravel(), each, outputs)
-        return Scores(predictions.reshape(rows.shape), losses.reshape(targets.shape[:3]))
+    def _record_single(self, at: int, tried: Tensor) -> None:
+        around = self._around
+        before, after = around.before, around.scored(self, tried)
+        self._record(at, SINGLE, gain(before.losses, after.losses))
+        moved = movement(around.errors, around.centre, before.predictions, after.predictions)
+        self.factors[at, MOVEMENT] = self._by_offset(moved)
+        same = (around.updated_output(self, outputs) for outputs in (around.outputs, tried))
+        self.same_output[at] = self._summed(movement(around.errors, around.centre, *same))[OWN]
 
     def _by_offset(self, values: np.ndarray) -> np.ndarray:
         return np.where(self._around.counted[OWN], values, 0).sum(axis=0)[: len(self.offsets)]

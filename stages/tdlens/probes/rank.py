@@ -11,15 +11,13 @@ import polars as pl
 from pydantic import Field
 
 from tdlens.learning.protocols import Batch, GrowingData, Inputs, Update
-from tdlens.measures import rank
 from tdlens.probes.base import LoopModel, Model, Periodic, Probe, Traces
 from tdlens.probes.declarations import Assumption, Curve, Demand, Pacing, Workload
+from tdlens.probes.features import measures_of, read_features
 from tdlens.seeding import stream
 from tdlens.settings import Count, NonNegative, Settings, Whole
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from tdlens.learning.models import Network
 
 
@@ -92,57 +90,22 @@ class Rank(Periodic):
         self.frames, self.stacks = self.data.snapshot(states)
         self.pairs = places.reshape(2, -1)
 
-    def _activations(
-        self, network: Network, states: np.ndarray
-    ) -> tuple[Tensor, list[np.ndarray], int]:
-        """Φ; for each layer its units' summed |activation|; and how many layers are the last."""
-        import torch
-
-        from tdlens.learning.models import input_chunks
-
-        features, sums = [], []
-        for inputs in input_chunks(self.frames, self.stacks[states]):
-            with torch.no_grad():
-                phi, layers, last = network.activations(inputs)
-            features.append(phi.detach())
-            sums.append([layer.detach().abs().flatten(0, -2).sum(dim=0) for layer in layers])
-        activity = [
-            torch.stack(layer).sum(dim=0).cpu().numpy() for layer in zip(*sums, strict=True)
-        ]
-        return torch.cat(features).cpu().double(), activity, last
-
     def measure_network(self, update: int, network: Network) -> None:
-        import torch
-
         from tdlens.learning.models import singular_values
 
         settings, (states, successors) = self.settings, self.pairs
-        phi, activity, last = self._activations(network, states)
+        features = read_features(network, self.frames, self.stacks[states])
+        phi = features.phi
         matrices = {"features": phi, "weights": network.hidden_weight()}
         if not all(matrix is None or matrix.isfinite().all() for matrix in matrices.values()):
             return
         everywhere = phi.new_zeros((len(self.stacks), phi.shape[1]))
         everywhere[states] = phi
         if len(rest := np.setdiff1d(successors, states)):
-            everywhere[rest] = self._activations(network, rest)[0]
-        values, following = singular_values(phi), everywhere[successors]
-        centred = singular_values(phi - phi.mean(dim=0))
-        asleep = [rank.dormant(layer, settings.dormant_threshold) for layer in activity]
-        self.rows.append(
-            {
-                "update": update,
-                "states": len(phi),
-                "srank": rank.srank(values, settings.srank_delta),
-                "ratio": rank.singular_ratio(values),
-                "lyle_rank": rank.lyle_rank(values, len(phi), settings.lyle_threshold),
-                "entropy_rank": rank.entropy_rank(values),
-                "dormant": float(np.concatenate(asleep).mean()) if asleep else None,
-                "dormant_last": float(np.concatenate(asleep[-last:]).mean()) if asleep else None,
-                "dr3": rank.dr3(phi, following),
-                "centred_srank": rank.centred_srank(centred, values[0], settings.srank_delta),
-                "dr3_cosine": float(torch.cosine_similarity(phi, following, eps=1e-300).mean()),
-            }
-        )
+            everywhere[rest] = read_features(network, self.frames, self.stacks[rest]).phi
+        values = singular_values(phi)
+        row = measures_of(features, everywhere[successors], values, settings)
+        self.rows.append({"update": update} | row)
         if update in (0, settings.snapshot_update) or update >= self.last_update():
             for name, matrix in matrices.items():
                 if matrix is not None:
