@@ -1,4 +1,6 @@
-"""Effects that the claims of several topics share."""
+"""Effects and measures that the claims of several topics share."""
+
+import math
 
 from tdlens.papers.arms import ONE_STEP
 from tdlens.report.loading import measures as m
@@ -6,6 +8,10 @@ from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.results import Results
 from tdlens.report.loading.stored import Scalar, Untestable
 from tdlens.report.stats.effects import Effect, means, relative
+
+
+def log_of(measure: Scalar) -> Scalar:
+    return lambda run: math.log(value) if (value := measure(run)) > 0 else math.nan
 
 
 def rmsprop_against_adam(results: Results, measure: Scalar) -> Effect:

@@ -4,13 +4,9 @@ import re
 from collections.abc import Iterable
 
 from tdlens.params.reading import at
-from tdlens.params.schema import Hypothesis, Params
+from tdlens.params.schema import Params
 from tdlens.params.studies import Condition, conditions
 from tdlens.settings import suggest
-
-
-def hypotheses_of(params: Params) -> dict[str, Hypothesis]:
-    return params.hypotheses or {}
 
 
 def _names(study: str, condition: Condition) -> list[str]:
@@ -48,17 +44,15 @@ def places(params: Params, size: str, studies: Iterable[str] | None = None) -> l
 
 def check_hypotheses(params: Params) -> None:
     """An arm may belong to a study or a size that is switched off; it is then not tested."""
-    for name, hypothesis in hypotheses_of(params).items():
+    for name, hypothesis in (params.hypotheses or {}).items():
         with at(f"hypotheses.{name}"):
             if re.fullmatch(r"[GIRX]\d+[a-z]?", name):
                 raise ValueError("names like this belong to the built-in claims. Choose another.")
             on = places(params, params.size, params.studies)
             found = [find_arm(arm, on) for arm in hypothesis.arms]
-            for arm in (
-                arm for arm, place in zip(hypothesis.arms, found, strict=True) if not place
-            ):
-                every = (place for size in params.sizes for place in places(params, size))
-                if not any(arm in _names(*place) for place in every):
+            for arm, place in zip(hypothesis.arms, found, strict=True):
+                every = (other for size in params.sizes for other in places(params, size))
+                if not place and not any(arm in _names(*other) for other in every):
                     raise ValueError(no_such_arm(arm, on))
             if found[0] and found[1] and found[0][1].arm == found[1][1].arm:
                 raise ValueError("its two arms are the same runs.")

@@ -1,8 +1,10 @@
 """Gain by distance in RAM and in value (figure 7), and in features (figure 8)."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from tdlens.envs.ram import ANNOTATED
@@ -35,15 +37,37 @@ _TESTED = (
 )
 
 
+def distance_bins(run: Stored, metric: str) -> pl.DataFrame:
+    """A run of the first release has them for all of training only."""
+    bins = run.trace("distance").filter(metric=metric)
+    if "settled_count" in bins:
+        bins = bins.with_columns(**{c: f"settled_{c}" for c in ("count", "gain", "distance")})
+    return bins.filter(pl.col("count") > 0)
+
+
+def distance_contrast(run: Stored, metric: str) -> float:
+    """Gain in the nearer half of the test transitions minus the farther, over `own` gain at 0."""
+    if (bins := distance_bins(run, metric)).is_empty():
+        return math.nan
+    counts, gains = bins["count"].to_numpy(), bins["gain"].to_numpy()
+    half = counts.sum() / 2
+    nearer = np.clip(half - (np.cumsum(counts) - counts), 0, counts)
+    return m.ratio(float((2 * nearer - counts) @ gains / half), m.gain(run, "step", "self", "own"))
+
+
+def feature_distance(run: Stored) -> float:
+    return m.mean_of(m.pooled(distance_bins(run, "feature"), ["metric"], "distance"), "distance")
+
+
 def _by_distance(arms: list[Arm], styles: list[Style], metric: str, title: str) -> list[Panel]:
     """The panel, and the contrast that the caption quotes."""
 
     def measure(run: Stored) -> pl.DataFrame:
-        bins = m.distance_bins(run, metric).filter(pl.col("count") >= _FEWEST)
+        bins = distance_bins(run, metric).filter(pl.col("count") >= _FEWEST)
         return xy(bins, _MIDDLE, "gain")
 
     series, unit = curves(arms, measure, styles), "TD gain (drop in loss)"
-    contrast = numbers(arms, partial(m.distance_contrast, metric=metric), styles)
+    contrast = numbers(arms, partial(distance_contrast, metric=metric), styles)
     words = f"By {metric}, the nearer half's gain minus the farther's, over own gain at 0,"
     panel = Panel(title, _DISTANCES[metric], unit, series, "marked", x_scale="log")
     return [panel, quote(words, contrast)]
@@ -82,14 +106,14 @@ def _noted(effect: Effect) -> Effect:
 def by_ram(results: Results) -> Effect:
     """Distance in RAM says little about gain."""
     arms = results.pool("evaluation", ONE_STEP, ADAPTIVE)
-    return _noted(mean(arms, partial(m.distance_contrast, metric="ram")))
+    return _noted(mean(arms, partial(distance_contrast, metric="ram")))
 
 
 @claim("G14b", within(SAME_CURVE), figure_7, f"nearer minus farther half, {SHAPE}")
 def by_value(results: Results) -> Effect:
     """Distance in value says little about gain."""
     arms = results.pool("evaluation", ONE_STEP, ADAPTIVE)
-    return _noted(mean(arms, partial(m.distance_contrast, metric="value")))
+    return _noted(mean(arms, partial(distance_contrast, metric="value")))
 
 
 @figure(
@@ -103,12 +127,12 @@ def figure_8(results: Results) -> Layout:
     arms = results.arms("evaluation", objective="q_learning")
 
     def shares(run: Stored) -> pl.DataFrame:
-        bins = m.distance_bins(run, "feature")
+        bins = distance_bins(run, "feature")
         return xy(bins, _MIDDLE, pl.col("count") / pl.col("count").sum())
 
     gain, contrast = _by_distance(arms, styles_of(arms), "feature", "Gain")
     spread = replace(gain, title="Where states lie", y="share of test transitions")
-    mean = dots("Mean", gain.x, numbers(arms, m.feature_distance), "The mean cosine distance")
+    mean = dots("Mean", gain.x, numbers(arms, feature_distance), "The mean cosine distance")
     return Layout([gain, replace(spread, series=curves(arms, shares)), contrast, mean])
 
 
@@ -116,11 +140,11 @@ def figure_8(results: Results) -> Layout:
 def sgd_against_adam(results: Results) -> Effect:
     """Features are more alike under SGD than under Adam."""
     pair = results.grid("evaluation", ["q_learning"], ["sgd", "adam"])
-    return _noted(relative(*(Effect.of(arm, m.feature_distance) for arm in pair)))
+    return _noted(relative(*(Effect.of(arm, feature_distance) for arm in pair)))
 
 
 @claim("G22b", below(), figure_8, f"{RELATIVE} of cosine distance")
 def sgd_against_rmsprop(results: Results) -> Effect:
     """Features are more alike under SGD than under RMSProp."""
     pair = results.grid("evaluation", ["q_learning"], ["sgd", "rmsprop"])
-    return _noted(relative(*(Effect.of(arm, m.feature_distance) for arm in pair)))
+    return _noted(relative(*(Effect.of(arm, feature_distance) for arm in pair)))

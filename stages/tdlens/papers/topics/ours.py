@@ -125,6 +125,16 @@ def rmsprop_lasting(results: Results) -> Effect:
     return rmsprop_against_adam(results, m.lasting_gain)
 
 
+def rank_correlations(points: pl.DataFrame) -> pl.DataFrame:
+    """Spearman's correlation of `x` and `y` within each game and seed, as `y`.
+
+    Two points could only give ±1, so it takes three.
+    """
+    groups = points.filter(pl.col("y").is_finite()).group_by("game", "seed", maintain_order=True)
+    found = groups.agg(pl.len(), x=pl.lit(0.0), y=pl.corr("x", "y", method="spearman"))
+    return found.filter(pl.col("len") > 2).drop("len")
+
+
 def _point(run: Stored, estimator: str) -> pl.DataFrame:
     return pl.DataFrame({"x": [m.final_srank(run)], "y": [m.shape(run, estimator, "near")]})
 
@@ -146,7 +156,7 @@ def gain_against_rank(results: Results) -> Layout:
         unit = "near TD gain ÷ own gain at 0"
         panels.append(Panel(f"{estimator} estimator", "final srank", unit, series, "scatter"))
         if series:
-            across = m.rank_correlations(pl.concat([one.table for one in series]))
+            across = rank_correlations(pl.concat([one.table for one in series]))
             words = f"Under {estimator}, the rank correlation between srank and near gain"
             line = Series(Style("the runs of one game and seed"), across)
             panels.append(quote(words, [line]))

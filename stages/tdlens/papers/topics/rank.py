@@ -6,7 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from tdlens.papers.effects import score_gap
+import numpy as np
+import polars as pl
+
+from tdlens.papers.effects import log_of, score_gap
 from tdlens.papers.ways import SRANKS
 from tdlens.report.declare import RELATIVE, claim, figure
 from tdlens.report.drawing import plots
@@ -15,8 +18,9 @@ from tdlens.report.drawing.style import PALETTE, Style, describe, styles_of, wit
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.choosing import REMEDIES
+from tdlens.report.loading.gains import settled
 from tdlens.report.loading.results import Results
-from tdlens.report.loading.stored import Untestable
+from tdlens.report.loading.stored import Stored, Untestable
 from tdlens.report.stats.effects import Effect, difference, slope
 from tdlens.report.stats.verdicts import above, below
 
@@ -64,10 +68,25 @@ def _decay(arms: list[Arm]) -> str:
     return "" if any(arm["weight_decay"] for arm in arms) else "Without weight decay."
 
 
+def feature_change(
+    run: Stored, column: str, period: int = 1, scale: Callable[[float], float] = float
+) -> float:
+    """The last measurement minus the first from the burn-in's end, of those at this period.
+
+    Any training at all lowers the rank of random weights, so that first fall is left out.
+    """
+    (probes, terms), update = m.probed(run, "features", column), pl.col("update")
+    probes = probes.filter(update >= settled(run)[0], update % period == 0).drop_nans("value")
+    if len(probes) < 2:
+        return math.nan
+    values = np.array([scale(value) for value in probes["value"]])
+    return m.at_the_end(probes.with_columns(value=values - values[0])[1:], terms)
+
+
 def _change(
     arm: Arm, column: str, period: int = 1, scale: Callable[[float], float] = float
 ) -> Effect:
-    return Effect.of(arm, partial(m.feature_change, column=column, period=period, scale=scale))
+    return Effect.of(arm, partial(feature_change, column=column, period=period, scale=scale))
 
 
 @figure(
@@ -95,7 +114,7 @@ def offline_srank(results: Results, srank: str) -> Effect:
 @claim("R3a", above(), offline, _LOSS_SLOPE)
 def offline_loss(results: Results) -> Effect:
     """On D*, more steps an iteration leave a larger training TD error."""
-    return slope(_by_period(results, "offline"), "target_period", m.log_of(m.late_loss), math.log2)
+    return slope(_by_period(results, "offline"), "target_period", log_of(m.late_loss), math.log2)
 
 
 @claim("R4", above(), offline, "log of their final ratio over the first after the burn-in")
@@ -231,7 +250,7 @@ def online_srank(results: Results, srank: str) -> Effect:
 @claim("R3b", above(), online, _LOSS_SLOPE)
 def online_loss(results: Results) -> Effect:
     """Online, more updates a step leave a larger training TD error."""
-    return slope(_online_by_rate(results), "updates_per_step", m.log_of(m.late_loss), math.log2)
+    return slope(_online_by_rate(results), "updates_per_step", log_of(m.late_loss), math.log2)
 
 
 @claim("R3c", below(), online, f"{RELATIVE} of final score, most against fewest")

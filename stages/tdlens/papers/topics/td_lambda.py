@@ -1,5 +1,7 @@
 """How λ changes gain (figure 5), gradient cosines (12 and 13) and Δ (14)."""
 
+import math
+
 import polars as pl
 
 from tdlens.papers.arms import lambda_sweep
@@ -19,6 +21,17 @@ EVEN_IF_PERFECT = (
     "gain on them at a larger λ. It is no sign of better learning."
 )
 _SCALED = "over the sweep's mean own gain at 0"
+
+
+def _near_cosine(run: Stored) -> float:
+    return m.mean_of(
+        run.trace("cosine_by_offset").filter(pl.col("offset").is_in(m.BANDS["near"])), "cosine"
+    )
+
+
+def _pair_cosine(run: Stored) -> float:
+    bins = run.trace("cosine_pairs")
+    return m.ratio(math.fsum(bins["sum"]), math.fsum(bins["count"]))
 
 
 @gain_figure(
@@ -84,7 +97,7 @@ def figure_12(results: Results) -> Layout:
 @claim("G12a", above(), figure_12, "slope of near cosine in λ")
 def near_cosine(results: Results) -> Effect:
     """Neighbours' gradients align more as λ grows."""
-    return slope(lambda_sweep(results), "lambda", m.near_cosine)
+    return slope(lambda_sweep(results), "lambda", _near_cosine)
 
 
 @figure(
@@ -101,13 +114,13 @@ def figure_13(results: Results) -> Layout:
 
     arms, name = results.arms("td_lambda"), "cosine of loss gradients"
     spread = Panel("Distribution", name, "density", curves(arms, density))
-    return Layout([spread, dots("Mean", name, numbers(arms, m.pair_cosine), "The mean cosine")])
+    return Layout([spread, dots("Mean", name, numbers(arms, _pair_cosine), "The mean cosine")])
 
 
 @claim("G12b", above(), figure_13, "slope of mean cosine in λ")
 def pair_cosine(results: Results) -> Effect:
     """Random pairs' gradients align more as λ grows."""
-    return slope(lambda_sweep(results), "lambda", m.pair_cosine)
+    return slope(lambda_sweep(results), "lambda", _pair_cosine)
 
 
 @figure(

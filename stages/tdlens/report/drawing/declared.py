@@ -31,7 +31,7 @@ def curve_figures(results: Results) -> list[Figure]:
 
 def _curve_layout(study: str, curve: Curve, results: Results) -> Layout:
     def measure(run: Stored) -> pl.DataFrame:
-        return xy(m.by_update(run, curve.trace, curve.column), "update", "value")
+        return xy(m.probed(run, curve.trace, curve.column)[0], "update", "value")
 
     arms, styles = told_apart(results, results.studies[study])
     series = curves(arms, measure, styles)

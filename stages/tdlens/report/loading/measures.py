@@ -1,7 +1,6 @@
 """From one run's traces to its curves and numbers. Means leave out the burn-in."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -98,10 +97,6 @@ def shape_of(estimator: str, band: str, scoring: str = "td") -> Scalar:
     return partial(shape, estimator=estimator, band=band, scoring=scoring)
 
 
-def log_of(measure: Scalar) -> Scalar:
-    return lambda run: math.log(value) if (value := measure(run)) > 0 else math.nan
-
-
 def phases(run: Stored, count: int = 10) -> list[Span]:
     """Equal parts of all of training, none shorter than the period of the gain probe."""
     total, period = updates_of(run), run.record.settings["gain_period"]
@@ -187,63 +182,7 @@ def delta_shares(run: Stored, merged: float = 0) -> pl.DataFrame:
     return summed.with_columns(share=count / count.sum().over("update"))
 
 
-def distance_bins(run: Stored, metric: str) -> pl.DataFrame:
-    """A run of the first release has them for all of training only."""
-    bins = run.trace("distance").filter(metric=metric)
-    if "settled_count" in bins:
-        bins = bins.with_columns(**{c: f"settled_{c}" for c in ("count", "gain", "distance")})
-    return bins.filter(pl.col("count") > 0)
-
-
-def distance_contrast(run: Stored, metric: str) -> float:
-    """Gain in the nearer half of the test transitions minus the farther, over `own` gain at 0."""
-    if (bins := distance_bins(run, metric)).is_empty():
-        return math.nan
-    counts, gains = bins["count"].to_numpy(), bins["gain"].to_numpy()
-    half = counts.sum() / 2
-    nearer = np.clip(half - (np.cumsum(counts) - counts), 0, counts)
-    return ratio(float((2 * nearer - counts) @ gains / half), gain(run, "step", "self", "own"))
-
-
-def feature_distance(run: Stored) -> float:
-    return mean_of(pooled(distance_bins(run, "feature"), ["metric"], "distance"), "distance")
-
-
-def near_cosine(run: Stored) -> float:
-    return mean_of(run.trace("cosine_by_offset").filter(_NEAR), "cosine")
-
-
-def pair_cosine(run: Stored) -> float:
-    bins = run.trace("cosine_pairs")
-    return ratio(math.fsum(bins["sum"]), math.fsum(bins["count"]))
-
-
-def weight_spectrum(run: Stored, early: bool = False) -> pl.DataFrame:
-    """The last hidden weights' singular values at the end, or at `snapshot_update`."""
-    update = run.record.settings["snapshot_update"] if early else updates_of(run)
-    values = run.trace("spectrum").filter(matrix="weights", update=update)
-    if values.is_empty():
-        raise Untestable("its runs end before `snapshot_update`")
-    return values
-
-
-def spectrum_mean(run: Stored) -> float:
-    return mean_of(weight_spectrum(run), "value")
-
-
-def spectrum_spread(run: Stored, early: bool = False) -> float:
-    return float(weight_spectrum(run, early)["value"].to_numpy().std())
-
-
-def steepest_drop(run: Stored, width: int = 20) -> float:
-    """The index around which log σ falls most over `width` values, the outer tenths aside."""
-    logs = np.log(weight_spectrum(run)["value"].to_numpy().clip(min=1e-300))
-    edge = len(logs) // 10
-    drops = (logs[:-width] - logs[width:])[edge:-edge]
-    return float(edge + drops.argmax() + 1 + width / 2)
-
-
-def _probes(run: Stored, trace: str, column: str) -> tuple[pl.DataFrame, dict[Term, Any]]:
+def probed(run: Stored, trace: str, column: str) -> tuple[pl.DataFrame, dict[Term, Any]]:
     """A column's mean `value` at each `update`, and how it was measured."""
     table, terms = run.trace(trace, "update", column), terms_of(run, trace, column)
     if len(table):
@@ -256,19 +195,14 @@ def _probes(run: Stored, trace: str, column: str) -> tuple[pl.DataFrame, dict[Te
     return pooled(table.select("update", value=value, count=1), ["update"], "value"), terms
 
 
-def by_update(run: Stored, trace: str, column: str) -> pl.DataFrame:
-    """A column's mean `value` at each `update`."""
-    return _probes(run, trace, column)[0]
-
-
-def _shortfall(run: Stored, probed: int) -> str:
+def _shortfall(run: Stored, last: int) -> str:
     """A run that was cut short may have been last probed long before it stopped."""
-    if finished(run) or probed == updates_of(run):
+    if finished(run) or last == updates_of(run):
         return "at the end"
-    return f"at {probed:,}"
+    return f"at {last:,}"
 
 
-def _at_the_end(probes: pl.DataFrame, terms: dict[Term, Any]) -> Reading:
+def at_the_end(probes: pl.DataFrame, terms: dict[Term, Any]) -> Reading:
     """Beside it, the median of the other late probes, which one odd probe cannot move."""
     update = pl.col("update")
     others = probes.filter(update >= (_LATE * update.max()).floor(), ~LAST_UPDATE)["value"]
@@ -278,29 +212,14 @@ def _at_the_end(probes: pl.DataFrame, terms: dict[Term, Any]) -> Reading:
 
 def final(run: Stored, trace: str, column: str) -> float:
     """A trace's value at its last update."""
-    return _at_the_end(*_probes(run, trace, column))
+    return at_the_end(*probed(run, trace, column))
 
 
 def settled_mean(run: Stored, trace: str, column: str) -> float:
     """Its mean over the probes after the burn-in."""
-    probes, terms = _probes(run, trace, column)
+    probes, terms = probed(run, trace, column)
     probes = probes.filter(pl.col("update") > settled(run)[0])
     return Reading(mean_of(probes, "value"), terms | {PROBES: len(probes)})
-
-
-def feature_change(
-    run: Stored, column: str, period: int = 1, scale: Callable[[float], float] = float
-) -> float:
-    """The last measurement minus the first from the burn-in's end, of those at this period.
-
-    Any training at all lowers the rank of random weights, so that first fall is left out.
-    """
-    (probes, terms), update = _probes(run, "features", column), pl.col("update")
-    probes = probes.filter(update >= settled(run)[0], update % period == 0).drop_nans("value")
-    if len(probes) < 2:
-        return math.nan
-    values = np.array([scale(value) for value in probes["value"]])
-    return _at_the_end(probes.with_columns(value=values - values[0])[1:], terms)
 
 
 def final_feature(column: str) -> Scalar:
@@ -334,16 +253,6 @@ def binned(table: pl.DataFrame, clock: str, value: str, total: int, bins: int = 
     """The mean of `value` in each equal part of `total` that has a row, at that part's end."""
     end = (pl.col(clock) * bins / total).ceil() * total / bins
     return pooled(table.select(end, value, count=1), [clock], value)
-
-
-def rank_correlations(points: pl.DataFrame) -> pl.DataFrame:
-    """Spearman's correlation of `x` and `y` within each game and seed, as `y`.
-
-    Two points could only give ±1, so it takes three.
-    """
-    groups = points.filter(pl.col("y").is_finite()).group_by("game", "seed", maintain_order=True)
-    found = groups.agg(pl.len(), x=pl.lit(0.0), y=pl.corr("x", "y", method="spearman"))
-    return found.filter(pl.col("len") > 2).drop("len")
 
 
 def scores(expert: Stored, player: str) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tdlens.errors import UserError
 from tdlens.params import PATH
-from tdlens.params.hypotheses import find_arm, hypotheses_of
+from tdlens.params.hypotheses import find_arm
 from tdlens.params.schema import Hypothesis, Params
 from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.named import USUAL, named, plugged_curves, require_known
@@ -75,7 +75,7 @@ def position(name: str, results: Results) -> Position | None:
 
 
 def check_measures(params: Params) -> None:
-    for id, hypothesis in hypotheses_of(params).items():
+    for id, hypothesis in (params.hypotheses or {}).items():
         try:
             require_known(hypothesis.measure, plugged_curves(params))
         except UserError as error:
@@ -83,7 +83,7 @@ def check_measures(params: Params) -> None:
 
 
 def hypothesis_claims(params: Params, results: Results) -> list[Claim]:
-    return [_claim(id, one, results) for id, one in hypotheses_of(params).items()]
+    return [_claim(id, one, results) for id, one in (params.hypotheses or {}).items()]
 
 
 def _claim(id: str, hypothesis: Hypothesis, results: Results) -> Claim:
