@@ -134,7 +134,9 @@ def test_what_git_holds_is_small(folder, megabytes):
 
 @pytest.mark.parametrize("size", SIZES)
 def test_the_published_runs_are_those_of_the_size(size):
-    params, home = load_params(ROOT / "params.yaml", size=size), ROOT / "published" / size
+    home = ROOT / "published" / size
+    # The project's file no longer has `minatar`, which is defined beside its traces alone.
+    params = load_params((home if size == "minatar" else ROOT) / "params.yaml", size=size)
     params = params.but(size=size, studies=read_params(home / "params.yaml")["studies"])
     assert all(replicate.is_in(home) for replicate in replicates(params))
     gain = tdlens.load_traces("evaluation", "gain", project=home)
