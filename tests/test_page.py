@@ -241,7 +241,7 @@ def test_the_next_steps_fit_the_project_and_the_size(tmp_path, monkeypatch):
     def steps(root, updates=3000):
         monkeypatch.chdir(root)
         made = [Length(["Asterix"], updates)]
-        published = next_steps.next_steps(read_params(), made, root)
+        published = next_steps.next_steps(load_params(ROOT / "params.yaml"), made, root)
         return " ".join([*published, build._next_step("mine", root)])
 
     assert "`make published`" in steps(ROOT) and "size: overnight" in steps(ROOT)

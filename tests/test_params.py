@@ -56,7 +56,7 @@ def test_a_file_as_people_save_it_gives_the_same_runs(tmp_path):
         ("size: quick", "size: quik", ["size", "Did you mean `quick`"]),
         ("studies: [supervised,", "studies: [supervized,", ["studies", "`supervised`"]),
         ("layer_norm: false", "layer_norm: off", ["learning.layer_norm", "boolean"]),
-        ("updates: 500000", "updates: 0.5", ["sizes.workstation.runs.updates", "integer"]),
+        ("updates: 500000", "updates: 0.5", ["sizes.paper.runs.updates", "integer"]),
         ("[reg, td_star]", "[reg, tdstar]", ["studies.supervised[1].objective", "td_star"]),
         ("{objective: mc,", "{objective: mc, classes: 3,", ["`classes` affects none"]),
         ("workers: auto", "workers: many", ["execution.workers", "`auto`"]),
