@@ -1,6 +1,7 @@
 """Trying each plug-in and each user's game on two updates, before any real work."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -12,7 +13,6 @@ from tdlens.envs.games import open_game
 from tdlens.envs.rewards import on_atari_scale
 from tdlens.errors import UserError
 from tdlens.expert.atoms import random_play
-from tdlens.learning.dataflow import UNKNOWN_UNITS
 from tdlens.params.games import defaults, environment_of, is_own, own_game, rainbow_of
 from tdlens.params.schema import Params
 from tdlens.params.studies import expand
@@ -21,21 +21,21 @@ from tdlens.project.synthetic import Form, form_of, form_of_game, made_up
 from tdlens.runs.fitting import Fitting
 from tdlens.runs.kinds import OnlineRun
 from tdlens.runs.online import Control
-from tdlens.runs.probing import SMALLEST, SWITCHES
 from tdlens.runs.training import Training
 from tdlens.settings import Values
 
-_SHORT = SMALLEST | {"batch_size": 3, "target_period": 1, "updates": 2}
+_SHORT = {"batch_size": 3, "target_period": 1, "updates": 2}
 _SHORT_ONLINE = {"warmup": 30, "steps": 32, "updates_per_step": 1.0, "buffer": 64}
-_MATTERS: tuple[str, ...] = (
+_MATTERS = (
     *plugins.KEYS,
-    *SWITCHES,
     "game",
     "penalty",
     "withhold_by",
     "weight_decay",
+    "double",
+    "n_step",
+    "tau",
 )
-_MATTERS += ("double", "n_step", "tau", "single")
 
 
 def try_out(params: Params) -> list[str]:
@@ -48,7 +48,8 @@ def try_out(params: Params) -> list[str]:
     for study in params.studies:
         for run in expand(params, size, study):
             values, typed = run.settings.plain(), run.settings
-            mark = (typed.kind, *(values.get(key) for key in _MATTERS))
+            probes = typed.probes.on_trial()
+            mark = (typed.kind, probes, *(values.get(key) for key in _MATTERS))
             paths = plugins.named_in(values)
             if mark in tried or not (paths or run.game in games):
                 continue
@@ -56,21 +57,13 @@ def try_out(params: Params) -> list[str]:
             short: Values = {
                 key: value for key, value in (_SHORT | _SHORT_ONLINE).items() if key in typed.keys
             }
-            short |= {key: min(values[key], 2) for key in SWITCHES if key in values}
             short |= {"withhold": 0.1} if values.get("withhold") else {}
             try:
                 with plugins.blamed_on(f"A trial of {', '.join(paths) or run.name}"):
-                    training = _try(typed.parse(values | short), forms)
+                    training = _try(replace(typed.parse(values | short), probes=probes), forms)
             except UserError as error:
                 raise UserError(f"Study `{study}`, on {run.game}: {error}") from None
-            if values["single"] and values["gain_period"] and not training.learner.step_sizes():
-                warnings.append(
-                    f"Runs with `{values['optimizer']}` have no `single` gain and no reach, which "
-                    "need a step that is a known multiple of each weight's gradient. Compare them "
-                    "by `near_gain_excess`, or give the optimiser a `step_size` method."
-                )
-            if _lacks_units(training):
-                warnings.append(f"`{values['network']}` has no dormant share: {UNKNOWN_UNITS}")
+            warnings += [caution for probe in training.probes for caution in probe.cautions()]
     return list(dict.fromkeys(warnings))
 
 
@@ -92,11 +85,6 @@ def _of_rewards(params: Params, game: str) -> list[str]:
             f"{np.sign(changed[0]):g}. Set `clip_rewards: auto` to clip only Atari's."
         )
     return found
-
-
-def _lacks_units(training: Training) -> bool:
-    features = training.probes.traces().get("features")
-    return features is not None and "dormant" in features and features["dormant"].has_nulls()
 
 
 def _try(run: Any, forms: Callable[[str], Form]) -> Training:
