@@ -7,9 +7,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from support import ALL_PROBES, dataset, trained, vectors, weights
+from support import ALL_PROBES, dataset, fitting, trained, vectors, weights
 from tdlens.learning.fast import products
 from tdlens.learning.fast.networks import QNetwork
+from tdlens.learning.slopes import _of_squares
 
 PROBES = ALL_PROBES | {"interference_probes": 1, "capacity_probes": 1, "capacity_steps": 5}
 SHAPES = {"small": (225, 100), "grid": (1, 6 * 7 * 5), "mlp": (1, 6)}
@@ -105,6 +106,15 @@ def test_a_run_by_hand_is_the_run_by_autograd(data, settings, monkeypatch):
     ]:
         wanted = theirs[name][column].to_numpy()
         np.testing.assert_allclose(ours[name][column], wanted, atol=2e-3 * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize(
+    ("settings", "shortcut"),
+    [({}, True), ({"loss": "huber"}, False), ({"objective": "random_labels"}, False)],
+)
+def test_only_a_squared_error_takes_the_shortcut(settings, shortcut):
+    learner = fitting(vectors(), 1, **settings).training.learner
+    assert (learner._slopes is _of_squares) == shortcut
 
 
 def test_other_networks_are_left_to_autograd():

@@ -158,6 +158,7 @@ def test_a_large_buffer_is_restored_without_a_second_copy(tmp_path):
 
 @pytest.mark.parametrize("ticks", [1, 2, 3, 4, 5])
 def test_a_resume_repeats_no_part_of_a_refresh(ticks, tmp_path, monkeypatch):
+    monkeypatch.setattr("tdlens.learning.objectives._ROWS_AT_ONCE", 8)  # Each episode is a part.
     computed, compute = [], TargetNetwork._compute
     monkeypatch.setattr(TargetNetwork, "_compute", lambda f, r: computed.extend(r) or compute(f, r))
 

@@ -16,7 +16,7 @@ from tdlens.learning.optimizers import Optimizer, TorchOptimizer, definition, wi
 from tdlens.learning.penalty import singular_value_gap
 from tdlens.learning.protocols import Batch, Update
 from tdlens.learning.settings import Learning
-from tdlens.learning.slopes import slopes
+from tdlens.learning.slopes import slopes_of
 from tdlens.seeding import subseed
 
 
@@ -75,7 +75,9 @@ class Learner:
         # The penalty's eigenvalues wait for the device, and so may a plug-in.
         eager = self.settings.penalty or plugins.named_in(self.settings.plain())
         self._chain = None if eager else network.chain()
-        step: Step = self._step_by_hand if self._chain else self._step
+        step: Step = self._step
+        if self._chain:
+            self._slopes, step = slopes_of(objective), self._step_by_hand
         self._run = step if eager else captured(step, self.device)
         if self.settings.precision == "tf32":
             self._run = tensor_float()(self._run)
@@ -124,8 +126,7 @@ class Learner:
         assert chain and isinstance(self.optimizer, Adam | SGD)
         windows = chain.windows(self.data.frames.inputs(stacks))
         passed = chain.forward(windows)
-        share = 1 / columns.shape[0]
-        losses, before, by_output = slopes(objective, passed[-1], columns, targets, share)
+        losses, before, by_output = self._slopes(passed[-1], columns, targets)
         self.optimizer.descend(chain.gradients(passed, by_output))
         if not self.look_back:
             return losses.mean(), before, before[:0]

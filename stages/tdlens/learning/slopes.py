@@ -1,11 +1,14 @@
 """A loss's gradient by the network's outputs, from which `fast.chain` differentiates by hand."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from tdlens.learning.objective import Scoring
+from tdlens.learning.fast.device import chosen
+from tdlens.learning.objective import Objective
 
 
 class Slopes(NamedTuple):
@@ -14,20 +17,37 @@ class Slopes(NamedTuple):
     predictions: Tensor
     """[n]"""
     by_output: Tensor
-    """[n, outputs], of `weight` times each transition's loss."""
+    """[n, outputs], of the mean loss."""
 
 
-def slopes(
-    objective: Scoring, outputs: Tensor, columns: Tensor, targets: Tensor, weight: float = 1
-) -> Slopes:
-    """For a built-in objective. δ², the usual loss, needs no autograd."""
-    predictions = objective.predictions(outputs, columns)
-    if objective.regression and objective.settings.loss == "squared":
-        errors = predictions - targets
-        taken = columns[:, None] == torch.arange(outputs.shape[1], device=outputs.device)
-        by_output = torch.where(taken, errors[:, None] * (2 * weight), 0)
-        return Slopes(errors.square(), predictions, by_output)
+def slopes_of(objective: Objective) -> Callable[[Tensor, Tensor, Tensor], Slopes]:
+    """A function of outputs, columns and targets, as `objective.loss` is.
+
+    δ², the usual loss, needs no autograd. That shortcut is taken only if it gives what autograd
+    does on errors of all sizes, so the objective alone defines the loss.
+    """
+    sizes = torch.logspace(-3, 3, 8)
+    targets = torch.cat([sizes, -sizes])
+    columns = torch.arange(len(targets)) % objective.outputs
+    outputs = targets.flip(0)[:, None] * torch.linspace(0.5, 2, objective.outputs)
+    defined = partial(_by_autograd, objective)
+    pairs = zip(
+        defined(outputs, columns, targets), _of_squares(outputs, columns, targets), strict=True
+    )
+    return _of_squares if all(torch.allclose(*pair) for pair in pairs) else defined
+
+
+def _by_autograd(objective: Objective, outputs: Tensor, columns: Tensor, targets: Tensor) -> Slopes:
     with torch.enable_grad():
         losses = objective.loss(leaf := outputs.detach().requires_grad_(), columns, targets)
-        (by_output,) = torch.autograd.grad(losses, leaf, torch.full_like(losses, weight))
-    return Slopes(losses.detach(), predictions, by_output)
+        (by_output,) = torch.autograd.grad(losses.mean(), leaf)
+    return Slopes(losses.detach(), objective.predictions(outputs, columns), by_output)
+
+
+def _of_squares(outputs: Tensor, columns: Tensor, targets: Tensor) -> Slopes:
+    count, width = outputs.shape
+    taken = columns[:, None] == torch.arange(width, device=outputs.device)
+    predictions = chosen(outputs, columns)
+    errors = predictions - targets
+    by_output = torch.where(taken, errors[:, None] * (2 / count), 0)
+    return Slopes(errors.square(), predictions, by_output)
