@@ -21,6 +21,8 @@ from tdlens.seeding import subseed
 
 _ROWS_AT_ONCE = 512
 """Short episodes are evaluated together, since a pass on a few states is mostly overhead."""
+_FRAMES_AT_ONCE = 512
+"""To be hashed. The host may have no room for all that a GPU holds."""
 
 
 class MonteCarlo(Objective):
@@ -147,7 +149,8 @@ class RandomLabels(Objective):
     def __init__(self, data: Transitions, settings: Learning, seed: int) -> None:
         super().__init__(data, settings, seed)
         salt = subseed(seed, "labels").to_bytes(4)
-        frames = [hashlib.sha256(frame).digest() for frame in data.frames.store.cpu().numpy()]
+        parts = (part.cpu().numpy() for part in data.frames.store.split(_FRAMES_AT_ONCE))
+        frames = [hashlib.sha256(frame).digest() for part in parts for frame in part]
         states = (hashlib.sha256(b"".join([salt, *(frames[i] for i in s)])) for s in data.stacks)
         self.labels = np.array([int.from_bytes(s.digest()) % settings.classes for s in states])
 

@@ -1,4 +1,4 @@
-"""Trying each plug-in and each user's game on two updates, before any real work."""
+"""Trying each plug-in and each user's game on two updates, on the device, before any real work."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -12,7 +12,9 @@ from tdlens.envs.games import open_game
 from tdlens.envs.rewards import on_atari_scale
 from tdlens.errors import UserError
 from tdlens.expert.atoms import random_play
+from tdlens.fanout.worker import claim_device
 from tdlens.learning.dataflow import UNKNOWN_UNITS
+from tdlens.learning.fast.device import upload
 from tdlens.params.games import defaults, environment_of, is_own, own_game, rainbow_of
 from tdlens.params.schema import Params
 from tdlens.params.studies import expand
@@ -36,6 +38,10 @@ _MATTERS: tuple[str, ...] = (
     "weight_decay",
 )
 _MATTERS += ("double", "n_step", "tau", "single")
+_NO_GPU_HERE = (
+    "This machine has no GPU, so plug-ins and games were tried on the CPU. To try them on the "
+    "device, run `tdlens check` on a machine that has one."
+)
 
 
 def try_out(params: Params) -> list[str]:
@@ -44,6 +50,9 @@ def try_out(params: Params) -> list[str]:
     games = [game for game in params.sizes[size].games if is_own(params, game)]
     warnings = [f"{game}: {caution}" for game in games for caution in forms(game).cautions]
     warnings += [f"{game}: {caution}" for game in games for caution in _of_rewards(params, game)]
+    device = torch.device("cpu")
+    if params.execution.device == "cuda" and torch.cuda.is_available():
+        device = claim_device("cuda")
     tried = set()
     for study in params.studies:
         for run in expand(params, size, study):
@@ -60,7 +69,7 @@ def try_out(params: Params) -> list[str]:
             short |= {"withhold": 0.1} if values.get("withhold") else {}
             try:
                 with plugins.blamed_on(f"A trial of {', '.join(paths) or run.name}"):
-                    training = _try(typed.parse(values | short), forms)
+                    training = _try(typed.parse(values | short), forms, device)
             except UserError as error:
                 raise UserError(f"Study `{study}`, on {run.game}: {error}") from None
             if values["single"] and values["gain_period"] and not training.learner.step_sizes():
@@ -71,6 +80,8 @@ def try_out(params: Params) -> list[str]:
                 )
             if _lacks_units(training):
                 warnings.append(f"`{values['network']}` has no dormant share: {UNKNOWN_UNITS}")
+    if tried and device.type != params.execution.device:  # As on a cluster's login node.
+        warnings.append(_NO_GPU_HERE)
     return list(dict.fromkeys(warnings))
 
 
@@ -99,17 +110,17 @@ def _lacks_units(training: Training) -> bool:
     return features is not None and "dormant" in features and features["dormant"].has_nulls()
 
 
-def _try(run: Any, forms: Callable[[str], Form]) -> Training:
+def _try(run: Any, forms: Callable[[str], Form], device: torch.device) -> Training:
     if isinstance(run, OnlineRun):
-        control = Control(run, torch.device("cpu"))
+        control = Control(run, device)
         control.evaluation_steps.clear()
         while control.steps < control.settings.steps:
             control.step()
         training = control.training
     else:
-        data = made_up(run.learning, form_of(run, forms), 24)
+        data = made_up(run.learning, form_of(run, forms), 24, device)
         if run.unseen.held_out:
-            data.extras["held_out"] = made_up(run.learning, form_of(run, forms), 16)
+            data.extras["held_out"] = made_up(run.learning, form_of(run, forms), 16, device)
         loop = Fitting(training := Training(data, run))
         _check_shapes(training, loop.draw(1)[0])
         while not training.over:
@@ -124,7 +135,8 @@ def _check_shapes(training: Training, rows: np.ndarray) -> None:
     targets, columns = np.asarray(objective.targets(rows)), objective.columns(rows)
     shapes = {"targets": list(targets.shape)}
     if shapes["targets"] == wanted:
-        arguments = torch.from_numpy(columns), torch.from_numpy(targets).float()
+        device = training.learner.device
+        arguments = upload(columns, device), upload(targets, device).float()
         shapes["loss"] = list(objective.loss(training.loss.outputs(rows), *arguments).shape)
     for method, shape in shapes.items():
         if shape != wanted:

@@ -2,7 +2,7 @@
 
 An object takes part by listing the attributes to keep in `saved`. If it has a `restored` method,
 that is called once they are back. Tensors of unchanged shape are refilled in place. One that holds
-others gives them by name from `saved_by_name`.
+others gives them by name from `saved_by_name`. A checkpoint from one device resumes on any other.
 """
 
 import json
@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -26,15 +26,30 @@ _CHUNK_BYTES = 2**22
 
 
 def save_checkpoint(state: object, path: Path) -> None:
-    arrays: dict[str, Any] = {"format_version": FORMAT_VERSION}
+    arrays: dict[str, Any] = {"format_version": np.array(FORMAT_VERSION)}
     arrays["tree"] = np.frombuffer(json.dumps(_flatten(state, arrays)).encode(), np.uint8)
     partial = path.with_suffix(".partial")
     try:
-        with partial.open("wb") as file:
-            np.savez(file, **arrays)
+        with zipfile.ZipFile(partial, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    _write(array, file)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _write(array: np.ndarray | torch.Tensor, file: IO[bytes]) -> None:
+    """As an `.npy`. A tensor goes in pieces: the host may have no room for all that a GPU holds."""
+    if isinstance(array, np.ndarray):
+        np.lib.format.write_array(file, array)
+        return
+    flat = array.detach().reshape(-1)
+    kind = np.lib.format.dtype_to_descr(flat[:0].cpu().numpy().dtype)
+    header = {"descr": kind, "fortran_order": False, "shape": tuple(array.shape)}
+    np.lib.format.write_array_header_1_0(file, header)
+    for part in flat.split(_CHUNK_BYTES // flat.itemsize):
+        file.write(part.cpu().numpy().tobytes())
 
 
 def is_sound(path: Path, last: str) -> bool:
@@ -85,9 +100,7 @@ def _flatten(value: Any, arrays: dict[str, Any]) -> Any:
         return value.bit_generator.state
     if isinstance(value, torch.Generator):
         value = value.get_state()
-    if isinstance(value, torch.Tensor):
-        value = value.detach().cpu().numpy()
-    if isinstance(value, np.ndarray):
+    if isinstance(value, torch.Tensor | np.ndarray):
         name = str(len(arrays))
         arrays[name] = value
         return name
@@ -114,6 +127,9 @@ def _unpack(tree: list[Any], arrays: Any) -> Any:
 def _restore(value: Any, tree: Any, arrays: Any) -> Any:
     if (parts := _parts(value)) is not None:
         for name, part in parts.items():
+            # A checkpoint from the CPU has no GPU's generator, which then goes on from its seed.
+            if isinstance(part, torch.Generator) and name not in tree:
+                continue
             if tree[name] is UNSAVED:
                 continue
             if (new := _restore(part, tree[name], arrays)) is not part:

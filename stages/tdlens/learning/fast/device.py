@@ -35,10 +35,7 @@ def masked_choice(outputs: Tensor, columns: Tensor) -> Tensor:
 
 
 def captured(step: Step, device: torch.device) -> Step:
-    """`step` itself on the CPU. Its tensors must keep their shapes, and it must not read any.
-
-    On a GPU the results are overwritten by the next call.
-    """
+    """`step` itself on the CPU. Its tensors must keep their shapes, and it must not read any."""
     return _Graph(step) if device.type == "cuda" else step
 
 
@@ -62,7 +59,18 @@ class _Graph:
         for slot, argument in zip(self.arguments, arguments, strict=True):
             slot.copy_(argument)
         self.graph.replay()
-        return self.results
+        # The next replay writes to the same memory, and a probe may keep what it is handed.
+        return tuple(result.clone() for result in self.results)
+
+
+@contextmanager
+def without_cudnn() -> Iterator[None]:
+    """cuDNN cannot differentiate a recurrent layer that ran in evaluation mode, but torch can."""
+    was, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = was
 
 
 @contextmanager
