@@ -2,7 +2,8 @@
 
     make gpu-check
 
-With TDLENS_TEST_DEVICE=cpu it rehearses the same steps without a GPU, and takes longer.
+With TDLENS_TEST_DEVICE=cpu it rehearses the same steps without a GPU, and takes longer: the tests
+on the stand-in for CUDA, and the pipelines and benchmarks on the CPU.
 """
 
 import os
@@ -20,9 +21,12 @@ DEVICE = os.environ.get("TDLENS_TEST_DEVICE", "cuda")
 SECONDS = 570 if DEVICE == "cuda" else 3600
 """For all steps together. A step that would overrun is stopped, and the table says so."""
 NEEDS = ("torch", "pytest", "ale_py", "gymnasium", "polars", "pydantic", "h5py", "psutil")
+FILES = ("tests/test_cuda.py", "tests/test_cuda_lens.py")
 TESTS = {
-    "runs follow the CPU's": "follows_the_cpu",
-    "probes leave training as it is": "bit_identical",
+    "jobs follow the CPU's": "follows_the_cpu and not cuda_lens",
+    "probes and resumes change no bit": "bit_identical",
+    "the Lens": "cuda_lens",
+    "`check`, the pool and TF32": "test_check or through_the_pool or tensor_float",
     "jobs repeat, bit for bit": "repeat_without_dvc and gpu",
     "every study of `tiny`": "every_study",
 }
@@ -56,7 +60,7 @@ def attempt(command, seconds, log):
 
 def steps():
     """Each step's name and command. The slowest goes last, so that it costs no other its time."""
-    pytest = [sys.executable, "-m", "pytest", "-q", "tests/test_cuda.py", "-k"]
+    pytest = [sys.executable, "-m", "pytest", "-q", *FILES, "-k"]
     *tests, slowest = ((name, [*pytest, pattern]) for name, pattern in TESTS.items())
     return [*tests, *((c, [sys.executable, "-c", _BENCH, c, DEVICE]) for c in CASES), slowest]
 
