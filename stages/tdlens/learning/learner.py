@@ -34,7 +34,7 @@ class OwnGridNetwork(OwnNetwork):
 
     def forward(self, x: Tensor) -> Tensor:
         channels, *sides = self._shape
-        return self.model(x.view(len(x), *sides, channels).permute(0, 3, 1, 2).contiguous())
+        return self._run(x.view(len(x), *sides, channels).permute(0, 3, 1, 2).contiguous())
 
 
 def network_for(

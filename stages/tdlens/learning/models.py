@@ -1,6 +1,7 @@
 """What learners and probes ask of a network, and how any torch model gives it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from tdlens import plugins
 from tdlens.errors import UserError
 from tdlens.learning.dataflow import Hidden, NoFeatures, find_hidden
+from tdlens.learning.fast.device import without_cudnn
 from tdlens.learning.protocols import Inputs
 
 if TYPE_CHECKING:  # A Lens imports this module, and may lack OpenCV.
@@ -115,6 +117,7 @@ class OwnNetwork(AnyNetwork):
                 f"`{path}` must give a `torch.nn.Module`, not a {type(model).__name__}."
             )
         super().__init__(model)
+        self._recurrent = any(isinstance(layer, nn.RNNBase) for layer in model.modules())
         with torch.no_grad():
             answer = self.eval()(torch.zeros(2, *shape))
         if not isinstance(answer, Tensor) or answer.shape != (2, outputs):
@@ -126,7 +129,11 @@ class OwnNetwork(AnyNetwork):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.view(len(x), *self._shape)
-        return self.model(x / 255 if len(self._shape) > 1 else x)
+        return self._run(x / 255 if len(self._shape) > 1 else x)
+
+    def _run(self, x: Tensor) -> Tensor:
+        with without_cudnn() if self._recurrent and not self.training else nullcontext():
+            return self.model(x)
 
     def draw(self, seed: int) -> None:
         """The seed also starts the stream of any dropout."""
