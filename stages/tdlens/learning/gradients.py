@@ -29,7 +29,12 @@ def gradient_gram(network: nn.Module, inputs: Tensor, losses: Callable[[Tensor],
         return precise(torch.stack(shares)).sum(dim=0)
     seen: list[tuple[nn.Module, Tensor, Tensor]] = []
 
-    def keep(layer: nn.Module, arguments: tuple[Any, ...], output: Tensor) -> Tensor:
+    def keep(layer: nn.Module, arguments: tuple[Any, ...], output: object) -> Tensor:
+        if not isinstance(output, Tensor):
+            raise UserError(
+                f"Gradient cosines need layers that give one tensor, and `{type(layer).__name__}` "
+                "gives several. Set `gradient_pairs` to 0."
+            )
         seen.append((layer, arguments[0].detach(), output))
         return output.clone()
 
