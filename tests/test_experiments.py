@@ -11,7 +11,7 @@ import pytest
 
 from project import ROOT, computed, counts, wait_until
 from support import differing
-from tdlens import commands
+from tdlens.commands.project import clean
 from tdlens.errors import UserError
 from tdlens.fanout.stage import work_lock
 from tdlens.store.layout import RUNNING
@@ -80,7 +80,7 @@ def test_clean_is_refused_while_any_experiment_works(tmp_path, monkeypatch):
 
     def refused():
         with chdir(tmp_path), pytest.raises(UserError, match="A DVC experiment is using"):
-            commands.clean(yes=True)
+            clean(yes=True)
 
     first, second = (tmp_path / ".dvc/tmp/exps" / name for name in "ab")
     for copy in (first, second):
@@ -93,7 +93,7 @@ def test_clean_is_refused_while_any_experiment_works(tmp_path, monkeypatch):
         with chdir(tmp_path), work_lock():
             assert (RUNNING / "checkpoint").exists()
     with chdir(tmp_path):
-        commands.clean(yes=True)
+        clean(yes=True)
         assert not RUNNING.exists()
 
 

@@ -13,9 +13,9 @@ from project import counts
 _FORK = """
 import sys, tempfile
 from multiprocessing.util import get_temp_dir
-from tdlens.fanout import pool
-pool._SHORT_TMPDIRS = (*sys.argv[1:],) or pool._SHORT_TMPDIRS
-with pool.forkserver().Pool(1) as workers:
+from tdlens.fanout import server
+server._SHORT_TMPDIRS = (*sys.argv[1:],) or server._SHORT_TMPDIRS
+with server.forkserver().Pool(1) as workers:
     print(tempfile.gettempdir(), workers.apply(tempfile.gettempdir), get_temp_dir(), sep="\\n")
 """
 

@@ -8,6 +8,8 @@ from typing import Any
 import gymnasium
 
 from tdlens import plugins
+from tdlens.envs import minatar
+from tdlens.envs.settings import MINATAR
 
 
 def maker(name: str, limit: int | None) -> Callable[[], Any]:
@@ -22,6 +24,9 @@ def maker(name: str, limit: int | None) -> Callable[[], Any]:
 
 def _register(identifier: str) -> None:
     """Packages announce their ids by an entry point, which Gymnasium no longer reads."""
+    if identifier.startswith(MINATAR):
+        minatar.register()
+        return
     namespace = identifier.rpartition("/")[0] or "__root__"
     for point in entry_points(group="gymnasium.envs", name=namespace):
         point.load()()

@@ -15,12 +15,24 @@ from tdlens.store.layout import RECORD, JobStore
 from tdlens.store.records import Record, checksum
 
 
+def _dvc_folder() -> Path | None:
+    """The stages' commands also run in a folder without DVC."""
+    folders = (folder / ".dvc" for folder in (Path.cwd(), *Path.cwd().parents))
+    return next(filter(Path.is_dir, folders), None)
+
+
+def dvc_setting(section: str, key: str) -> str | None:
+    """`Config.from_cwd` would import most of DVC."""
+    from dvc.config import Config
+
+    value: str | None = Config(_dvc_folder())[section].get(key)
+    return value
+
+
 class Cache:
     @cached_property
     def _objects(self) -> Path:
-        from dvc.config import Config
-
-        return Path(Config.from_cwd()["cache"].get("dir") or ".dvc/cache", "files", "md5")
+        return Path(dvc_setting("cache", "dir") or ".dvc/cache", "files", "md5")
 
     def _object(self, md5: str) -> Path:
         return self._objects / md5[:2] / md5[2:]
@@ -29,9 +41,7 @@ class Cache:
     def _versions(self) -> dict[str, set[str]]:
         """The MD5 of every version of each file, by its path within an output."""
         versions: dict[str, set[str]] = {}
-        # The stages' commands also run in a folder without DVC.
-        tracked = any((folder / ".dvc").is_dir() for folder in (Path.cwd(), *Path.cwd().parents))
-        for listing in self._objects.glob("*/*.dir") if tracked else ():
+        for listing in self._objects.glob("*/*.dir") if _dvc_folder() else ():
             try:
                 entries = json.loads(listing.read_bytes())
             except (OSError, ValueError):  # A shared cache holds other people's files too.

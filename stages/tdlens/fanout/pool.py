@@ -4,37 +4,32 @@ import multiprocessing
 import os
 import signal
 import sys
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from multiprocessing.connection import wait
-from multiprocessing.context import ForkServerContext
 from multiprocessing.process import BaseProcess
-from multiprocessing.util import get_temp_dir
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tdlens.envs.settings import MINATAR
+from tdlens import plugins
 from tdlens.errors import UserError
 from tdlens.fanout import machine
 from tdlens.fanout.environment import WORKER_ENVIRONMENT
 from tdlens.fanout.job import Job, Task
+from tdlens.fanout.server import forkserver
 from tdlens.fanout.settings import Execution
+from tdlens.keys.code import Source
 from tdlens.store.layout import SHARED
 
 Outcomes = Iterator[tuple[Task, str | None]]
 """Each task as it ends, with why it failed or None."""
 _PRELOADED = (
     *("multiprocessing.popen_forkserver", "multiprocessing.sharedctypes", "pkgutil"),
-    *("tdlens.commands", "tdlens.fanout.worker"),
+    *("numpy.ctypeslib", "numpy.ma", "tdlens.cli", "tdlens.fanout.pool", "tdlens.fanout.worker"),
 )
-_IMPORTED_LATE = "tdlens.learning.fast.compiler"
-_LONGEST_TMPDIR = 103 - len("/pymp-12345678/listener-12345678")
-"""Bytes. A socket's path holds 103 on macOS, and 107 on Linux."""
-_SHORT_TMPDIRS = ("/tmp", "/var/tmp", "/dev/shm")
+"""What every worker would import, besides its job's code."""
 
 
 class _Worker(NamedTuple):
@@ -44,29 +39,14 @@ class _Worker(NamedTuple):
     done: Any
 
 
-def forkserver(*preload: str) -> ForkServerContext:
-    """A context whose processes fork from a server that has imported these modules."""
-    if len(os.fsencode(usual := tempfile.gettempdir())) > _LONGEST_TMPDIR:
-        _place_socket(usual)
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(list(preload))
-    return context
+def _needs_compiler(job: Job) -> bool:
+    """`torch.optim` and `torch.func` import it on their first use, which takes over a second.
 
-
-def _place_socket(usual: str) -> None:
-    """Have multiprocessing make its private folder, which it then keeps to, under a short path."""
-    try:
-        for folder in _SHORT_TMPDIRS:
-            tempfile.tempdir = folder
-            with suppress(OSError):
-                get_temp_dir()
-                return
-    finally:
-        tempfile.tempdir = usual
-    raise UserError(
-        f"TMPDIR is too long for a socket, and none of {', '.join(_SHORT_TMPDIRS)} is writable. "
-        f"Set TMPDIR to a path of at most {_LONGEST_TMPDIR} bytes."
-    )
+    The small built-in networks are trained and probed without either.
+    """
+    values = job.settings.plain()
+    own = any(plugins.is_plugin(values.get(key)) for key in ("network", "optimizer", "probe"))
+    return own or values.get("layer_norm", False) or values.get("network") in ("paper", "nature")
 
 
 def run_locally(
@@ -75,13 +55,11 @@ def run_locally(
     """`show` is told the work done by tasks that are under way."""
     os.environ.update(WORKER_ENVIRONMENT)
     workers, memory = execution.workers or machine.cores(), machine.free_memory()
-    # Workers fork from a server that has imported torch, so each starts in milliseconds.
-    late = [_IMPORTED_LATE] if len(tasks) > 2 * workers else []
-    if any(task.job.settings.plain().get("environment", "").startswith(MINATAR) for task in tasks):
-        late.append("minatar.gym")  # It imports seaborn, which takes seconds.
-    context = forkserver(
-        *_PRELOADED, *late, *sorted({task.job.settings.kind.entry for task in tasks})
-    )
+    entries = {task.job.settings.kind.entry for task in tasks}
+    preload = [*_PRELOADED, *sorted(Source().imported(*entries))]
+    if sum(_needs_compiler(task.job) for task in tasks) > 1:
+        preload.append("torch._dynamo")
+    context = forkserver(*preload)
     gpus = _gpus(context) if execution.device == "cuda" else []
     waiting = deque(tasks)
     running: list[_Worker] = []

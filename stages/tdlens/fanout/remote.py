@@ -5,6 +5,7 @@ import sys
 import threading
 from pathlib import Path
 
+from tdlens.fanout.cache import dvc_setting
 from tdlens.fanout.job import Plan, Task
 from tdlens.migrations.records import Migrator
 from tdlens.store.layout import RECORD
@@ -27,10 +28,8 @@ def warn_if_pushed(plan: Plan, missing: list[Task]) -> None:
 
 def _ask(plan: Plan, missing: list[Task]) -> str:
     """`dvc.lock` names the last results; their records say which jobs those are."""
-    from dvc.config import Config
-
     try:
-        if not (remote := Config.from_cwd()["core"].get("remote")):
+        if not (remote := dvc_setting("core", "remote")):
             return ""
         from dvc.api import DVCFileSystem
 

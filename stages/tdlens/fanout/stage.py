@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tdlens.errors import UserError
+from tdlens.fanout import server
 from tdlens.fanout.job import Plan, Task, pin
 from tdlens.fanout.machine import require_room
 from tdlens.fanout.pool import run_locally
@@ -82,6 +83,8 @@ def work_lock() -> Iterator[None]:
 
 def run_stage(make_plan: Callable[[], Plan], execution: Execution) -> None:
     """`make_plan` reads the parameters afresh; it is asked again at the end."""
+    if execution.backend == "slurm":
+        server.dismiss()
     with work_lock():
         plan = make_plan()
         tasks, output = pin(plan), Output(plan.store)

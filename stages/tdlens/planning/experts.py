@@ -10,6 +10,7 @@ from tdlens.errors import UserError
 from tdlens.expert.settings import DIVERGED, ExpertSettings, Rainbow, Scoring
 from tdlens.fanout.job import Job, Plan
 from tdlens.jobs import Cost
+from tdlens.learning.settings import SIZES
 from tdlens.params.games import (
     baselines_of,
     environment_of,
@@ -23,6 +24,8 @@ from tdlens.store import layout
 from tdlens.store.records import Record
 
 _BYTES = {"small": 3_900_000, "nature": 28_500_000, "paper": 78_000_000, "grid": 2_400_000}
+_UPDATE_WORK = 3
+"""Rainbow's update, with its steps, in those of a run on the same network; roughly."""
 
 
 def plan(params: Params, size: str) -> Plan:
@@ -32,12 +35,14 @@ def plan(params: Params, size: str) -> Plan:
         rainbow = rainbow.but(seed=rainbow.seed + seed)
         settings, weights = _scored(params, game, rainbow), _BYTES[rainbow.network]
         if own := own_game(params, game).expert:
-            settings, replay = replace(settings, expert=own), 0
+            settings, replay, updates = replace(settings, expert=own), 0, 0
         else:
             raw = not expert_clips(params, size, game)
             settings = replace(settings, rainbow=rainbow, raw_rewards=raw)
             replay = min(rainbow.replay, rainbow.steps) * (SIDE**2 + 400)
-        jobs.append(Job(name, settings, cost=Cost(replay + 10 * weights, disk=weights)))
+            updates = (rainbow.steps - rainbow.warmup) // rainbow.update_period
+        work = 1 + updates * _UPDATE_WORK * SIZES[rainbow.network].work
+        jobs.append(Job(name, settings, cost=Cost(replay + 10 * weights, disk=weights, work=work)))
     for name, game in baselines_of(params, size).items():
         jobs.append(Job(name, _scored(params, game, rainbow_of(params, size, game))))
     return Plan("experts", layout.experts(size), jobs)

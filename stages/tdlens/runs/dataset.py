@@ -1,10 +1,12 @@
 """D* in memory. Workers on one machine map the same copy of its frames."""
 
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from tdlens.learning.fast.cuts import Cut, Flat, cut_for
 from tdlens.learning.frames import Frames
@@ -13,8 +15,9 @@ from tdlens.learning.transitions import Transitions
 from tdlens.store.records import fingerprint
 from tdlens.store.rollouts import read_frames, read_rollout
 
-_KEPT = 4
-"""Unpacked datasets left on disk for the next worker. One that is still mapped lives on."""
+_KEPT, _KEPT_BYTES = 4, 2**30
+"""Unpacked datasets left on disk for the next worker: so many, and more while they fit in so many
+bytes and a tenth of the free disk. One that is still mapped lives on."""
 
 
 def load_dataset(path: Path, settings: Learning, shared: Path, device: torch.device) -> Transitions:
@@ -29,14 +32,25 @@ def _mapped(path: Path, rows: int, cut: Cut | Flat, shared: Path) -> np.ndarray:
     status = path.stat()
     name = fingerprint([str(path.resolve()), status.st_size, status.st_mtime_ns, repr(cut)])
     unpacked = shared / f"{name}.frames"
-    with FileLock(shared / "lock"):
+    with FileLock(unpacked.with_suffix(".lock")):
         if not unpacked.exists():
-            for old in sorted(shared.glob("*.frames"), key=lambda p: p.stat().st_mtime)[:-_KEPT]:
-                old.unlink()
-            partial = shared / "partial"
+            _make_room(shared)
+            partial = unpacked.with_suffix(".partial")
             with partial.open("wb") as file:
                 for frames in read_frames(path):
                     file.write(cut(frames).tobytes())
                 file.write(np.zeros(cut.shape, cut.dtype).tobytes())
             partial.replace(unpacked)
         return np.memmap(unpacked, cut.dtype, "c", shape=(rows + 1, *cut.shape))
+
+
+def _make_room(shared: Path) -> None:
+    """Delete the oldest, but none that another worker is about to map."""
+    with FileLock(shared / "lock"):
+        newest_first = sorted(shared.glob("*.frames"), key=lambda path: -path.stat().st_mtime)
+        room = min(_KEPT_BYTES, shutil.disk_usage(shared).free // 10)
+        for number, old in enumerate(newest_first):
+            room -= old.stat().st_size
+            if number >= _KEPT and room < 0:
+                with suppress(Timeout), FileLock(old.with_suffix(".lock"), timeout=0):
+                    old.unlink()
