@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from tdlens.fanout.expert_files import ExpertFiles, expert_files
 from tdlens.jobs import Cost, JobSettings
 from tdlens.keys.identity import Code, Identities, key_of
 from tdlens.store.layout import FINISHED, RECORD, RUNNING, WORK, JobStore
@@ -52,6 +53,8 @@ class Task:
     code: Code
     inputs: dict[str, str]
     key: str
+    loaded: ExpertFiles = field(default_factory=ExpertFiles)
+    """By a user's expert. They are among the `inputs`."""
 
     @property
     def basis_key(self) -> str | None:
@@ -92,7 +95,8 @@ def pin(plan: Plan, digest: Callable[[Input], str] = stored_digest) -> list[Task
     identities, digest_of = Identities(), cache(digest)
     tasks = []
     for job in plan.jobs:
-        code = identities.of(job.settings)
-        inputs = {name: digest_of(source) for name, source in job.inputs.items()}
-        tasks.append(Task(job, code, inputs, key_of(job.settings.plain(), code.digest, inputs)))
+        code, values = identities.of(job.settings), job.settings.plain()
+        loaded = expert_files(values)
+        inputs = {name: digest_of(source) for name, source in job.inputs.items()} | loaded.inputs
+        tasks.append(Task(job, code, inputs, key_of(values, code.digest, inputs), loaded))
     return tasks

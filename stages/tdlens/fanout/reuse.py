@@ -19,6 +19,7 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from tdlens.errors import UserError
+from tdlens.fanout import expert_files
 from tdlens.fanout.cache import Cache
 from tdlens.fanout.job import Task, finished_folder
 from tdlens.jobs import JobSettings
@@ -121,19 +122,28 @@ class Output:
 
     def _keep(self, copy: _Copy, task: Task) -> bool:
         """Whether a job in the output is the task's. If so, its record is brought up to date."""
-        record = self._migrator.migrated(copy.record, task.job.settings, task.code)
+        record = self._updated(copy.record, task, task.job.settings)
         if record.key != task.key:
             return False
         copy.verify()
-        if record.key != copy.record.key:
+        if record != copy.record:
             _replace_record(record, copy.paths[RECORD])
         return True
+
+    def _updated(self, record: Record, task: Task, settings: JobSettings) -> Record:
+        """Migrated; and with the present path to its expert's files, which its key leaves out."""
+        record = self._migrator.migrated(record, settings, task.code)
+        if task.loaded.inputs:
+            return replace(
+                record, settings=record.settings | {"expert": settings.plain()["expert"]}
+            )
+        return record
 
     def _find(
         self, task: Task, settings: JobSettings, look: Callable[[str], _Copy | None]
     ) -> _Copy | None:
         if copy := self._migrator.find(settings, task.code, task.inputs, look):
-            return replace(copy, record=self._migrator.migrated(copy.record, settings, task.code))
+            return replace(copy, record=self._updated(copy.record, task, settings))
         return None
 
     def _fetch(self, task: Task, settings: JobSettings, store: JobStore, name: str) -> bool:
@@ -168,6 +178,8 @@ class Output:
             return ""
         reasons = list(dict.fromkeys(CONTROLS[key] for key in gained))
         code = self._migrator.migrated(old, settings, task.code).code
+        if not task.loaded.inputs.items() <= old.inputs.items():
+            reasons.append(expert_files.CHANGED)
         if code != task.code.digest:
             reasons.append(self._migrator.fault(settings, code) or task.code.why_not(code))
         return "; and ".join(reasons)

@@ -12,8 +12,10 @@ from filelock import FileLock
 
 from tdlens.envs.generators import Generators, import_plugins
 from tdlens.errors import UserError
+from tdlens.fanout.expert_files import expert_files
 from tdlens.fanout.job import Task, finished_folder
 from tdlens.fanout.settings import Execution
+from tdlens.keys.code import untouched
 from tdlens.keys.identity import is_current
 from tdlens.store.layout import RECORD
 from tdlens.store.records import Record, checksum
@@ -63,6 +65,7 @@ def execute(
     import_plugins(settings.plain())
     if not is_current(task.code, settings):
         raise UserError("The code was edited during this stage. Run `dvc repro` again.")
+    _require_same_expert(task)
     device = claim_device(execution.device, gpu)
     inputs = {name: s.record().verified(s.file, s.path) for name, s in job.inputs.items()}
     task.folder.mkdir(parents=True, exist_ok=True)
@@ -78,6 +81,7 @@ def execute(
             used = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
             results = entry.run(settings, space)
             record = Record("", {}, task.inputs, task.code.digest, used, _VERSIONS, results, {})
+        _require_same_expert(task, made=task.folder)
         files = {path.name: checksum(path) for path in sorted(space.out.iterdir())}
         record = replace(record, key=task.key, settings=settings.plain(), files=files)
         record.write(space.out / RECORD)
@@ -85,6 +89,16 @@ def execute(
         shutil.rmtree(finished, ignore_errors=True)
         space.out.rename(finished)
     shutil.rmtree(task.folder, ignore_errors=True)
+
+
+def _require_same_expert(task: Task, made: Path | None = None) -> None:
+    """What was `made` with other files than the key names must not be resumed either."""
+    if untouched(task.loaded.stamps):
+        return
+    if expert_files(task.job.settings.plain()).inputs != task.loaded.inputs:
+        if made:
+            shutil.rmtree(made)
+        raise UserError("The expert's files changed during this stage. Run `dvc repro` again.")
 
 
 def _copy(job: Path, folder: Path) -> Record:

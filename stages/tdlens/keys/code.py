@@ -10,10 +10,11 @@ from typing import Any
 
 from tdlens import plugins
 from tdlens.errors import UserError
+from tdlens.keys.contents import contents
 from tdlens.store.records import checksum, fingerprint
 
 _ROOTS = {"tdlens": Path(__file__).parents[2], plugins.FOLDER.name: plugins.FOLDER.parent}
-_PLUGIN_DATA = plugins.FOLDER / "data"
+PLUGIN_DATA = plugins.FOLDER / "data"
 """Files that plug-ins read. Each is an input of every job that uses a plug-in."""
 
 
@@ -85,12 +86,12 @@ def _parse(module: str, path: Path, text: bytes) -> Module:
 Stamps = dict[Path, tuple[int, int] | None]
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def stamp(path: Path) -> tuple[int, int] | None:
     return ((status := path.stat()).st_mtime_ns, status.st_size) if path.exists() else None
 
 
 def untouched(stamps: Stamps) -> bool:
-    return all(_stamp(path) == stamp for path, stamp in stamps.items())
+    return all(stamp(path) == before for path, before in stamps.items())
 
 
 class Source:
@@ -110,7 +111,7 @@ class Source:
         return _parse(name, path, self.watched(path).read_bytes())
 
     def watched(self, path: Path) -> Path:
-        self.stamps.setdefault(path, _stamp(path))
+        self.stamps.setdefault(path, stamp(path))
         return path
 
     def imported(self, *entries: str) -> dict[str, Module]:
@@ -126,8 +127,16 @@ class Source:
     @cached_property
     def plugin_data(self) -> dict[str, str]:
         """Each file that plug-ins may read, with its checksum."""
-        paths = [p for p in _PLUGIN_DATA.rglob("[!.]*") if p.is_file() and p.suffix != ".dvc"]
-        return {path.as_posix(): checksum(self.watched(path)) for path in paths}
+        return {path.as_posix(): checksum(path) for path in self._data_files()}
+
+    @cached_property
+    def plugin_contents(self) -> dict[str, str]:
+        """The same, with a digest that saving the file again leaves unchanged."""
+        return {path.as_posix(): contents(path) for path in self._data_files()}
+
+    def _data_files(self) -> list[Path]:
+        paths = (p for p in PLUGIN_DATA.rglob("[!.]*") if p.is_file() and p.suffix != ".dvc")
+        return [self.watched(path) for path in paths]
 
     def plugged(self, *entries: str) -> dict[str, Module]:
         """Of these modules and what they import, those that lie in the plug-ins' folder."""

@@ -18,10 +18,16 @@ from tdlens.store.records import fingerprint
 _WORKER = ("tdlens.fanout.worker", "tdlens.fanout.environment")
 """These set up every job's arithmetic. What they import only does bookkeeping."""
 _EDITED = "their plug-ins, or the code that they run, changed"
+ARGUMENT = "expert's argument "
+"""What the name of an input starts with, if that argument of a user's expert leads to it."""
 
 
 def key_of(settings: Values, code: str, inputs: dict[str, str]) -> str:
-    """`code` and `inputs` are digests."""
+    """`code` and `inputs` are digests. An expert's file counts in place of the path to it."""
+    if paths := {name.removeprefix(ARGUMENT) for name in inputs if name.startswith(ARGUMENT)}:
+        module, name, arguments = plugins.parse(settings["expert"])
+        others = {key: repr(value) for key, value in arguments.items() if key not in paths}
+        settings = settings | {"expert": [module, name, others]}
     return fingerprint([settings, code, inputs])
 
 
@@ -88,7 +94,7 @@ class Identities:
         theirs = {name: module.digest for name, module in self.source.plugged(*named).items()}
         theirs |= self._helpers(named)
         if theirs:
-            theirs |= self.source.plugin_data
+            theirs |= self.source.plugin_contents
         digests = tuple(fingerprint([version, theirs]) for version in versions)
         return Code(digests, tuple(reasons), not edited, self.source.stamps)
 
