@@ -33,11 +33,13 @@ def plan(params: Params, size: str) -> Plan:
         part = part.but(emulators=1) if own else part
         held = 2 * longest + min((part.emulators - 1) * longest, part.steps)
         expert = Input(layout.experts(size), expert_name(params, size, game, seed), layout.WEIGHTS)
+        disk = (part.steps + EPISODE_STEPS // 2) * _STEP_BYTES
+        work = part.steps / (30 if own_game(params, game).environment else 6)
         return Job(
             layout.rollout_name(game, seed, part.held_out > 0),
             RolloutSettings(environment_of(params, game), part, seed, own),
             {} if own else {"expert": expert},
-            Cost(held * SIDE**2, disk=(part.steps + EPISODE_STEPS // 2) * _STEP_BYTES),
+            Cost(held * SIDE**2, disk=disk, work=work),
         )
 
     jobs = [

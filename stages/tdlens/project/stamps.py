@@ -12,9 +12,10 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from tdlens import plugins
+from tdlens.fanout.expert_files import expert_files
 from tdlens.keys.code import Source
 from tdlens.keys.helpers import helpers
-from tdlens.params.games import own_game
+from tdlens.params.games import environment_of, own_game
 from tdlens.params.schema import Params
 from tdlens.params.studies import expand
 from tdlens.project.dependencies import FOLDER
@@ -27,12 +28,17 @@ _HEAD = "# What your plug-ins import from outside their folder. tdlens writes it
 
 
 def imported(params: Params) -> dict[str, str]:
-    """A digest of each helper of the present size's plug-ins."""
+    """A digest of each helper of the present size's plug-ins, and of its experts' files."""
     size = params.size
     users = [own_game(params, game).plain() for game in params.sizes[size].games]
     users += [r.condition.values for s in params.studies for r in expand(params, size, s)]
     named = {plugins.parse(path)[0] for user in users for path in plugins.named_in(user)}
-    return helpers(Source(), sorted(named))
+    found = helpers(Source(), sorted(named))
+    for game in params.sizes[size].games:
+        if expert := own_game(params, game).expert:
+            loaded = expert_files(environment_of(params, game).relevant() | {"expert": expert})
+            found |= {f"{game}: {name}": digest for name, digest in loaded.inputs.items()}
+    return found
 
 
 def write_imports(params: Params) -> None:

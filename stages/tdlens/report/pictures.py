@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tdlens.fanout.pool import forkserver
+from tdlens.fanout.server import forkserver
 from tdlens.report.drawing.figure import Figure
 from tdlens.report.drawing.picture import Picture
 from tdlens.report.drawing.prepare import PreparedFigure, prepare

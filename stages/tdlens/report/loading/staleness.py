@@ -7,12 +7,14 @@ none, such as a published one.
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from tdlens import plugins
 from tdlens.errors import UserError
+from tdlens.fanout.expert_files import CHANGED, expert_files
 from tdlens.fanout.job import Job
 from tdlens.keys.identity import Identities
 from tdlens.migrations.records import Migrator
@@ -91,6 +93,10 @@ class Expected:
             return Stale(f"{path} was made with other settings than params.yaml has now.")
         if not self._has_code:
             return None
+        with suppress(UserError):  # An expert that cannot be made here cannot be checked.
+            if not (loaded := expert_files(wanted).inputs).items() <= record.inputs.items():
+                message = f"Results such as {path} are out of date, because {CHANGED}."
+                return Stale(message, by_upgrade=not loaded.keys() & record.inputs.keys())
         code = self._identities.of(job.settings)
         name = self._migrator.migrated(record, job.settings, code).code
         if name == code.digest:
