@@ -138,7 +138,8 @@ class Learner:
 
     @torch.no_grad()
     def action_values(self, inputs: Tensor) -> Tensor:
-        return self.objective.values((self._chain or self.network)(inputs))
+        outputs = self._chain.outputs(inputs) if self._chain else self.network(inputs)
+        return self.objective.values(outputs)
 
     def step_sizes(self) -> list[Tensor] | None:
         return self.optimizer.step_sizes()

@@ -102,4 +102,5 @@ class TargetNetwork:
         return self.cached[rows] != self.data.serial[rows]
 
     def _compute(self, rows: np.ndarray) -> Tensor:
-        return self._decode(evaluate(self._chain or self.network, self.data, rows))
+        values = self._chain.outputs if self._chain else self.network
+        return self._decode(evaluate(values, self.data, rows))

@@ -65,7 +65,7 @@ class Chain(NamedTuple):
     """From states to the rows that the first layer multiplies."""
     links: list[Link]
 
-    def __call__(self, states: Tensor) -> Tensor:
+    def outputs(self, states: Tensor) -> Tensor:
         return self.forward(self.windows(states))[-1]
 
     def forward(self, windows: Tensor) -> list[Tensor]:
