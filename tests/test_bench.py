@@ -35,11 +35,11 @@ def test_a_misspelt_case_is_named():
 
 def test_the_probed_minatar_cases_are_runs_of_minatar_short(monkeypatch):
     monkeypatch.chdir(Path(__file__).parents[1])
-    size, scoring = "minatar_short", {"evaluations": 2, "evaluation_episodes": 30}
+    size = "minatar_short"
     params = load_params(size=size)
     offline, online = (expand(params, size, study)[0] for study in ("evaluation", "control"))
     assert minatar.offline_run(probed=True).plain() == offline.settings.plain()
-    assert minatar.online_run(probed=True).plain() | scoring == online.settings.plain()
+    assert minatar.online_run(probed=True).plain() == online.settings.plain()
     assert recording_of(params, size, offline.game).steps == minatar.DATASET_STEPS
 
 

@@ -152,6 +152,32 @@ def test_a_plug_ins_settings_are_checked_and_outlast_a_new_stretch(tmp_path, pea
         Loop(tmp_path / "c", mlp(), probe=peak, peak_probe=2)
 
 
+VOUCHED = """
+import json
+from tdlens.project.vouching import golden, vouch
+from tdlens.keys.identity import Identities
+
+cases = [case for case in golden.CASES if case.endswith("_probes")]
+modules = [name for name in vouch.present_modules(Identities()) if "peak" in name]
+print(json.dumps([vouch.new_settings(), cases, list(golden.measure(cases[0])), modules]))
+"""
+
+
+def test_vouching_counts_a_new_probe_as_off_in_stored_runs_and_measures_it(tmp_path):
+    shutil.copytree(ROOT / "stages/tdlens", tmp_path / "tdlens")
+    (tmp_path / "tdlens/probes/norm.py").write_text(from_manual("code.md", "WeightNorm"))
+    (tmp_path / "tdlens/probes/peak").mkdir()
+    on_by_default = from_manual("plugins.md", "Peak")
+    (tmp_path / "tdlens/probes/peak/__init__.py").write_text(on_by_default)
+    command = [sys.executable, "-c", VOUCHED]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    new, cases, numbers, modules = json.loads(done.stdout)
+    assert new == {"run": {"norm_probes": 0, "peak_probes": 0}}
+    assert cases == ["norm_probes"] and {"weight_norm norm", "peak q"} <= set(numbers)
+    assert modules == ["tdlens.probes.peak"]
+
+
 def test_a_plug_in_takes_no_built_in_name(tmp_path, peak):
     class Windowed(tdlens.Probe):
         class Options(tdlens.Settings):

@@ -20,6 +20,10 @@ from tdlens.envs.registry import maker
 from tdlens.envs.settings import MINATAR_GAMES, Game
 from tdlens.learning.networks import textbook
 from tdlens.learning.settings import Learning
+from tdlens.params import PATH, load_params
+from tdlens.params.studies import expand
+from tdlens.probes.settings import SWITCHES
+from tdlens.project.scaffold import template
 from tdlens.rollouts.episodes import record_episode
 from tdlens.runs import offline
 from tdlens.runs.kinds import OfflineRun, OnlineRun
@@ -30,15 +34,8 @@ from tdlens.store.workspace import Workspace
 
 _NAME = "MinAtarBreakout"
 GAME = Game(game=_NAME, environment=MINATAR_GAMES[_NAME])
+_SIZE = "minatar_short"
 DATASET_STEPS, HELD_OUT_STEPS = 10_000, 3000
-_LEARNING: Values = {"network": "grid", "lr": 1e-3, "target_period": 100, "clip_rewards": True}
-_PROBES: Values = {
-    **{"phases": 10, "held_out_probes": 3, "gain_period": 100, "gradient_centres": 32},
-    **{"feature_probes": 10, "snapshot_update": 600, "interference_probes": 3},
-    **{"churn_period": 100, "capacity_probes": 1},
-}
-_UPDATES = 3000
-_ONLINE = {"steps": 8100, "warmup": 2100, "epsilon_steps": 1500}
 
 _FIRST_SHARE, _PEER_SHARE = 0.1, 0.15
 """Of a whole run: the turn that only warms up, and the peer's turns."""
@@ -48,14 +45,25 @@ _STAY, _LEFT, _RIGHT = range(_ACTIONS)
 _EPSILON = 0.1
 
 
+@cache
+def _shipped(study: str) -> Values:
+    """The settings of the study's first run, which is Q-learning with Adam on Breakout."""
+    return expand(load_params(template() / PATH, _SIZE, [study]), _SIZE, study)[0].settings.plain()
+
+
+def _settings(study: str, probed: bool, share: float, lengths: tuple[str, ...]) -> Values:
+    values = _shipped(study) | {key: int(share * _shipped(study)[key]) for key in lengths}
+    return values if probed else values | dict.fromkeys(SWITCHES, 0) | UNPROBED
+
+
 def offline_run(probed: bool, share: float = 1) -> OfflineRun:
-    probes = _PROBES | {"held_out": HELD_OUT_STEPS} if probed else UNPROBED
-    return OfflineRun.parse(_LEARNING | probes | {"game": _NAME, "updates": int(share * _UPDATES)})
+    values = _settings("evaluation", probed, share, ("updates",))
+    return OfflineRun.parse(values | {"held_out": HELD_OUT_STEPS if probed else 0})
 
 
 def online_run(probed: bool, share: float = 1) -> OnlineRun:
-    steps = {key: int(share * value) for key, value in _ONLINE.items()} | {"buffer": 10_000}
-    return OnlineRun.parse(_LEARNING | (_PROBES if probed else UNPROBED) | steps | GAME.relevant())
+    lengths = ("steps", "warmup", "epsilon_steps")
+    return OnlineRun.parse(_settings("control", probed, share, lengths))
 
 
 def _follow_ball(stack: np.ndarray) -> np.ndarray:
@@ -161,7 +169,7 @@ def textbook_offline(device: torch.device) -> Contestant:
             dqn.remember(states[t], int(action), float(reward), states[t + 1], ended)
 
     def train(share: float) -> int:
-        for _ in range(updates := int(share * _UPDATES)):
+        for _ in range(updates := offline_run(False, share).length.updates):
             dqn.update()
         return updates
 

@@ -1,6 +1,7 @@
 """The code that a job imports, found by reading it, not by running it."""
 
 import ast
+import pkgutil
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -79,7 +80,7 @@ def _parse(module: str, path: Path, text: bytes) -> Module:
                 origin = resolve_name("." * node.level + (node.module or ""), package)
                 imports += [origin, *(f"{origin}.{alias.name}" for alias in node.names)]
     if module == "tdlens.probes.registry":  # It imports every file of its folder.
-        imports += [f"{parent}.{file.stem}" for file in sorted(path.parent.glob("[!_]*.py"))]
+        imports += [f"{parent}.{file.name}" for file in pkgutil.iter_modules([str(path.parent)])]
     return Module(tree, imports)
 
 

@@ -25,6 +25,8 @@ from tdlens.expert.network import RainbowNetwork
 from tdlens.expert.settings import Rainbow
 from tdlens.jobs import JobSettings
 from tdlens.planning.survey import KINDS
+from tdlens.probes.registry import BUILT_IN
+from tdlens.probes.settings import Probing
 from tdlens.rollouts.job import record_episode
 from tdlens.settings import Values
 from tdlens.store.layout import RECORD, ROLLOUT, WEIGHTS
@@ -44,6 +46,12 @@ CASES: dict[str, tuple[str, Values]] = {
     for case, settings in cases.items()
 }
 """Each case's kind of job and its settings."""
+CASES |= {  # A probe that was dropped into the package gets a case of its own.
+    switch: ("offline", CASES["mc"][1] | {switch: type(default)(2)})
+    for switch in (probe.switch for probe in BUILT_IN if probe.switch)
+    if not (default := Probing.defaults()[switch])
+    and not any(values.get(switch) for _, values in CASES.values())
+}
 
 
 def settings_of(case: str) -> JobSettings:

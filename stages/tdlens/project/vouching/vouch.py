@@ -12,6 +12,7 @@ from tdlens.keys.identity import Identities, facts
 from tdlens.keys.vouched import PATH, Correction, Vouched
 from tdlens.migrations import settings as table
 from tdlens.planning.survey import KINDS
+from tdlens.probes.registry import BUILT_IN
 from tdlens.project.vouching import golden
 from tdlens.settings import Values, suggest
 
@@ -22,9 +23,15 @@ def present_modules(identities: Identities) -> dict[str, str]:
 
 
 def new_settings() -> dict[str, Values]:
-    """Those that stored records lack, and the migration does not know yet, with their defaults."""
+    """Those that stored records lack, and the migration does not know yet, with their defaults.
+
+    A new probe was off in stored runs, whatever its default.
+    """
     groups = ((kind, group) for kind, job in KINDS.items() for group in job.groups().values())
-    return table.unlisted((kind, group.defaults()) for kind, group in groups)
+    batch = table.unlisted((kind, group.defaults()) for kind, group in groups)
+    runs = batch.get("run", {})
+    runs |= {key: type(runs[key])(0) for key in {probe.switch for probe in BUILT_IN} & runs.keys()}
+    return batch
 
 
 def vouch(why: str = "", kinds: Sequence[str] = (), only: Sequence[str] = ()) -> Iterator[str]:
