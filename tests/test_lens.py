@@ -17,7 +17,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import tdlens
-from loops import UNREMARKED
+from loops import GAMMA, UNREMARKED, descend, td_losses
 from project import ROOT
 from support import ALL_PROBES, fitting, traces, vectors
 from tdlens.report.plot import plot_runs
@@ -110,14 +110,12 @@ def _train(folder, probed):
     hidden = nn.Linear(5, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.5)
     model = nn.Sequential(*hidden, nn.Linear(16, 2))
     optimizer = torch.optim.RMSprop(model.parameters(), 0.01, momentum=0.5)
-    own = PROBES | {"probe": [Seen], "gradient_pairs": 4, "gradient_centres": 2}
+    own = PROBES | {"probe": [Seen], "gradient_pairs": 4, "gradient_centres": 2, "gamma": GAMMA}
     lens = probed and tdlens.Lens(model, optimizer, episodes, updates=20, folder=folder, **own)
     for _ in range(20):
         rows = torch.randint(60, (8,))
         with lens.update(rows) if probed else contextlib.nullcontext():
-            optimizer.zero_grad()
-            (model(episodes.states[rows])[:, 0] - episodes.rewards[rows]).square().mean().backward()
-            optimizer.step()
+            descend(optimizer, td_losses(model, model, episodes, rows).mean())
         if probed:
             lens.traces()
     return lens, [model.state_dict(), optimizer.state_dict()["state"], torch.get_rng_state()]

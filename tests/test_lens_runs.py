@@ -336,7 +336,10 @@ def test_without_an_optimiser_a_table_has_no_reach_and_a_constant_all():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "steps"), [("dqn", 2000), ("sac", 1200), ("ppo", 8192)])
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [("dqn", 2000), ("sac", 1200), ("ppo", 8192), ("torchrl_dqn", 1400), ("tianshou_dqn", 1600)],
+)
 def test_an_example_trains_as_it_does_without_its_added_lines(name, steps, tmp_path, monkeypatch):
     example, ends = Path(__file__).parents[1] / f"docs/examples/{name}.py", []
     monkeypatch.chdir(tmp_path)
@@ -348,3 +351,4 @@ def test_an_example_trains_as_it_does_without_its_added_lines(name, steps, tmp_p
         ends.append(names["optimizer"].param_groups[0]["params"])
     assert_close(*ends, rtol=0, atol=0)
     assert {"tdlens/gain", "tdlens/delta_abs", "tdlens/srank"} <= names["lens"].scalars().keys()
+    assert names["lens"].left_out.keys() <= {"churn"}

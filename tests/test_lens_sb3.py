@@ -35,6 +35,7 @@ KINDS = {
     "TD3": (TD3, {}),
     "DDPG": (DDPG, {}),
     "PPO": (PPO, {}),
+    "PPO with a clipped value loss": (PPO, {"clip_range_vf": 0.01, "n_epochs": 2}),
     "PPO that stops early": (PPO, {"target_kl": 1e-5}),
 }
 
@@ -125,6 +126,21 @@ def test_under_sgd_on_one_sample_single_is_the_librarys_step(kind, tmp_path, mon
         8 if kind is PPO else 45, callback
     )
     assert own_gain(callback.lens, "single") == pytest.approx(own_gain(callback.lens), rel=1e-2)
+
+
+def test_an_n_step_buffer_discounts_by_its_own_gamma(tmp_path):
+    model = _model(DQN, n_steps=3)
+    model.replay_buffer.gamma = 0.5
+    model.learn(64, callback := LensCallback(tmp_path, **OFTEN))
+    assert not callback.lens.left_out and len(own_gain(callback.lens)) == model._n_updates
+
+
+def test_a_loss_that_is_not_the_librarys_gets_no_gain(tmp_path):
+    model, callback = _model(DQN), LensCallback(tmp_path, **OFTEN)
+    callback.options["loss"] = lambda values, targets: (values - targets) ** 2
+    model.learn(64, callback)
+    assert "Huber" in callback.lens.left_out["gain"]
+    assert "tdlens/gain" not in model.logger.name_to_value
 
 
 class Clock(gymnasium.Env):
@@ -235,7 +251,6 @@ def test_learn_returns_though_no_save_succeeds(tmp_path, monkeypatch):
     ("make", "words"),
     [
         (lambda: A2C("MlpPolicy", "CartPole-v1"), "not A2C"),
-        (lambda: _model(PPO, clip_range_vf=0.1), "clip_range_vf"),
         (lambda: DQN("MlpPolicy", VecNormalize(make_vec_env("CartPole-v1"))), "VecNormalize"),
     ],
 )

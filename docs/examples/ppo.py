@@ -1,4 +1,4 @@
-"""PPO on CartPole, whose rollouts hold no next states. tdlens adds the marked lines.
+"""PPO on CartPole, with a clipped value loss and no next states. tdlens adds the marked lines.
 
 python ppo.py --seed 0 && tdlens plot probes/ppo
 """
@@ -36,14 +36,20 @@ def targets(steps, environments):
     return returns[steps, environments]
 
 
+def value_loss(predicted, wanted, steps, environments):
+    before = values[steps, environments]
+    clipped = before + (predicted - before).clamp(-0.2, 0.2)
+    return torch.maximum((predicted - wanted) ** 2, (clipped - wanted) ** 2) / 2
+
+
 torch.manual_seed(seed)
 envs, actor, critic = [gymnasium.make("CartPole-v1") for _ in range(width)], network(2), network(1)
 optimizer = torch.optim.Adam([*actor.parameters(), *critic.parameters()], 1e-3)
 states, actions = torch.zeros(length, width, 4), torch.zeros(length, width, dtype=torch.int64)
-rewards, starts, returns = torch.zeros(3, length, width)
+rewards, starts, returns, values = torch.zeros(4, length, width)
 run = {"seed": seed, "folder": f"probes/ppo/{seed}"}
 episodes = tdlens.Episodes(states, actions, rewards, starts=starts)  # added
-lens = tdlens.Lens(critic, optimizer, episodes, targets=targets, **run)  # added
+lens = tdlens.Lens(critic, optimizer, episodes, targets=targets, loss=value_loss, **run)  # added
 
 first = [env.reset(seed=width * seed + place)[0] for place, env in enumerate(envs)]
 state, start = torch.from_numpy(np.stack(first)), torch.ones(width)
@@ -68,9 +74,9 @@ for rollout in range(1, options.steps // (length * width) + 1):
             new = Categorical(logits=actor(states[batch])).log_prob(actions[batch])
             ratio, advantage = (new - old[batch]).exp(), advantages[batch]
             surrogate = torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
-            errors = critic(states[batch])[:, 0] - returns[batch]
+            losses = value_loss(critic(states[batch])[:, 0], returns[batch], *batch)
             optimizer.zero_grad()
-            (errors.square() - surrogate).mean().backward()
+            (losses - surrogate).mean().backward()
             optimizer.step()
     if rollout % 8 == 0:
         print(rollout * length * width, lens.scalars())  # added

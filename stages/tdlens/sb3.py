@@ -1,7 +1,6 @@
 """A `Lens` for Stable-Baselines3's DQN, SAC, TD3, DDPG and PPO."""
 
 import math
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -51,14 +50,14 @@ class LensCallback(BaseCallback):
     def _on_training_start(self) -> None:
         self._wrappers.close()
         model = self.model
-        _require_supported(model, self.options)
+        _require_supported(model)
         self._buffer = model.rollout_buffer if isinstance(model, PPO) else model.replay_buffer
         if self._left != self._state():
             self._start_lens()
         if getattr(self._buffer, "optimize_memory_usage", False):
             stored = self._buffer.observations[self._buffer.pos]
             if not np.array_equal(stored, np.reshape(model._last_obs, stored.shape)):
-                self.lens.cut()
+                self.lens.watch.cut()
         self._left = self._state()
         own = ["train", "collect_rollouts", "_excluded_save_params"]
         wrappers: list[Any] = [self._train, self._collect, lambda excluded: excluded() + own]
@@ -76,13 +75,16 @@ class LensCallback(BaseCallback):
             "game": spec.id if spec else "data",
         }
         has_played = model._n_updates > 0 or model.num_timesteps > 0
-        options |= {"seed": model.seed or 0, "gamma": model.gamma, "resume": has_played}
+        options |= {"seed": model.seed or 0, "resume": has_played}
+        options["gamma"] = getattr(buffer, "gamma", model.gamma)  # An n-step buffer has its own.
         watched: tuple[Any, Any, Any]
         if isinstance(model, PPO):
             self._rollouts = rollouts = _Rollouts(buffer)
             watched = (model.policy.predict_values, model.policy.optimizer, rollouts.episodes)
             options |= {"targets": lambda steps, streams: rollouts.returns[steps, streams]}
             options |= {"loss": lambda values, returns: model.vf_coef * (values - returns) ** 2}
+            if model.clip_range_vf is not None:
+                options |= {"loss": self._clipped_loss}
         elif isinstance(model, DQN):
             watched = (model.q_net, model.policy.optimizer, buffer)
             options |= {"target": model.q_net_target}
@@ -100,9 +102,17 @@ class LensCallback(BaseCallback):
             options["updates"] = _updates_to_come(model)
         self._optimizer = watched[1]
         self.lens = Lens(*watched, folder=self.folder, **options)
-        self.lens.describe({key: getattr(model, key) for key in _RECIPE if hasattr(model, key)})
+        saver, told = self.lens.watch.saver, [key for key in _RECIPE if hasattr(model, key)]
+        saver.recipe |= {f"`{key}`": str(getattr(model, key)) for key in told}
         if "updates" not in self.options:
-            self.lens.go_on()
+            saver.limit = None  # A later `learn` is probed too.
+
+    def _clipped_loss(
+        self, values: Tensor, returns: Tensor, steps: np.ndarray, streams: np.ndarray
+    ) -> Tensor:
+        old = torch.from_numpy(self._rollouts.values[steps, streams]).to(values)
+        most = self.model.clip_range_vf(self.model._current_progress_remaining)
+        return self.model.vf_coef * (old + (values - old).clamp(-most, most) - returns) ** 2
 
     def _soft_values(self, states: Tensor) -> Tensor:
         actions, log_probabilities = self.model.actor.action_log_prob(states)
@@ -145,42 +155,46 @@ class LensCallback(BaseCallback):
                     self._rollouts.complete()
                     _wrap(self._buffer, "_get_samples", self._minibatch, hooks)
                 else:
-                    hooks.enter_context(self.lens.at_each_sample(self._sampled))
-                hooks.callback(self.lens.end)  # PPO may stop between a minibatch and its step.
+                    hooks.enter_context(self.lens.watch.at_each_sample(self._sampled))
+                hooks.callback(
+                    self.lens.watch.end
+                )  # PPO may stop between a minibatch and its step.
                 train(*arguments, **named)
         except BaseException:
             self._stop()
             raise
         self._left = self._state()
-        if self._logged != self.lens.measured_at:
+        if self._logged != self.lens.watch.measured_at or self.lens.watch.diverged_at():
             self._log()
 
     def _sampled(self) -> None:
         self._note_temperature()
-        self.lens.begin_at_sample()
+        self.lens.watch.begin_at_sample()
 
     def _minibatch(self, gather: Callable[..., Any], indices: np.ndarray, *more: Any) -> Any:
         environments, steps = np.divmod(indices, self._buffer.buffer_size)
-        self.lens.begin(steps, environments, self._rollouts.written)
+        self.lens.watch.begin(steps, environments, self._rollouts.written)
         return gather(indices, *more)
 
     def _step(self, step: Callable[[], Any]) -> None:
         step()
-        self.lens.end()
+        self.lens.watch.end()
 
     def _log(self) -> None:
-        self._logged = self.lens.measured_at
+        self._logged = self.lens.watch.measured_at
+        for name in [name for name in self.logger.name_to_value if name.startswith("tdlens/")]:
+            del self.logger.name_to_value[name], self.logger.name_to_excluded[name]
         for name, value in self.lens.scalars().items():
             self.logger.record(name, value)
 
     def _stop(self) -> None:
         self._wrappers.close()
         self._left = self._state()
-        self.lens.abandon()
+        self.lens.watch.abandon()
 
     def _on_training_end(self) -> None:
         self._wrappers.close()
-        self.lens.finish()
+        self.lens.watch.saver.finish()
         self._log()
 
 
@@ -202,7 +216,7 @@ class _Rollouts:
         states = np.zeros((2, *steps, *buffer.obs_shape), buffer.observation_space.dtype)
         self._arrays = [states[1], np.zeros(steps, np.float32), *np.zeros((2, *steps), bool)]
         self._coming = [array.copy() for array in self._arrays]
-        self.returns = np.zeros(steps, np.float32)
+        self.returns, self.values = np.zeros((2, *steps), np.float32)
         actions = np.zeros((*steps, buffer.action_dim), np.float32)
         later, rewards, terminated, truncated = self._arrays
         self.episodes = Episodes(states[0], actions, rewards, later, terminated, truncated)
@@ -222,10 +236,11 @@ class _Rollouts:
         fresh = (*self._coming, buffer.observations, buffer.actions, buffer.returns)
         for array, values in zip(kept, fresh, strict=True):
             array[:] = values
+        self.values[:] = buffer.values
         self.written += buffer.buffer_size
 
 
-def _require_supported(model: Any, options: dict[str, Any]) -> None:
+def _require_supported(model: Any) -> None:
     name = type(model).__name__
     if not (base := next((kind for kind in _ALGORITHMS if isinstance(model, kind)), None)):
         raise UserError(f"LensCallback takes DQN, SAC, TD3, DDPG and PPO, not {name}.")
@@ -238,18 +253,6 @@ def _require_supported(model: Any, options: dict[str, Any]) -> None:
         raise UserError(
             f"LensCallback does not take VecNormalize with {name}: it changes stored states as it "
             "goes, so Δ has no meaning."
-        )
-    if base is PPO and model.clip_range_vf is not None:
-        raise UserError(
-            "LensCallback does not take `clip_range_vf`: that loss is not one between a value and "
-            "its target."
-        )
-    described = {"targets", "next_values", "policy", "loss"} & options.keys()
-    if type(model).train is not base.train and not described:
-        warnings.warn(
-            f"tdlens: {name} has a `train` of its own, but gain is measured with {base.__name__}'s "
-            "targets and loss. If they differ, give `policy`, `next_values`, `targets` or `loss`.",
-            stacklevel=2,
         )
 
 

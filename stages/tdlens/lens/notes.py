@@ -2,6 +2,25 @@
 
 import sys
 import warnings
+from typing import TypedDict
+
+
+class LossDiffers(TypedDict):
+    since: int
+    """The update whose gradient showed it."""
+    distance: float
+    """Between the real gradient and the described one, over the longer one's length."""
+    cause: str
+    advice: str
+
+
+class Findings(TypedDict):
+    """What the checks found, as the run's record has it."""
+
+    diverged_at: int | None
+    loss_differs: LossDiffers | None
+    loss_checks: int
+    """How many updates had the gradient of the described loss."""
 
 
 def tell(words: str) -> None:
@@ -16,6 +35,7 @@ class Notes:
     def __init__(self) -> None:
         self.left_out: dict[str, str] = {}
         """Each measure that cannot be right in this loop, with the reason."""
+        self.findings = Findings(diverged_at=None, loss_differs=None, loss_checks=0)
         self.cautions: dict[str, str] = {}
         self.earlier: list[str] = []
         """The cautions from before a restart."""

@@ -21,6 +21,7 @@ from tdlens.lens.update import checks
 from tdlens.lens.update.assumptions import title_of
 from tdlens.lens.update.block import ProbedBlock
 from tdlens.lens.update.probes import LoopProbes
+from tdlens.lens.update.samples import Samples
 from tdlens.probes.base import Periodic
 from tdlens.probes.declarations import Assumption
 from tdlens.probes.registry import BUILT_IN
@@ -28,6 +29,7 @@ from tdlens.seeding import stream
 
 _TRIAL_STEP = 0.01
 """Without an optimiser, a step moves its own prediction by about this share of its error."""
+_FOR_TRIALS = (Assumption.COPY, Assumption.REPEATABLE, Assumption.TARGETS, Assumption.TRAINABLE)
 
 
 class Snapshot(dict[str, pl.DataFrame]):
@@ -58,8 +60,8 @@ def snapshot(
     """Measures a trained network. Neither it nor its optimiser changes.
 
     Gain comes from `trials` steps on random minibatches, each from the checkpoint itself. Without
-    an optimiser they are small steps of plain gradient descent, and give only the `single`
-    estimator. `options` are `Lens`'s. With `folder`, the traces are saved for `tdlens plot`.
+    an optimiser they are small steps of plain gradient descent, for one transition at a
+    time. `options` are `Lens`'s. With `folder`, the traces are saved for `tdlens plot`.
     """
     if meaningless := sorted({"updates", "resume", "probe"} & options.keys()):
         raise UserError(f"`{meaningless[0]}` has no meaning for a snapshot.")
@@ -71,10 +73,10 @@ def snapshot(
     given = Description(**{f.name: options.pop(f.name, None) for f in fields(Description)})
     once = {k: value for kind in BUILT_IN for k, value in kind.snapshot_defaults(trials).items()}
     held = [] if optimizer is None else optimizers.listed(optimizer)
-    once |= {"single_after": 0} if all(type(one) is SGD for one in held) else {}
     probing = probing_for(SHORT - 1, once | options)
 
     learner = LoopLearner(model, held, episodes, run, given)
+    learner.warm = all(type(one) is SGD for one in held)
     if home := None if folder is None else Folder(folder, resume=False):
         home.take()
     ring, notes = learner.ring, learner.notes
@@ -94,11 +96,11 @@ def snapshot(
         for probe in probes.active:
             if isinstance(probe, Periodic):
                 probe.record(0)
-    if "single" in notes.left_out:
+    if Assumption.COPY in probes.assumptions.failed:
         spanning = [title_of(kind) for kind in BUILT_IN if kind.spans_update]
         notes.leave_out(*spanning, why="a trial step needs a copy of the model.")
     traces = probes.traces(measure=True)
-    if "gain" not in notes.left_out and learner.network.trained:
+    if probes.assumptions.failed.isdisjoint(_FOR_TRIALS) and not learner.untouchable:
         traces |= _trials(learner, probing, minibatches)
     scalars = probes.scalars()
     for kind in BUILT_IN:
@@ -120,41 +122,38 @@ def _trials(
     learner: LoopLearner, probing: LensProbing, minibatches: np.ndarray
 ) -> dict[str, pl.DataFrame]:
     """The traces of steps on a copy. Their `update` is the number of the trial."""
-    original, real, notes = learner.network, learner.optimizers, learner.notes
-    learner.network = twin = copy.deepcopy(original)
+    with learner.isolated():
+        original, real, twin = learner.use_copy(), learner.optimizers, learner.network
     probes = LoopProbes(learner, probing, len(minibatches))
     probes.keep_only(lambda kind: kind.spans_update)
     clones = {id(value): twin.contents()[slot] for slot, value in original.contents().items()}
     if not real:
         probes.assumptions.fail(
             Assumption.OPTIMIZER,
-            why="they need the optimiser. `single` takes small steps of plain gradient descent, so "
-            "read the shape of its gain, and not its size.",
+            why="they need the optimiser. The trial steps are small ones of plain gradient "
+            "descent, so read the shape of what they give, and not its size.",
         )
         with learner.isolated():
             real = [SGD(original.parameters(), _small_rate(learner, minibatches[0]))]
+    samples = Samples()
     for rows in minibatches:
-        twin.load_state_dict(original.state_dict())
+        samples.pending.append(rows)
+        with learner.isolated():
+            twin.load_state_dict(original.state_dict())
         learner.optimizers = [copy.deepcopy(optimizer, dict(clones)) for optimizer in real]
-        block = ProbedBlock(learner, probes, rows, watched=False)
-        block.hook()
+        block = ProbedBlock(learner, probes, samples, watched=False)
         for optimizer in learner.optimizers:
             optimizer.zero_grad()
         with learner.isolated(block.update):
             learner.mean_loss(rows).backward(inputs=learner.weights())
         for optimizer in learner.optimizers:
+            block.stepping(optimizer)
             optimizer.step()
         block.unhook()
         block.finish()
-    traces = probes.traces(measure=False)
-    if "gain" not in traces:
-        return traces
-    if "step" in notes.left_out:
-        del traces["step_size"]
-        traces["gain"] = traces["gain"].filter(estimator="single")
-    elif probing.single and "single" not in {*notes.left_out, *traces["gain"]["estimator"]}:
-        why = f"the optimiser's second moment is not known to be {probing.single_after} steps old."
-        notes.leave_out("single", why=why)
+    traces = probes.without_left_out(probes.traces(measure=False))
+    for measure, why in probes.gaps(traces).items():
+        learner.notes.leave_out(measure, why=why)
     return traces
 
 

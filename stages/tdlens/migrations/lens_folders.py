@@ -32,9 +32,10 @@ def with_all_settings(record: Record) -> Record:
 
 
 def for_restart(save: Save) -> Save:
-    """Also with what they did not list: the fixed states, and the history of restarts."""
+    """Also with what they did not list: the fixed states, restarts and checks."""
     record, contents, states = with_all_settings(save.record), save.contents, save.folder / STATES
     if "restart_files" not in record.results and states.exists():
         contents = contents | {STATES: states.read_bytes()}
     unlisted: dict[str, object] = {"restarts": [], "holes": [], "recipe": {}}
+    unlisted |= {"loss_differs": None, "loss_checks": 0, "diverged_at": None}
     return Save(save.folder, replace(record, results=unlisted | record.results), contents)

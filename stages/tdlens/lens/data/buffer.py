@@ -9,12 +9,14 @@ from tdlens.errors import UserError
 from tdlens.lens.data.episodes import Episodes
 
 _NEEDED = ("observations", "actions", "rewards", "dones", "pos", "full")
+_KEPT = 64
 
 
 class _Actions(np.ndarray):
     """The buffer's own actions, which notice being stored and sampled. It pickles as an array."""
 
-    sampled: tuple[np.ndarray, ...] = ()
+    sampled: tuple[tuple[np.ndarray, ...], ...] = ()
+    """The latest samples, each as its steps and any environments."""
     samples = stored = 0
     slot = -1
     listeners: tuple[Callable[[], None], ...] = ()
@@ -23,7 +25,8 @@ class _Actions(np.ndarray):
         values = np.asarray(self)[index]
         axes = index[:2] if isinstance(index, tuple) else (index,)
         if axes and isinstance(axes[0], np.ndarray) and axes[0].dtype.kind in "iu":
-            self.sampled = tuple(np.array(a) for a in axes if isinstance(a, np.ndarray | int))
+            sample = tuple(np.array(a) for a in axes if isinstance(a, np.ndarray | int))
+            self.sampled = (*self.sampled[-_KEPT:], sample)
             self.samples += 1
             for listener in self.listeners:
                 listener()
@@ -85,10 +88,10 @@ class Buffer:
         self._stored = self.actions.stored
         return self._written
 
-    def take(self) -> tuple[np.ndarray, ...]:
-        """The steps of the latest sample, and any environments; nothing if it was taken before."""
-        fresh, self._taken = self._taken != self.actions.samples, self.actions.samples
-        return self.actions.sampled if fresh else ()
+    def take(self) -> tuple[tuple[np.ndarray, ...], ...]:
+        """The samples since the last call, each as its steps and any environments."""
+        fresh, self._taken = self.actions.samples - self._taken, self.actions.samples
+        return self.actions.sampled[-fresh:] if fresh else ()
 
     def listen(self, listener: Callable[[], None]) -> None:
         self.actions.listeners += (listener,)

@@ -17,6 +17,8 @@ _ARRAYS = ("states", "actions", "rewards", "next_states", "terminated", "truncat
 class Episodes:
     """Transitions in the order of time, as arrays [steps, …] or [steps, environments, …].
 
+    Rewards and flags may have a last axis of 1, and actions may be one-hot.
+
     They are read at every update, so they may be a replay buffer that your loop goes on filling.
 
     Args:
@@ -49,6 +51,13 @@ class Episodes:
         if self.terminated is None and self.starts is None:
             raise UserError("Say where episodes end: give `terminated`, or else `starts`.")
         steps = tuple(self.rewards.shape)
+        shared = all(tuple(a.shape[: len(steps)]) == steps for a in (self.states, self.actions))
+        if len(steps) > 1 and steps[-1] == 1 and (len(steps) > 2 or not shared):
+            steps = steps[:-1]
+        for name in arrays.keys() - {"states", "next_states", "actions"}:
+            if tuple(arrays[name].shape) == (*steps, 1):
+                arrays[name] = arrays[name][..., 0]
+                object.__setattr__(self, name, arrays[name])
         if len(steps) not in (1, 2) or 0 in steps:
             raise UserError(
                 f"`rewards` must be [steps] or [steps, environments], not {list(steps)}."
@@ -57,7 +66,10 @@ class Episodes:
         trailing = {"states": state, "next_states": state, "actions": action}
         for name, array in arrays.items():
             if tuple(array.shape) != (wanted := steps + trailing.get(name, ())):
-                raise UserError(f"`{name}` must be {list(wanted)}, not {list(array.shape)}.")
+                raise UserError(
+                    f"`{name}` must be {list(wanted)}, not {list(array.shape)}, since `rewards` "
+                    f"is {list(steps)}."
+                )
 
 
 def on_host(array: Any) -> np.ndarray:

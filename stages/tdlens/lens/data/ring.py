@@ -32,6 +32,7 @@ class Ring:
         self.serial, self.usable = np.full(rows, -1), np.zeros(rows, bool)
         self.written = self._scanned = 0
         self._seams: set[int] = set()
+        self._newest_flagged = np.zeros(self.streams, bool)
         self._episode, self._returns = np.full(rows, -1), np.full(rows, np.nan)
         self._follows = np.zeros(rows, bool)
         self._tally = dict.fromkeys(("steps", "unflagged", "paid", "ends", "idle"), 0)
@@ -69,7 +70,38 @@ class Ring:
         self.serial.reshape(usable.shape)[slots], usable[slots] = steps[:, None], True
         if self._ahead:
             usable[written % self.slots] = False
-        self.written = written
+        follows_on, self.written = steps[0] == self.written, written
+        if self.source.autoreset:
+            flagged = self.flagged(rows := self._rows_of(steps))
+            idle = np.vstack([self._newest_flagged & follows_on, flagged[:-1]])
+            usable[slots] &= ~idle & (self.read("starts", rows) == 0)
+            self._newest_flagged = flagged[-1]
+
+    def transitions(self, rows: np.ndarray) -> np.ndarray:
+        """These rows, less those that only reset the environment."""
+        return rows[self.usable[rows]] if self.source.autoreset else rows
+
+    def interleaved(self) -> int:
+        """How many environments seem to take turns along the one axis, or 0.
+
+        Without next states, only this shows it: a state is far nearer to the one so many rows on.
+        """
+        count = min(self.written, self.slots, 512)
+        if self.source.next_states is not None or self.streams > 1 or count < 64:
+            return 0
+        states = self.read("states", np.arange(count)).reshape(count, -1)
+        states = states[:, :: states.shape[1] // 256 + 1].astype(np.float64)
+        lags = range(1, count // 4 + 1)
+        distances = [np.median(np.abs(states[lag:] - states[:-lag]).sum(axis=1)) for lag in lags]
+        for lag in lags[1 : len(lags) // 2]:
+            # A state that merely cycles is as near after two turns as after one.
+            if (
+                0
+                < distances[lag - 1]
+                < min(0.6 * min(distances[: lag - 1]), 0.85 * distances[2 * lag - 1])
+            ):
+                return lag
+        return 0
 
     def cut(self, step: int) -> None:
         """The environments were reset before this step, though nothing stored says so."""
@@ -101,7 +133,7 @@ class Ring:
             return ended & (self.read("truncated", rows) == 0)
         return ended
 
-    def _flagged(self, rows: np.ndarray) -> np.ndarray:
+    def flagged(self, rows: np.ndarray) -> np.ndarray:
         ended = np.logical_or(self.read("terminated", rows), self.read("truncated", rows))
         return ended | self._starts_next(rows)
 
@@ -125,8 +157,8 @@ class Ring:
             return np.ones(rows.shape, bool)
         newest = self.serial[rows] + 1 == self.written
         if self.source.autoreset:
-            return self.follows(rows) | self._flagged(rows) & (~newest | self._ahead)
-        return self.follows(rows) | newest & self._ahead & ~self._flagged(rows)
+            return self.follows(rows) | self.flagged(rows) & (~newest | self._ahead)
+        return self.follows(rows) | newest & self._ahead & ~self.flagged(rows)
 
     def _rows_of(self, steps: np.ndarray) -> np.ndarray:
         return (steps % self.slots)[:, None] * self.streams + np.arange(self.streams)
@@ -155,12 +187,12 @@ class Ring:
 
     def _ends(self, steps: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Which of these consecutive steps [n, environments] are their episode's last."""
-        flagged = self._flagged(rows)
+        flagged = self.flagged(rows)
         over = flagged | np.isin(steps + 1, list(self._seams))[:, None]
         if self.source.autoreset:
             over[1:] |= flagged[:-1]
             if steps[0] > self.oldest:
-                over[0] |= self._flagged(self._rows_of(steps[:1] - 1))[0]
+                over[0] |= self.flagged(self._rows_of(steps[:1] - 1))[0]
         joins = ~flagged[:-1] if self.source.next_states is None else self._joins(rows[:-1])
         over[:-1] |= ~joins
         self._doubt(flagged[:-1], joins, self.read("rewards", rows[1:]) != 0)

@@ -17,7 +17,7 @@ _NUMBERS_IN_A_CHUNK = 2**15
 
 
 @dataclass(frozen=True)
-class _Column:
+class Column:
     """Reads like an array, but from the user's arrays at the moment of asking."""
 
     read: Callable[[np.ndarray], np.ndarray]
@@ -59,16 +59,16 @@ class LoopData:
         weight: Tensor,
         with_actions: bool,
     ) -> None:
-        self.ring, self._prepare, self.with_actions = ring, prepare, with_actions
-        self.device, self._dtype = weight.device, weight.dtype
+        self.ring, self.prepare, self.with_actions = ring, prepare, with_actions
+        self.device, self.dtype = weight.device, weight.dtype
         self.capacity, self.usable = ring.capacity, ring.usable
         self.position = self.serial = ring.serial
         self.ram = np.zeros((self.capacity, 0), np.uint8)
         self.extras: dict[str, Any] = {"loop": True}
-        self.action = _Column(self._actions)
-        self.reward = _Column(partial(ring.read, "rewards"))
-        self.discount = _Column(lambda rows: np.where(ring.terminated(rows), 0, gamma))
-        self.episode, self.mc_return = _Column(ring.episode), _Column(ring.returns)
+        self.action = Column(self._actions)
+        self.reward = Column(partial(ring.read, "rewards"))
+        self.discount = Column(lambda rows: np.where(ring.terminated(rows), 0, gamma))
+        self.episode, self.mc_return = Column(ring.episode), Column(ring.returns)
         small = _NUMBERS_IN_A_CHUNK * ring.capacity // math.prod(ring.source.states.shape)
         self.chunk = min(1024, small) if small > 64 and self.device.type == "cpu" else 0
         """States in one forward pass, where they are so small that its overhead would dominate."""
@@ -113,13 +113,13 @@ class LoopData:
 
     def prepared(self, parts: list[Tensor]) -> Any:
         states, *actions = parts
-        if self._prepare is None:
-            states = states.to(self.device, self._dtype)
+        if self.prepare is None:
+            states = states.to(self.device, self.dtype)
         else:
-            states = self._prepare(self._moved(states, torch.float32))
-        return (states, self._moved(actions[0], self._dtype, True)) if actions else states
+            states = self.prepare(self.moved(states, torch.float32))
+        return (states, self.moved(actions[0], self.dtype, True)) if actions else states
 
-    def _moved(self, tensor: Tensor, dtype: torch.dtype, always: bool = False) -> Tensor:
+    def moved(self, tensor: Tensor, dtype: torch.dtype, always: bool = False) -> Tensor:
         """Apple's GPUs have no float64."""
         unfit = tensor.dtype == torch.float64 and self.device.type == "mps"
         cast = unfit or (always and tensor.is_floating_point())

@@ -11,10 +11,11 @@ from tdlens.lens.folder.files import Traces
 from tdlens.lens.folder.trail import Trail
 from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.settings import LensProbing
+from tdlens.probes.registry import BUILT_IN
 from tdlens.store.records import Record
 
-_SUMS = ("delta", "delta_sums", "delta_by_age")
-_OF_THE_LAST_NETWORK = ("cosine_by_offset", "cosine_pairs")
+_SUMS = [name for kind in BUILT_IN for name in kind.running_sums]
+_JOINS = {name: join for kind in BUILT_IN for name, join in kind.joined_by.items()}
 
 
 def require_same_settings(folder: Path, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
@@ -101,7 +102,7 @@ def holes_after(results: Mapping[str, Any], update: int | None) -> list[list[int
 
 
 def sums_at(traces: Traces, update: int) -> Traces:
-    """Those rows of Δ that later updates go on adding to."""
+    """The rows that later updates go on adding to."""
     tables = {name: traces[name] for name in _SUMS if name in traces}
     return {k: v.filter(update=update) if "update" in v.columns else v for k, v in tables.items()}
 
@@ -122,9 +123,9 @@ def cut_back(traces: Traces, update: int, sums: Traces) -> Traces:
 def joined(earlier: Traces, traces: Traces) -> Traces:
     """Those from before a restart, and those since."""
     whole = earlier | traces
-    for name in (earlier.keys() & traces.keys()).difference(_OF_THE_LAST_NETWORK):
-        whole[name] = pl.concat([earlier[name], traces[name]], how="diagonal_relaxed")
-        if name == "delta_by_age":
-            bins = whole[name].group_by("age", "low", "high").agg(pl.sum("count"))
-            whole[name] = bins.sort("age", "low")
+    for name in earlier.keys() & traces.keys():
+        if name in _JOINS:
+            whole[name] = _JOINS[name](earlier[name], traces[name])
+        else:
+            whole[name] = pl.concat([earlier[name], traces[name]], how="diagonal_relaxed")
     return whole

@@ -20,6 +20,7 @@ from tdlens.lens.folder.trail import Trail
 from tdlens.lens.interrupts import uninterrupted
 from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.notes import tell
+from tdlens.lens.update.divergence import Divergence
 from tdlens.lens.update.probes import LoopProbes
 from tdlens.store.saves import place_aside
 
@@ -49,6 +50,7 @@ class Saver:
     ) -> None:
         self._handles: list[Any] = []
         self.folder, self._learner, self._probes, self._settings = folder, learner, probes, settings
+        self.divergence, self._told = Divergence(learner), 0
         self.limit = limit
         """The last update to probe."""
         self.recipe = resuming.recipe_of(learner)
@@ -66,12 +68,20 @@ class Saver:
             resuming.require_same_settings(folder.path, earlier.settings, settings)
             learner.updates = learner.began = earlier.results["updates"]
         folder.take(self._save_all)
-        for optimizer in learner.optimizers:
+        self.follow()
+        _SAVERS.add(self)
+
+    def follow(self) -> None:
+        """The model's weights or its optimisers are new."""
+        self._trail.follow(self._learner.weights())
+        for handle in self._handles:
+            handle.remove()
+        self._handles = []
+        for optimizer in self._learner.optimizers:
             self._handles += [
                 optimizer.register_state_dict_post_hook(_weakly(self._checkpoint_made)),
                 optimizer.register_load_state_dict_post_hook(_weakly(self._checkpoint_loaded)),
             ]
-        _SAVERS.add(self)
 
     def __del__(self) -> None:
         """A Lens may be dropped long before Python exits, as when its function returns."""
@@ -121,6 +131,10 @@ class Saver:
         }
         notes.left_out |= results["left_out"]
         notes.earlier = results["cautions"]
+        notes.findings["loss_differs"] = results["loss_differs"]
+        notes.findings["loss_checks"] = results["loss_checks"]
+        if (diverged_at := results["diverged_at"]) and diverged_at <= done:
+            notes.findings["diverged_at"] = diverged_at
         self._probes.restore(folder.states)
         if (found is None or found > last) and (self.limit is None or last < self.limit):
             if found is None:
@@ -135,7 +149,7 @@ class Saver:
 
     def _weights_versions(self) -> list[int]:
         """torch counts the changes to each tensor, so this shows a checkpoint being loaded."""
-        return [slot.holder()[slot.name]._version for slot in self._learner.network.trained]
+        return [weight._version for weight in self._learner.weights()]
 
     @property
     def _intact(self) -> bool:
@@ -148,13 +162,15 @@ class Saver:
         self._trail.add(self._learner.updates)
 
     def keep_up(self) -> None:
-        """After every update, probed or not."""
+        """After every update, probed or not. The folder hears at once of a failed check."""
+        notes, told = self._learner.notes, self._told
+        self._told = len(notes.left_out) + bool(notes.findings["diverged_at"])
         if self._checkpoint_waits:
             self._checkpoint_made()
         if self._learner.updates == self.limit:
             if not self._failing or self._pace.due():
                 self.save_quietly(Depth.FINAL)
-        elif self._pace.due():
+        elif self._pace.due() or self._told != told:
             self.save_quietly(Depth.MEASURED)
 
     def _checkpoint_loaded(self) -> None:
@@ -246,15 +262,16 @@ class Saver:
             self._asked = own
         traces = resuming.joined(self._earlier, self._asked | own)
         if measure and self.limit in (None, learner.updates):
-            probes.explain_gaps(traces)
+            for measure, words in probes.gaps(traces).items():
+                learner.notes.remark(measure, words)
         return probes.without_left_out(traces)
 
     def _results(self) -> dict[str, Any]:
         learner, notes, updates = self._learner, self._learner.notes, self._learner.updates
-        diverged = not all(weight.isfinite().all() for weight in learner.weights())
+        self.divergence.read()
         results = self._history | {
             "updates": updates,
-            "diverged_at": updates if diverged else None,
+            **notes.findings,
             "loss": learner.loss_name,
             "left_out": notes.left_out,
             "cautions": notes.recorded(),

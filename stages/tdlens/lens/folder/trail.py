@@ -33,24 +33,29 @@ def _sample(weights: list[Tensor]) -> list[np.ndarray]:
 
 
 class Trail:
-    """A mark for each update, a sample of the last saved weights, and Δ at recent checkpoints.
+    """A mark for each update, a sample of the last saved weights, and sums at recent checkpoints.
 
     A mark is a digest of the model's smallest matrix of weights, or 0 where the Lens saw none.
     """
 
     def __init__(self, weights: list[Tensor], saved: Arrays) -> None:
-        self._marked = min(_matrices(weights), key=Tensor.numel)
         self._marks = array("q", saved.get("marks", np.zeros(0, np.int64)).tolist())
         self._others: list[list[int]] = saved["others"].tolist() if saved else []
         """Updates and marks, of weights that were changed between two updates."""
         self._held: list[Tensor] = []
         """Copies that wait for their marks, so that the loop seldom waits for its device."""
-        self._room = min(_HELD_UPDATES, _HELD_NUMBERS // self._marked.numel())
+        self.follow(weights)
         self._sample = saved.get("sample")
         self._tables: dict[int, Arrays] = {}
         for key in saved.keys() - {"marks", "others", "sample"}:
             update, _, name = key.partition("_")
             self._tables.setdefault(int(update), {})[name] = saved[key]
+
+    def follow(self, weights: list[Tensor]) -> None:
+        """These are the model's weights from now on."""
+        self._digest_held()
+        self._marked = min(_matrices(weights), key=Tensor.numel)
+        self._room = min(_HELD_UPDATES, _HELD_NUMBERS // self._marked.numel())
 
     def mark(self) -> int:
         """Of the present weights."""

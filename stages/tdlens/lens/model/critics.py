@@ -41,7 +41,17 @@ class Critics:
             )
         if any(map(nn.parameter.is_lazy, owner.parameters())):
             raise UserError(f"`{name}` has lazy layers. Run it once before you probe it.")
+        if self._call is owner and getattr(owner.forward, "__func__", None) is nn.Module.forward:
+            raise UserError(
+                f"`{name}` is a {type(owner).__name__}, which has no `forward`. Pass the method or "
+                "the submodule that gives the values."
+            )
         self.module = owner
+        self.shape: tuple[int, ...] = ()
+        """Of one critic's outputs for a state, as the model last gave them."""
+        self._batch_axis: int | None = None
+        self.restless = False
+        """Whether a forward pass changes the module, even in evaluation mode."""
         self.joint = False
         """Whether several critics' outputs have come in one tensor."""
 
@@ -56,11 +66,12 @@ class Critics:
     def __call__(self, inputs: Any) -> list[Tensor]:
         """Each critic's outputs, as [n, outputs]."""
         paired = isinstance(inputs, tuple)
-        answer = self._call(*inputs) if paired else self._call(inputs)
-        count = len(inputs[0] if paired else inputs)
-        parts = list(answer) if isinstance(answer, list | tuple) else [answer]
-        if paired and isinstance(answer, Tensor) and not self._distributional:
-            parts = self._split(answer, count)
+        arguments = inputs if paired else (inputs,)
+        answer, count = self._call(*arguments), len(arguments[0])
+        if isinstance(answer, list | tuple):
+            parts = [part for part in answer if part is not None]  # Such as no recurrent state.
+        else:
+            parts = self._split(answer, arguments) if isinstance(answer, Tensor) else [answer]
         most = 3 if self._distributional else 2
         for part in parts:
             fits = isinstance(part, Tensor) and part.dim() <= most and part.shape[:1] == (count,)
@@ -71,13 +82,21 @@ class Critics:
                     f"[{count}], but gave {', '.join(map(str, gave))}. Pass the method or the "
                     "submodule that gives them. For a distribution, give `atoms` or `quantiles`."
                 )
+        self.shape = tuple(parts[0].shape[1:])
         return [part.reshape(count, -1) for part in parts]
 
-    def _split(self, answer: Tensor, count: int) -> list[Tensor]:
-        """An ensemble of Q(s, a), as [critics, n, 1] or [n, critics]."""
-        if answer.dim() == 3 and answer.shape[1:] == (count, 1):
+    def _split(self, answer: Tensor, arguments: tuple[Tensor, ...]) -> list[Tensor]:
+        """An ensemble, as [critics, n, …] or [n, critics, …]."""
+        if self._batch_axis is None:
+            # One call cannot tell, since there may be as many critics as states.
+            more = self._call(*(torch.cat([argument, argument]) for argument in arguments))
+            self._batch_axis = int(answer.dim() > 1 and more.shape[0] == answer.shape[0])
+        per_critic = 1 + self._distributional + (len(arguments) == 1)
+        if self._batch_axis:
             parts = list(answer.unbind(0))
+        elif answer.dim() > per_critic:
+            parts = list(answer.unbind(1))
         else:
-            parts = list(answer.unbind(1)) if answer.dim() == 2 else [answer]
+            parts = [answer]
         self.joint = len(parts) > 1
         return parts

@@ -1,7 +1,7 @@
 """Running a user's modules so that training cannot tell."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import MethodType
@@ -17,7 +17,7 @@ _MODELESS = (nn.Linear, nn.Conv2d, nn.ReLU, nn.LeakyReLU, nn.Tanh, nn.Flatten, n
 """These ignore their mode, and setting it costs as much as running a small one."""
 
 
-def _quieten(layers: Iterable[nn.Module], undo: Undo) -> None:
+def _quieten(layers: Iterable[nn.Module], undo: Undo, spared: Collection[nn.Module] = ()) -> None:
     """Evaluation mode, and no compiled code, which would run no hook and round differently."""
     for layer in layers:
         own = vars(layer)
@@ -25,7 +25,11 @@ def _quieten(layers: Iterable[nn.Module], undo: Undo) -> None:
             _put(own, "_compiled_call_impl", None, undo)
         if type(layer) in _MODELESS and "forward" not in own:
             continue
-        if layer.training:
+        if isinstance(layer, nn.RNNBase) and torch.backends.cudnn.enabled:
+            # cuDNN has no backward pass for a recurrent layer in evaluation mode.
+            undo.append(partial(setattr, torch.backends.cudnn, "enabled", True))
+            torch.backends.cudnn.enabled = False
+        if layer.training and layer not in spared:
             undo.append(partial(setattr, layer, "training", True))
             layer.training = False
         if "_orig_mod" in layer._modules:
@@ -63,6 +67,26 @@ def _full_precision(undo: Undo) -> None:
     if convolutions:
         undo.append(partial(setattr, cudnn, "allow_tf32", True))
         cudnn.allow_tf32 = False
+
+
+def products_rounded(device: torch.device, layers: Iterable[nn.Module]) -> bool:
+    """Whether the loop's present settings may let these layers use TF32."""
+    if any(isinstance(layer, nn.modules.conv._ConvNd | nn.RNNBase) for layer in layers):
+        return device.type == "cuda"
+    try:
+        return device.type == "cuda" and torch.get_float32_matmul_precision() != "highest"
+    except RuntimeError:  # As in `_full_precision`.
+        return device.type == "cuda"
+
+
+def draws_so_far(device: torch.device) -> tuple[object, ...]:
+    """Something that changes with every draw from a global generator."""
+    states = [torch.get_rng_state()]
+    if device.type != "cpu":
+        states.append(getattr(torch, device.type).get_rng_state(device))
+    _, keys, *place = np.random.get_state()  # noqa: NPY002
+    of_torch = (state.numpy().tobytes() for state in states)
+    return *of_torch, np.asarray(keys).tobytes(), place, random.getstate()
 
 
 def reseed(device: torch.device, seed: int) -> None:
@@ -117,7 +141,19 @@ def other_generators() -> Iterator[None]:
 
 
 @contextmanager
-def any_module_quiet() -> Iterator[None]:
+def in_modes(modes: Mapping[nn.Module, bool]) -> Iterator[None]:
+    undo: Undo = []
+    try:
+        for layer, training in modes.items():
+            undo.append(partial(setattr, layer, "training", layer.training))
+            layer.training = training
+        yield
+    finally:
+        _take_back(undo)
+
+
+@contextmanager
+def any_module_quiet(spared: Collection[nn.Module] = ()) -> Iterator[None]:
     """For a user's function, which may run modules that the Lens was not given, like an actor."""
     undo: Undo = []
     with ExitStack() as stack:
@@ -125,6 +161,7 @@ def any_module_quiet() -> Iterator[None]:
         # From 2.6 on, torch would compile the function again for each new hook.
         if hasattr(torch.compiler, "set_stance"):
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-        hook = register_module_forward_pre_hook(lambda layer, _: _quieten(layer.modules(), undo))
-        stack.enter_context(hook)
+        stack.enter_context(
+            register_module_forward_pre_hook(lambda one, _: _quieten(one.modules(), undo, spared))
+        )
         yield

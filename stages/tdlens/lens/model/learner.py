@@ -1,14 +1,17 @@
 """A user's model, data and optimisers, as the `Model` that probes watch."""
 
+import copy
 import hashlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from tdlens.errors import UserError
 from tdlens.learning.settings import Learning
@@ -19,10 +22,19 @@ from tdlens.lens.data.ring import Ring
 from tdlens.lens.data.transitions import LoopData
 from tdlens.lens.model import critics, slots
 from tdlens.lens.model.critics import Critic, Critics
-from tdlens.lens.model.heads import Categorical, Head, Quantiles
-from tdlens.lens.model.isolation import Isolated, other_generators, reseed
+from tdlens.lens.model.functions import UserFunction
+from tdlens.lens.model.heads import head_for
+from tdlens.lens.model.isolation import (
+    Isolated,
+    in_modes,
+    other_generators,
+    products_rounded,
+    reseed,
+)
+from tdlens.lens.model.layout import weights_behind
 from tdlens.lens.model.network import LoopNetwork
-from tdlens.lens.model.optimizers import steps_made
+from tdlens.lens.model.optimizers import replaced_by, steps_made
+from tdlens.lens.model.outputs import arrange, trial_pass
 from tdlens.lens.model.scoring import LoopScoring, Loss, OfStates, Targets
 from tdlens.lens.notes import Notes
 from tdlens.lens.settings import Run
@@ -43,12 +55,17 @@ class Description:
     features: str | None = None
     atoms: Array | None = None
 
+    def functions(self) -> Iterator[tuple[Callable[..., Any] | None, int]]:
+        """Each with the number of arguments that it takes before any indices."""
+        yield from ((self.prepare, 1), (self.policy, 1), (self.next_values, 1))
+        yield from ((self.targets, 0), (self.loss, 2))
+
 
 class LoopLearner:
     def __init__(
         self,
         model: Critic | Sequence[Critic],
-        optimizers: list[torch.optim.Optimizer],
+        optimizers: list[Optimizer],
         episodes: Any,
         run: Run,
         given: Description,
@@ -58,7 +75,14 @@ class LoopLearner:
         self.loss_name: str | None = None
         self.sizes: list[Tensor] | None = None
         """Those of the latest probed step."""
-        head = _head(given.atoms, run.quantiles)
+        self.untouchable = False
+        """Whether running the model changes training, whatever the Lens does."""
+        self.warm = False
+        """Whether the optimiser's step sizes need no steps to settle."""
+        self._strangers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._modes: dict[nn.Module, bool] = {}
+        self.rounds_products = False
+        head = head_for(given.atoms, run.quantiles)
         twins = [Critics(one, "model", bool(head.shape)) for one in critics.listed(model)]
         frozen = twins
         if given.target is not None:
@@ -71,82 +95,153 @@ class LoopLearner:
         watched = twins[which]
         self.network = LoopNetwork(watched, part, _features(watched, given.features))
         self._frozen = [LoopNetwork(one, 0, None) for one in frozen]
-        self._layers = [layer for one in (self.network, *self._frozen) for layer in one.layers]
         if (weight := next(watched.module.parameters(), None)) is None:
             raise UserError("The model has no weights.")
 
         self.buffer = None if isinstance(episodes, Episodes) else Buffer(episodes)
         settings = Learning.pick({"gamma": run.gamma})
         self.ring = Ring(self.buffer or episodes, settings, self.notes)
-        self.data = LoopData(self.ring, run.gamma, given.prepare, weight, watched.takes_actions)
-        with self.isolated():
-            actions = self._first_look(head, part)
-        self.objective = LoopScoring(
-            *(self.data, settings, run.seed, head, actions, self._frozen_outputs, run.n_step),
-            *(given.policy, given.next_values, given.targets, given.loss),
-        )
-
-    def _first_look(self, head: Head, part: int) -> int:
-        """Finds the trained weights and the number of actions. The data may still be empty."""
-        network, inputs = self.network, self.data.inputs(np.zeros(3, np.int64))
-        state = {s: v for s, v in network.contents().items() if s.group != "_parameters"}
-        with slots.swapped(slots.cloned(state)):
-            parts = network.critics(inputs)
-        ambiguous = network.critics.joint or not self.data.with_actions
-        if part >= len(parts) or (len(parts) > 1 and ambiguous and self.run.critic is None):
-            raise UserError(
-                f"The model gives {len(parts)} outputs of one shape. If each is a critic's, choose "
-                f"one with `critic`, from 0 to {len(parts) - 1}. If they form a distribution, give "
-                "`atoms` or `quantiles`. Otherwise pass the method that gives the values."
-            )
-        outputs = parts[part]
-        actions, spare = divmod(outputs.shape[1], head.shape[0] if head.shape else 1)
-        if spare or (actions > 1 and self.data.with_actions):
-            raise UserError(
-                f"The model gives {outputs.shape[1]} numbers a state, which is not "
-                f"{head.shape[0] if head.shape else 1} for each action that it has a value for."
-            )
-        if isinstance(head, Categorical):
-            raw = head.by_action(outputs.detach())
-            head.normalised = bool((raw >= 0).all() and ((raw.sum(dim=-1) - 1).abs() < 1e-3).all())
-        weights = [w for w in network.critics.module.parameters() if w.requires_grad]
-        reaching: set[Tensor] = set()
-        if outputs.requires_grad and weights:
-            pulls = torch.autograd.grad(outputs.sum(), weights, allow_unused=True)
-            reaching = {w for w, pull in zip(weights, pulls, strict=True) if pull is not None}
-        if self.optimizers:
-            self.optimizers = [o for o in self.optimizers if not reaching.isdisjoint(held_by(o))]
-            if not self.optimizers:
-                raise UserError("The optimiser holds none of the model's weights.")
-            reaching &= {weight for one in self.optimizers for weight in held_by(one)}
-        network.trained = [
-            slot
-            for slot, value in network.contents().items()
-            if slot.group == "_parameters" and value in reaching
+        self._prepare, policy, next_values, targets, loss = functions = [
+            None if function is None else UserFunction(function, usual, self.ring.slots)
+            for function, usual in given.functions()
         ]
-        return actions
+        self.functions = [function for function in functions if function]
+        self.data = LoopData(self.ring, run.gamma, self._prepare, weight, watched.takes_actions)
+        self.objective = LoopScoring(
+            *(self.data, settings, run.seed, head, 0, self._frozen_outputs, run.n_step),
+            *(policy, next_values, targets, loss),
+        )
+        self._look()
+        reaching = set(self.network.layout.reaching)
+        self.optimizers = [one for one in optimizers if not reaching.isdisjoint(held_by(one))]
+        if optimizers and not self.optimizers:
+            raise UserError("The optimiser holds none of the model's weights.")
+        self._held = self._count_held()
+
+    def _look(self) -> None:
+        """Finds the trained weights and the number of actions. The data may still be empty."""
+        network, data, objective = self.network, self.data, self.objective
+        with self.isolated():
+            inputs = data.inputs(np.zeros(3, np.int64))
+            outputs, self.entry = trial_pass(network, inputs, self.run.critic is not None)
+        shape, network.layout.reaching = network.critics.shape, weights_behind(outputs)
+        objective.actions = arrange(objective.head, outputs, shape, data.with_actions)
+        reaching = set(network.layout.reaching)
+        held = reaching & {weight for one in self.optimizers for weight in held_by(one)}
+        network.layout.train(held or reaching)
+        self._weights = list(network.parameters())
+
+    def _count_held(self) -> list[int]:
+        return [len(group["params"]) for one in self.optimizers for group in one.param_groups]
+
+    def follow(self, stepping: Optimizer | None) -> bool:
+        """Takes in new layers, and an optimiser that is `stepping`. Returns whether any is new."""
+        changed = not self.network.layout.holds() or self._count_held() != self._held
+        if changed:
+            self._look_again()
+        if stepping is not None and self._adopt(stepping):
+            self._look_again()
+            return True
+        return changed
+
+    def _look_again(self) -> None:
+        self.network.look_again()
+        self._look()
+        self._held, self._strangers = self._count_held(), weakref.WeakSet()
+
+    def _adopt(self, optimizer: Optimizer) -> bool:
+        if optimizer in self.optimizers or optimizer in self._strangers:
+            return False
+        reaching = self.network.layout.reaching
+        if not (replaced := replaced_by(optimizer, self.optimizers, reaching, self.head())):
+            self._strangers.add(optimizer)
+            return False
+        self.optimizers = [*(one for one in self.optimizers if one not in replaced), optimizer]
+        return True
+
+    def find_restless(self, inputs: Any) -> None:
+        """Networks that change as they run are from now on run on copies of their state."""
+        for network in (self.network, *self._frozen):
+            state = slots.without_weights(network.contents())
+            with torch.no_grad(), slots.swapped(slots.cloned(state)):
+                network.critics(inputs)
+                network.critics.restless = bool(slots.changed(state)) or slots.any_generator(state)
 
     def _frozen_outputs(self, inputs: Any) -> list[Tensor]:
         outputs = []
         for frozen in self._frozen:
-            frozen.restless = self.network.restless
             with frozen.in_place():
                 outputs += frozen.critics(inputs)
         return outputs
 
+    def _networks_layers(self) -> list[nn.Module]:
+        for frozen in self._frozen:
+            if not frozen.layout.holds():
+                frozen.look_again()
+        return [layer for one in (self.network, *self._frozen) for layer in one.layers]
+
+    def _prepares_layers(self) -> list[nn.Module]:
+        return self._prepare.layers if self._prepare else []
+
+    def functions_state(self) -> slots.Contents:
+        """What `prepare` and `loss` read, and an update may change."""
+        state = self._prepare.state() if self._prepare else {}
+        loss = self.objective.own_loss
+        return state | loss.state(with_columns=True) if loss else state
+
+    def note_modes(self, batch_size: int) -> None:
+        """Outside `isolated`, for `as_in_loop`."""
+        others = (
+            layer for one in self.functions if one is not self._prepare for layer in one.layers
+        )
+        self._modes = {layer: layer.training for layer in (*self._networks_layers(), *others)}
+        if batch_size == 1:  # Such a batch has no statistics, so the loop cannot have used them.
+            self._modes |= {one: False for one in self._modes if isinstance(one, nn.BatchNorm1d)}
+        self.rounds_products = products_rounded(self.data.device, self.network.layers)
+
+    @contextmanager
+    def as_in_loop(self, half: torch.dtype | None) -> Iterator[None]:
+        """Inside `isolated`: dropout, batch statistics and autocast, as the loop has them."""
+        state = slots.cloned(slots.without_weights(slots.contents(self._modes)))
+        objective, data, device = self.objective, self.data, self.data.device.type
+        with ExitStack() as stack:
+            stack.callback(setattr, objective, "spared", objective.spared)
+            objective.spared = self._modes.keys()
+            stack.enter_context(slots.swapped(state))
+            stack.enter_context(in_modes(self._modes))
+            if half:
+                stack.enter_context(torch.autocast(device, half, cache_enabled=False))
+            if half and data.prepare:
+                stack.callback(setattr, data, "prepare", data.prepare)
+                data.prepare = torch.autocast(device, enabled=False)(data.prepare)
+            yield
+
     def glance(self) -> Isolated:
         """For a forward pass of the watched network alone."""
-        return Isolated(self.data.device, self.network.layers, grad=False)
+        return Isolated(self.data.device, self.network.layers + self._prepares_layers(), grad=False)
 
     @contextmanager
     def isolated(self, update: int = 0) -> Iterator[None]:
         """For anything. A policy that samples gets draws of its own, the same for one `update`."""
-        with Isolated(self.data.device, self._layers, grad=True), other_generators():
+        layers = self._networks_layers() + self._prepares_layers()
+        with Isolated(self.data.device, layers, grad=True), other_generators():
             reseed(self.data.device, subseed(self.run.seed, "lens", update))
             yield
 
     def weights(self) -> list[Tensor]:
-        return list(self.network.parameters())
+        return self._weights
+
+    def head(self) -> list[Tensor]:
+        return [slot.value() for slot in self.network.layout.head]
+
+    def has_gradient(self) -> bool:
+        return any(weight.grad is not None for weight in self._weights)
+
+    def use_copy(self) -> LoopNetwork:
+        """From now on a copy of the network is watched. Returns the original."""
+        original, self.network = self.network, copy.deepcopy(self.network)
+        self._weights = list(self.network.parameters())
+        return original
 
     def digest(self) -> str:
         """Of the weights."""
@@ -161,6 +256,8 @@ class LoopLearner:
     @property
     def reset_at(self) -> int:
         """A restored optimiser's second moment is older than the Lens, and a new one's younger."""
+        if self.warm:
+            return -(2**62)
         return self.began if (steps := self.steps_made()) is None else self.updates - steps
 
     def caution(self, topic: str, words: str) -> None:
@@ -175,23 +272,7 @@ class LoopLearner:
         if not (known := ~np.isnan(objective.target_values(targets))).any():
             return torch.tensor(np.nan)
         outputs = self.network(self.data.inputs(rows[known]))
-        columns = torch.as_tensor(objective.columns(rows[known]), device=outputs.device)
-        return objective.loss(outputs, columns, torch.from_numpy(targets[known])).mean()
-
-
-def _head(atoms: Array | None, quantiles: int) -> Head:
-    if atoms is None:
-        return Quantiles(quantiles) if quantiles else Head()
-    if quantiles:
-        raise UserError("Give `atoms` or `quantiles`, not both.")
-    support = on_host(atoms).astype(np.float64)
-    gaps = np.diff(support) if support.ndim == 1 else np.zeros(0)
-    if not len(gaps) or gaps.min() <= 0 or np.ptp(gaps) > 1e-3 * gaps.max():
-        raise UserError(
-            "`atoms` must be the evenly spaced, rising values that the head gives probabilities "
-            "for, such as `torch.linspace(-10, 10, 51)`."
-        )
-    return Categorical(torch.linspace(support[0], support[-1], len(support), dtype=torch.float64))
+        return objective.losses(outputs, rows[known], targets[known]).mean()
 
 
 def _features(model: Critics, name: str | None) -> str | None:

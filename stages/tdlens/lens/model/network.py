@@ -11,7 +11,8 @@ from tdlens.learning.dataflow import Hidden, find_hidden
 from tdlens.learning.models import Network
 from tdlens.lens.model.critics import Critics
 from tdlens.lens.model.isolation import reseed
-from tdlens.lens.model.slots import Contents, Slot, cloned, contents, swapped
+from tdlens.lens.model.layout import Layout
+from tdlens.lens.model.slots import Contents, Slot, cloned, contents, swapped, without_weights
 
 
 class LoopNetwork(Network):
@@ -23,13 +24,21 @@ class LoopNetwork(Network):
 
     def __init__(self, critics: Critics, index: int, features: str | None) -> None:
         super().__init__()
-        self.critics, self._index, self._features = critics, index, features
-        self.layers = list(critics.module.modules())
-        self.trained: list[Slot] = []
-        self.restless = False
-        """Whether a forward pass changes the model, even in evaluation mode."""
+        self.critics, self.index, self._features = critics, index, features
+        self.layout = Layout(critics.module)
         self._own: Contents | None = None
         self._hidden_weight: Tensor | None = None
+
+    @property
+    def layers(self) -> list[nn.Module]:
+        return self.layout.layers
+
+    @property
+    def trained(self) -> list[Slot]:
+        return self.layout.trained
+
+    def look_again(self) -> None:
+        self.layout.outdated, self.layout = True, Layout(self.critics.module)
 
     def contents(self) -> Contents:
         return contents(self.layers) if self._own is None else self._own
@@ -40,26 +49,28 @@ class LoopNetwork(Network):
         return {slot: value for slot, value in self.contents().items() if slot not in trained}
 
     def in_place(self) -> AbstractContextManager[None]:
-        if self.restless:
-            state = {s: v for s, v in self.contents().items() if s.group != "_parameters"}
-            return swapped((self._own or {}) | cloned(state))
-        return nullcontext() if self._own is None else swapped(self._own)
+        own = self._own or {}
+        if self.critics.restless:
+            own = own | cloned(without_weights(self.contents()))
+        if self.layout.outdated:
+            own = own | self.layout.children
+        return swapped(own) if own else nullcontext()
 
     def forward(self, x: Any) -> Tensor:
         with self.in_place():
             return self._watched(x)
 
     def _watched(self, x: Any) -> Tensor:
-        return self.critics(x)[self._index]
+        return self.critics(x)[self.index]
 
     def activations(self, x: Any) -> Hidden:
         module, joint = self.critics.module, self.critics.joint
-        layer = None if self._features is None else module.get_submodule(self._features)
         with self.in_place(), torch.set_grad_enabled(joint):
+            layer = None if self._features is None else module.get_submodule(self._features)
             _, found = find_hidden(self._watched, x, module.parameters(), layer, joint)
         self._hidden_weight = found.weight
         features, layers, last = found.hidden
-        return Hidden(features.detach(), [layer.detach() for layer in layers], last)
+        return Hidden(_widened(features), [_widened(layer) for layer in layers], last)
 
     def trace(self, x: Any) -> tuple[Tensor, Hidden]:
         return self(x), self.activations(x)
@@ -80,7 +91,7 @@ class LoopNetwork(Network):
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, nn.Parameter]]:
-        names, seen = {layer: name for name, layer in self.critics.module.named_modules()}, set()
+        names, seen = self.layout.names, set()
         for slot in self.trained:
             weight = slot.holder()[slot.name] if self._own is None else self._own[slot]
             if not (remove_duplicate and weight in seen):
@@ -91,23 +102,28 @@ class LoopNetwork(Network):
         return iter(self.layers)
 
     def state_dict(self, *_: Any, **__: Any) -> Any:
-        return dict(self.contents())
+        return {"layout": self.layout, "contents": dict(self.contents())}
 
     @torch.no_grad()
     def load_state_dict(self, state_dict: Mapping[Any, Any], *_: Any, **__: Any) -> Any:
         """Only into a copy."""
         assert self._own is not None
-        weights = {slot: self._own[slot].copy_(state_dict[slot]) for slot in self.trained}
-        self._own = cloned(_without(state_dict, weights)) | weights
+        values = state_dict["contents"]
+        if state_dict["layout"] is not self.layout:
+            self.layout, self._own = state_dict["layout"], cloned(values)
+            return
+        weights = {slot: self._own[slot].copy_(values[slot]) for slot in self.trained}
+        self._own = cloned(_without(values, weights)) | weights
 
     def __deepcopy__(self, memo: Any) -> "LoopNetwork":
-        twin = LoopNetwork(self.critics, self._index, self._features)
-        twin.trained, twin.restless, twin._own = (
-            self.trained,
-            self.restless,
-            cloned(self.contents()),
-        )
+        twin = LoopNetwork(self.critics, self.index, self._features)
+        twin.layout, twin._own = self.layout, cloned(self.contents())
         return twin
+
+
+def _widened(values: Tensor) -> Tensor:
+    """NumPy has no bfloat16."""
+    return values.detach().to(torch.promote_types(values.dtype, torch.float32))
 
 
 def _without(values: Mapping[Slot, Any], slots: Iterable[Slot]) -> Contents:

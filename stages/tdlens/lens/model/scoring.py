@@ -1,12 +1,12 @@
 """A user's targets and loss, as the `Scoring` that probes use."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tdlens.errors import UserError
 from tdlens.learning.fast.device import chosen
@@ -14,13 +14,14 @@ from tdlens.learning.objective import Scoring
 from tdlens.learning.settings import Learning
 from tdlens.lens.data.episodes import Array, on_host
 from tdlens.lens.data.transitions import LoopData
+from tdlens.lens.model.functions import UserFunction
 from tdlens.lens.model.heads import Head
 from tdlens.lens.model.isolation import any_module_quiet
 from tdlens.store.records import fingerprint
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+Loss = Callable[..., Tensor]
 Targets = Callable[..., Array]
-OfStates = Callable[[Tensor], Tensor]
+OfStates = Callable[..., Tensor]
 
 
 @dataclass(eq=False)
@@ -35,10 +36,29 @@ class LoopScoring(Scoring):
     frozen: Callable[[Any], list[Tensor]]
     """Each target network's outputs."""
     steps: int
-    policy: OfStates | None
-    own_values: OfStates | None
-    own_targets: Targets | None
-    own_loss: Loss | None
+    policy: UserFunction | None
+    own_values: UserFunction | None
+    own_targets: UserFunction | None
+    own_loss: UserFunction | None
+    rows: np.ndarray | None = None
+    """Those that `loss` is about, if it takes their indices."""
+    chunk: int = 0
+    """Next states in one pass, if not as many as suit the device."""
+    spared: Collection[nn.Module] = ()
+    """Layers that the user's functions run in the mode that they have."""
+
+    @property
+    def has_targets(self) -> bool:
+        return self.bootstraps or self.own_targets is not None
+
+    def _indices(self, function: UserFunction, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        """As many of the steps and the environments as it takes."""
+        if function.indices == 1 and self.data.ring.streams > 1:
+            raise UserError(
+                "With several environments, a function that takes the indices must take their "
+                "environments too."
+            )
+        return np.divmod(rows, self.data.ring.streams)[: function.indices]
 
     @property
     def bootstraps(self) -> bool:
@@ -54,7 +74,14 @@ class LoopScoring(Scoring):
     def columns(self, rows: np.ndarray) -> np.ndarray:
         if self.actions == 1:
             return np.zeros_like(rows)
-        return self._whole("`actions` has", self.data.action[rows], len(rows))
+        actions = self.data.action[rows]
+        if (
+            actions.shape[1:] == (self.actions,)
+            and np.isin(actions, (0, 1)).all()
+            and (actions.sum(axis=1) <= 1).all()
+        ):
+            return actions.argmax(axis=1)  # They are one-hot.
+        return self._whole("`actions` has", actions, len(rows))
 
     def _whole(self, origin: str, actions: np.ndarray, count: int) -> np.ndarray:
         whole = actions.astype(np.int64)
@@ -72,17 +99,17 @@ class LoopScoring(Scoring):
             known[rows] = (discounts == 0) | data.ring.leads_somewhere(last)
         return known
 
-    def _later(self, states: Tensor) -> Tensor:
-        """The estimate of each state's return. Of several target networks, the lowest."""
-        head, count = self.head, len(states)
+    def _later(self, rows: np.ndarray) -> Tensor:
+        """The estimate of each next state's return. Of several target networks, the lowest."""
+        head, count, states = self.head, len(rows), self.data.states(self.data.after(rows))
         if self.own_values is not None:
-            with any_module_quiet():
-                values = torch.as_tensor(self.own_values(states))
-            return _one_each("next_values", values, count, head.shape)
+            with any_module_quiet(self.spared):
+                values = self.own_values(states, *self._indices(self.own_values, rows))
+            return _one_each("next_values", torch.as_tensor(values), count, head.shape)
         actions = None
         if self.policy is not None:
-            with any_module_quiet():
-                actions = self.policy(states)
+            with any_module_quiet(self.spared):
+                actions = self.policy(states, *self._indices(self.policy, rows))
             if not isinstance(actions, Tensor) or actions.shape[:1] != (count,):
                 raise UserError("`policy` must map states [n, …] to one tensor of actions [n, …].")
         outputs = self.frozen((states, actions) if self.data.with_actions else states)
@@ -98,8 +125,8 @@ class LoopScoring(Scoring):
     @torch.no_grad()
     def _estimates(self, rows: np.ndarray) -> Tensor:
         """Of the states that these rows lead to, in float64."""
-        parts = np.array_split(self.data.after(rows), -(-len(rows) // (self.data.chunk or 64)))
-        return torch.cat([self._later(self.data.states(some)) for some in parts]).cpu().double()
+        parts = np.array_split(rows, -(-len(rows) // (self.chunk or self.data.chunk or 64)))
+        return torch.cat([self._later(some) for some in parts]).cpu().double()
 
     def next_values(self, rows: np.ndarray) -> np.ndarray:
         return self.head.mean(self._estimates(rows)).numpy()
@@ -124,29 +151,50 @@ class LoopScoring(Scoring):
     def targets(self, rows: np.ndarray) -> np.ndarray:
         if self.own_targets is None:
             return self._bootstrapped(rows, self.steps)
-        with any_module_quiet():
+        with any_module_quiet(self.spared):
             given = torch.tensor(on_host(self.own_targets(*self.data.ring.index(rows))))
         return _one_each("targets", given, len(rows), self.head.shape).double().numpy()
+
+    def whole_targets(self, rows: np.ndarray) -> np.ndarray:
+        """In one pass, as a loop computes them: a batch may share its statistics or its noise."""
+        return replace(self, chunk=len(rows)).targets(rows)
 
     def scorings(self, rows: np.ndarray) -> np.ndarray:
         own, returns = self.targets(rows), torch.from_numpy(self.data.mc_return[rows])
         td = own if self.is_one_step else self.td_targets(rows)
         return np.stack([own, td, self.head.certain(returns).numpy()])
 
+    def at(self, rows: np.ndarray) -> "LoopScoring":
+        return replace(self, rows=rows) if self.own_loss and self.own_loss.indices else self
+
     def loss(self, outputs: Tensor, columns: Tensor, targets: Tensor) -> Tensor:
-        raw = chosen(self.head.by_action(outputs), columns)
+        """The user's own runs on the model's device, since it may hold tensors there."""
         if self.own_loss is None:
+            raw = chosen(self.head.by_action(outputs), columns)
             return self.head.loss(raw, targets.to(raw))
-        return _one_each("loss", self.own_loss(raw, targets.to(raw)), len(raw))
+        if self.own_loss.indices and self.rows is None:
+            raise UserError("This `loss` takes indices, so a probe must call `objective.at(rows)`.")
+        every = self.head.by_action(self.data.moved(outputs, torch.float32))
+        raw = chosen(every, columns.to(every.device))
+        indices = () if self.rows is None else self._indices(self.own_loss, self.rows)
+        named = {"outputs": every} if self.own_loss.takes_outputs else {}
+        losses = self.own_loss(raw, targets.to(raw), *indices, **named)
+        return _one_each("loss", losses, len(raw)).to(outputs.device).to(outputs.dtype)
+
+    def losses(self, outputs: Tensor, rows: np.ndarray, targets: np.ndarray) -> Tensor:
+        columns = torch.as_tensor(self.columns(rows), device=outputs.device)
+        return self.at(rows).loss(outputs, columns, torch.from_numpy(targets))
 
     def loss_name(self, like: Tensor) -> str:
         """Gain is in units of the loss, so `compare` must know whether two runs have the same."""
         if self.head.shape:
             whose = "built-in" if self.own_loss is None else "own"
             return f"{whose} {type(self.head).__name__.lower()} of {self.head.shape[0]}"
-        errors = like.new_tensor([-20, -3, -0.5, -0.01, 0.01, 0.5, 3, 20])
+        errors = torch.tensor([-20, -3, -0.5, -0.01, 0.01, 0.5, 3, 20]).to(like)
         if self.own_loss is None:
             return "squared"
+        if self.own_loss.indices or self.own_loss.takes_outputs:
+            return f"own loss {fingerprint(self.own_loss.definition())[:6]}"
         losses = self.own_loss(errors, torch.zeros_like(errors)).flatten().to(errors)
         if torch.allclose(losses, errors**2):
             return "squared"

@@ -21,6 +21,7 @@ class Assumptions:
         # A warning names a measure ahead of those that fall with another.
         self._kinds = sorted(kinds, key=lambda kind: bool(kind.falls_with))
         self._on, self._notes = list(on), notes
+        self.failed: set[Assumption] = set()
 
     def in_use(self, assumption: Assumption) -> list[str]:
         """The measures that are switched on, and make it."""
@@ -30,7 +31,11 @@ class Assumptions:
         """Whether any of those has not been left out."""
         left_out = self._notes.left_out
         going = (probe for probe in self._on if not stopped(type(probe), left_out))
-        return any(name not in left_out for probe in going for name in _in_use(probe, assumption))
+        return any(self.made_by(probe, assumption) for probe in going)
+
+    def made_by(self, probe: Probe, assumption: Assumption) -> bool:
+        """Whether this probe makes it, for a measure that has not been left out."""
+        return any(name not in self._notes.left_out for name in _in_use(probe, assumption))
 
     def switches(self, assumption: Assumption) -> list[str]:
         """The settings that turn off the probes that make it."""
@@ -39,8 +44,16 @@ class Assumptions:
 
     def fail(self, assumption: Assumption, why: str) -> None:
         """Leaves out every measure that makes it."""
-        names = (name for kind in self._kinds for name in _making(kind, assumption))
+        self.fail_each([assumption], why)
+
+    def fail_each(self, assumptions: list[Assumption], why: str) -> None:
+        self.failed.update(assumptions)
+        names = (name for kind in self._kinds for one in assumptions for name in _making(kind, one))
         self._notes.leave_out(*dict.fromkeys(names), why=why)
+
+    def fail_all(self, why: str) -> None:
+        """The Lens does not run the model as the loop does, so no measure stands."""
+        self._notes.leave_out(*(title_of(type(probe)) for probe in self._on), why=why)
 
 
 def _making(kind: type[Probe], assumption: Assumption) -> Iterator[str]:

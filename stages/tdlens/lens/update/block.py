@@ -1,22 +1,24 @@
 """One update of a user's loop, from before its forward pass to after its step.
 
-The update is whatever moves the weights in between. All else that the outputs depend on is held as
-it was, for the probes that compare the outputs before and after.
+The update is whatever moves the weights in between. All else that the outputs and the loss depend
+on is held as it was, for the probes that compare them before and after.
 """
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.hooks import RemovableHandle
+from torch.optim import Optimizer
 
 from tdlens.learning.models import precise_device
 from tdlens.learning.protocols import Batch, Update
 from tdlens.lens.interrupts import uninterrupted
 from tdlens.lens.model import slots
 from tdlens.lens.model.learner import LoopLearner
-from tdlens.lens.model.optimizers import StepWatch
 from tdlens.lens.update import checks
+from tdlens.lens.update.gradient import RealGradient, UnknownSizes
+from tdlens.lens.update.loss_check import Evidence, LossCheck, Outcome
 from tdlens.lens.update.probes import LoopProbes
+from tdlens.lens.update.samples import Samples
 from tdlens.probes.declarations import Assumption
 
 _NOTHING = torch.zeros(0)
@@ -46,23 +48,23 @@ class Block:
     """An update at which nothing is measured, or with `watched`, only what is thinned, as Δ is."""
 
     def __init__(
-        self, learner: LoopLearner, probes: LoopProbes, rows: np.ndarray, watched: bool
+        self, learner: LoopLearner, probes: LoopProbes, samples: Samples, watched: bool
     ) -> None:
-        self.learner, self.probes, self.rows = learner, probes, rows
-        self.update, self.steps = learner.updates + 1, 0
-        self._thinned = probes.thinned
-        self._watched = Predictions(learner, rows) if watched and self._thinned else None
-        self.hooks: list[RemovableHandle] = []
+        self.learner, self.probes, self._samples = learner, probes, samples
+        self.update, self.steps, self._is_watched = learner.updates + 1, 0, watched
+        self.look()
 
-    def hook(self) -> None:
-        self.hooks += [o.register_step_pre_hook(self._stepping) for o in self.learner.optimizers]
+    def look(self) -> None:
+        """Measures what comes before the update. It may be repeated until the step is made."""
+        self.rows = self.learner.ring.transitions(self._samples.rows())
+        wanted = self._is_watched and self.probes.thinned and len(self.rows)
+        self._watched = Predictions(self.learner, self.rows) if wanted else None
 
-    def _stepping(self, *_: object) -> None:
+    def stepping(self, optimizer: Optimizer) -> None:
         self.steps += 1
 
     def unhook(self) -> None:
-        for hook in self.hooks:
-            hook.remove()
+        pass
 
     def finish(self) -> None:
         if self._watched:
@@ -70,112 +72,151 @@ class Block:
             batch = Batch(self.rows, torch.as_tensor(self.rows, device=result.before.device))
             with uninterrupted():
                 self.learner.updates = self.update
-                for probe in self._thinned:
+                for probe in self.probes.thinned:
                     probe.after(self.update, batch, result)
             return
-        for probe in self._thinned:
+        for probe in self.probes.thinned:
             probe.skip(self.update, self.rows)
         self.learner.updates = self.update
 
 
 class ProbedBlock(Block):
-    """An update at which other probes have work too."""
+    """An update at which other probes have work too, or with a `check`, the loss is checked."""
 
     def __init__(
-        self, learner: LoopLearner, probes: LoopProbes, rows: np.ndarray, watched: bool
+        self,
+        learner: LoopLearner,
+        probes: LoopProbes,
+        samples: Samples,
+        watched: bool,
+        check: LossCheck | None = None,
     ) -> None:
-        super().__init__(learner, probes, rows, watched)
-        update = self.update
-        self._watch: StepWatch | None = None
-        self._batch = Batch(rows, torch.as_tensor(rows, device=learner.data.device))
-        working = probes.working(update)
+        self._check, self._outcome = check, None if check else Outcome.AS_BEGUN
+        working = probes.working(learner.updates + 1)
         self._across = [probe for probe in working if type(probe).spans_update]
         self._scored = any(type(probe).holds_targets for probe in self._across)
         self._result_wanted = any(type(probe).reads_result for probe in working)
+        self._looked = False
+        super().__init__(learner, probes, samples, watched)
+        self._gradient = RealGradient(learner, self._ready) if check or self._scored else None
+        if check:
+            check.passes.record()
+
+    def look(self) -> None:
+        super().look()
+        if self._check:
+            self._check.passes.stop()
+        learner, ring, update, rows = self.learner, self.learner.ring, self.update, self.rows
+        self._batch = Batch(rows, torch.as_tensor(rows, device=learner.data.device))
+        self._layout = learner.network.layout
         with learner.isolated(update):
-            if self._across:
-                self._hold()
-            probes.active.before(update, self._batch)
+            if self._across or self._check:
+                self._held = slots.cloned(learner.network.rest() | learner.functions_state())
+                self._functions = checks.Functions(learner, rows)
+            if self._scored:
+                self._oldest = np.arange(ring.streams) + ring.oldest % ring.slots * ring.streams
+                self._stored = ring.read("states", self._oldest)
+            if self._looked:
+                for probe in self.probes.working(update):
+                    if type(probe).spans_update or type(probe).holds_targets:
+                        probe.before(update, self._batch)
+            else:
+                self.probes.active.before(update, self._batch)
             if self._result_wanted:
                 with torch.no_grad():
                     self._loss = learner.mean_loss(rows)
                 self._all = Predictions(learner, rows)
+        if self._check:
+            self._targets = self._present_targets()
+            self._weights = [weight.detach().clone() for weight in learner.head()]
+        self._looked = True
 
-    def hook(self) -> None:
-        super().hook()
-        if self._scored and self.probes.assumptions.still_needed(Assumption.STEP_SIZES):
-            self._watch = StepWatch(self.learner.optimizers, self.learner.weights(), self._length)
-            self.hooks += self._watch.hooks
-
-    def _hold(self) -> None:
-        learner, ring = self.learner, self.learner.ring
-        self._rest = slots.cloned(learner.network.rest())
-        if self._scored:
-            self._targets = learner.objective.targets(self.rows[:4])
-            self._oldest = np.arange(ring.streams) + ring.oldest % ring.slots * ring.streams
-            self._stored = ring.read("states", self._oldest)
-
-    def _length(self) -> float:
-        """Of the gradient of the minibatch's mean loss."""
+    def _present_targets(self) -> np.ndarray:
         with self.learner.isolated(self.update):
-            if not (loss := self.learner.mean_loss(self.rows)).requires_grad:
-                return 0.0
-            pulls = torch.autograd.grad(loss, self.learner.weights(), materialize_grads=True)
-        return float(torch.stack([pull.norm() for pull in pulls]).norm())
+            return self.learner.objective.whole_targets(self._samples.rows())
 
-    def _stepping(self, *_: object) -> None:
-        """If the targets have changed since the block began, the loss had the new ones."""
-        self.steps += 1
-        if self.steps > 1 or not self._scored:
+    def stepping(self, optimizer: Optimizer) -> None:
+        super().stepping(optimizer)
+        if self._gradient:
+            self._gradient.follow(optimizer)
+
+    def _ready(self) -> None:
+        """The gradient is whole, and the weights are still the old ones."""
+        if self._outcome or not (self._check and self._gradient):
             return
-        learner, weights = self.learner, self._loose()
-        with learner.isolated(self.update):
-            targets = learner.objective.targets(self.rows[:4])
-            if np.array_equal(targets, self._targets, equal_nan=True) or slots.changed(weights):
-                return
-            self._hold()
-            for probe in self.probes.working(self.update):
-                if probe in self._across or type(probe).holds_targets:
-                    probe.before(self.update, self._batch)
+        evidence = Evidence(self.update, self._targets, self._held, self._gradient)
+        self._outcome = self._check.judge(evidence)
+        if self._outcome is Outcome.REREAD or (self._outcome is Outcome.AS_NOW and self._moved()):
+            self.look()
+
+    def _moved(self) -> bool:
+        """Whether the loss has changed since the block began, and no other optimiser stepped."""
+        same = np.array_equal(self._present_targets(), self._targets, equal_nan=True)
+        with self.learner.isolated(self.update):
+            same = same and self._functions.same_inputs() and self._functions.same_loss()
+        return not same and not slots.changed(self._loose())
+
+    def unhook(self) -> None:
+        for hook in self._gradient.hooks if self._gradient else ():
+            hook.remove()
+        if self._check:
+            self._check.passes.stop()
 
     def _loose(self) -> slots.Contents:
         """As they were: the weights that the optimisers do not hold."""
-        return {slot: value for slot, value in self._rest.items() if checks.is_weight(value)}
+        return {slot: value for slot, value in self._held.items() if checks.is_weight(value)}
 
     def finish(self) -> None:
         learner, update = self.learner, self.update
+        same_model = self._layout is learner.network.layout
+        if self._check and not self._outcome and same_model:
+            pairs = zip(learner.head(), self._weights, strict=True)
+            if not all(torch.allclose(new, old, 0, 0, equal_nan=True) for new, old in pairs):
+                self._check.give_up("the optimiser moves weights that have no `grad`")
         with uninterrupted(), learner.isolated(update):
             super().finish()
             result = Update(_NOTHING, _NOTHING, _NOTHING)
             if self._result_wanted:
                 result = self._all.result(self._loss)
-            if self._across:
+            if self._across and same_model:
                 self._measure_across(result)
+            self.probes.require_steady_loss(update, self._functions if self._scored else None)
             for probe in self.probes.working(update):
                 if not type(probe).spans_update:
                     probe.after(update, self._batch, result)
 
     def _measure_across(self, result: Update) -> None:
-        learner, notes, loose = self.learner, self.learner.notes, self._loose()
+        learner, assumptions, loose = self.learner, self.probes.assumptions, self._loose()
         if checks.matters(learner, loose, self.rows):
-            self.probes.assumptions.fail(
+            assumptions.fail(
                 Assumption.ALL_WEIGHTS,
                 why="weights that the optimiser does not hold change in the update. Give a list of "
                 "all the optimisers that train the model.",
             )
-        if self._scored:
-            learner.sizes = self._step_sizes()
-            if not np.array_equal(self._stored, learner.ring.read("states", self._oldest), True):
-                self._across = [probe for probe in self._across if not type(probe).holds_targets]
-                notes.caution(
-                    "overwritten",
-                    "gain is not measured across an update in which the oldest states are "
-                    "overwritten. Store new steps outside `lens.update`.",
+        scored = self._scored and self._outcome is not Outcome.UNVERIFIED and self._states_kept()
+        learner.sizes = self._step_sizes() if scored else None
+        with slots.swapped({s: v for s, v in self._held.items() if s not in loose}):
+            advice = "in a way that the Lens cannot hold still. Change it outside `lens.update`."
+            if not self._functions.same_inputs():
+                assumptions.fail(
+                    Assumption.REPEATABLE, f"`prepare` changes in the update, {advice}"
                 )
-        with slots.swapped({s: v for s, v in self._rest.items() if s not in loose}):
+            elif scored and not self._functions.same_loss():
+                assumptions.fail(Assumption.TARGETS, f"`loss` changes in the update, {advice}")
             for probe in self._across:
-                probe.after(self.update, self._batch, result)
+                if probe in self.probes.active and (scored or not type(probe).holds_targets):
+                    probe.after(self.update, self._batch, result)
         learner.sizes = None
+
+    def _states_kept(self) -> bool:
+        if np.array_equal(self._stored, self.learner.ring.read("states", self._oldest), True):
+            return True
+        self.learner.notes.caution(
+            "overwritten",
+            "gain is not measured across an update in which the oldest states are overwritten. "
+            "Store new steps outside `lens.update`.",
+        )
+        return False
 
     def _step_sizes(self) -> list[Tensor] | None:
         notes, assumptions = self.learner.notes, self.probes.assumptions
@@ -183,18 +224,12 @@ class ProbedBlock(Block):
             notes.caution(
                 "steps",
                 "the optimiser makes several steps inside `lens.update`. They count as one update, "
-                "and `single` uses the step sizes of the first.",
+                "and a trial step uses the step sizes of the first.",
             )
-        if self._watch is None or not assumptions.still_needed(Assumption.STEP_SIZES):
+        if self._gradient is None or not assumptions.still_needed(Assumption.STEP_SIZES):
             return None
-        known = []
-        for optimizer, sizes in self._watch.sizes.items():
-            if sizes is None:
-                assumptions.fail(
-                    Assumption.STEP_SIZES,
-                    why=f"the step sizes of {type(optimizer).__name__} are not known. Give it a "
-                    "method `step_size(weight, group)`.",
-                )
-                return None
-            known.append(sizes)
-        return [sum(parts[1:], parts[0]) for parts in zip(*known, strict=True)]
+        try:
+            return self._gradient.step_sizes()
+        except UnknownSizes as reason:
+            assumptions.fail(Assumption.STEP_SIZES, str(reason))
+            return None

@@ -1,10 +1,13 @@
 """Finding out which measures cannot be right for a user's model."""
 
 import copy
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from tdlens.learning.dataflow import UNKNOWN_UNITS, NoFeatures
 from tdlens.learning.gradients import checked_gram
@@ -20,27 +23,100 @@ def _agree(first: Tensor, second: Tensor) -> bool:
     return not bool(((first - second).abs() > 1e-6 * first.abs().max()).any())
 
 
-def inspect(learner: LoopLearner, assumptions: Assumptions, rows: np.ndarray) -> None:
-    """Once, on real data."""
-    network, data, notes = learner.network, learner.data, learner.notes
-    inputs, objective = data.inputs(rows), learner.objective
-    state = {slot: value for slot, value in network.rest().items() if slot.group != "_parameters"}
-    with torch.no_grad(), slots.swapped(slots.cloned(state)):
-        network(inputs)
-        network.restless = bool(slots.changed(state))
+class _HalfPrecision(TorchFunctionMode):
+    """Notes the type of any result that depends on a weight and has fewer than 32 bits."""
+
+    found: torch.dtype | None = None
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and result.requires_grad and result.element_size() < 4:
+            self.found = result.dtype
+        return result
+
+
+def _first(inputs: Any) -> Tensor:
+    """The states, of states or of a critic's states and actions."""
+    return (inputs[0] if isinstance(inputs, tuple) else inputs).float()
+
+
+class Functions:
+    """What `prepare` and `loss` give now for some transitions, to tell later if they still do."""
+
+    def __init__(self, learner: LoopLearner, rows: np.ndarray, scored: bool = True) -> None:
+        self._learner, self._rows, self._serials = learner, rows, learner.data.serial[rows]
+        self._inputs = self._prepared() if learner.data.prepare else None
+        self._losses = self._scored() if scored and learner.objective.own_loss else None
+
+    def _prepared(self) -> Tensor:
+        return _first(self._learner.data.inputs(self._rows[:4]))
+
+    @torch.no_grad()
+    def _scored(self) -> Tensor:
+        """Of made-up outputs and targets."""
+        objective, count = self._learner.objective, len(self._rows)
+        numbers = count * objective.actions * int(np.prod(objective.head.shape))
+        outputs = torch.linspace(0.1, 0.9, numbers, dtype=self._learner.data.dtype).view(count, -1)
+        targets = objective.head.certain(torch.linspace(2, -1, count).double()).numpy()
+        return objective.losses(outputs, self._rows, targets)
+
+    def _kept(self) -> Tensor:
+        return torch.from_numpy(self._learner.data.serial[self._rows] == self._serials)
+
+    def same_inputs(self) -> bool:
+        if self._inputs is None or not (kept := self._kept()[:4]).any():
+            return True
+        return _agree(self._inputs.cpu()[kept], self._prepared().cpu()[kept])
+
+    def same_loss(self) -> bool:
+        if self._losses is None or not (kept := self._kept()).any():
+            return True
+        return _agree(self._losses[kept], self._scored()[kept])
+
+
+def _evaluate_twice(learner: LoopLearner, assumptions: Assumptions, rows: np.ndarray) -> None:
+    network, data = learner.network, learner.data
+    learner.find_restless(inputs := data.inputs(rows))
+    with _HalfPrecision() as precision:
+        outputs = network(inputs).detach()
+    learner.loss_name = learner.objective.loss_name(outputs)
+    again = []
     with torch.no_grad():
-        outputs = network(inputs)
+        for _ in range(2):
+            with learner.isolated():
+                again.append(network(data.inputs(rows)))
         steady = all(_agree(outputs, network(data.inputs(rows))) for _ in range(2))
-        learner.loss_name = objective.loss_name(outputs)
-    if not steady:
+    if not _agree(*again):
+        assumptions.fail_all(
+            "the model, or `prepare`, keeps a state or a generator that the Lens cannot put back, "
+            "so each look at it would change your training. Keep that state in attributes."
+        )
+        learner.untouchable = True
+    elif not steady:
         assumptions.fail(
             Assumption.REPEATABLE,
             why="the model, or `prepare`, gives other outputs each time, even in evaluation mode. "
             "Make its noise depend on `self.training`.",
         )
-    if outputs.dtype in (torch.float16, torch.bfloat16):
+    elif half := precision.found or (outputs.element_size() < 4 and outputs.dtype):
+        why = f"the model computes in {half}, so they would be mostly rounding."
+        assumptions.fail(Assumption.REPEATABLE, why)
+
+
+def inspect(learner: LoopLearner, assumptions: Assumptions, rows: np.ndarray) -> None:
+    """On real data: at the first update, and whenever the model has changed."""
+    _evaluate_twice(learner, assumptions, rows)
+    if learner.untouchable:
+        return
+    network, notes, objective = learner.network, learner.notes, learner.objective
+    inputs = learner.data.inputs(rows)
+    if streams := learner.ring.interleaved():
         assumptions.fail(
-            Assumption.REPEATABLE, why=f"in {outputs.dtype} they would be mostly rounding."
+            Assumption.TARGETS,
+            f"the arrays seem to hold {streams} environments in turn, so a step's neighbours are "
+            f"not known. Give them as [steps, {streams}, …].",
         )
     if objective.actions == 1 and assumptions.in_use(Assumption.ACTIONS):
         why = "a model with one output has no greedy action."
@@ -118,12 +194,3 @@ def matters(learner: LoopLearner, earlier: Contents, rows: np.ndarray) -> bool:
     outputs = learner.network(inputs)
     with slots.swapped(slots.cloned(changed)):
         return not _agree(outputs, learner.network(inputs))
-
-
-def unlearnt(learner: LoopLearner) -> Contents:
-    """What is neither a weight nor a statistic of batch normalisation: noise, for one."""
-    return {
-        slot: value
-        for slot, value in learner.network.rest().items()
-        if not is_weight(value) and not isinstance(slot.layer, nn.modules.batchnorm._NormBase)
-    }

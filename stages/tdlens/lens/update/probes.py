@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import polars as pl
 import torch
 
 from tdlens.errors import UserError
@@ -11,7 +12,9 @@ from tdlens.lens.data.transitions import Copied
 from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.settings import LensProbing
 from tdlens.lens.update.assumptions import Assumptions, stopped
+from tdlens.lens.update.checks import Functions
 from tdlens.probes.base import Probe, Traces
+from tdlens.probes.declarations import Assumption, Rows
 from tdlens.probes.registry import BUILT_IN, Maker, Probes, choose, joined, kind_of, plugged
 from tdlens.seeding import stream
 
@@ -48,6 +51,9 @@ class LoopProbes:
         self.assumptions = Assumptions(self._kinds, self._all, learner.notes)
         self._unthinned = [probe for probe in self._all if not type(probe).thinned]
         self._left_out = self._part = -1
+        self._makers: dict[str, type[Probe]] = {}
+        """Which kind of probe gave each trace."""
+        self._scored_with: Functions | None = None
 
     def keep_only(self, wanted: Callable[[type[Probe]], bool]) -> None:
         self._all = Probes(probe for probe in self._all if wanted(type(probe)))
@@ -84,6 +90,20 @@ class LoopProbes:
     def working(self, update: int) -> list[Probe]:
         return [probe for probe in self.due(update) if probe in self.active]
 
+    def rely_on_loss(self, update: int) -> bool:
+        """Whether any that has work at this update uses the described loss."""
+        working = self.working(update)
+        return any(self.assumptions.made_by(probe, Assumption.TARGETS) for probe in working)
+
+    def require_steady_loss(self, update: int, scored_with: Functions | None) -> None:
+        """For probes that score a minibatch again later. `scored_with` is this update's loss."""
+        working, earlier = self.working(update), self._scored_with
+        self._scored_with = scored_with or earlier
+        relied_on = any(self.assumptions.made_by(p, Assumption.STEADY_LOSS) for p in working)
+        if relied_on and earlier and not earlier.same_loss():
+            why = "a transition's `loss` changes from one update to the next, as priorities do."
+            self.assumptions.fail(Assumption.STEADY_LOSS, why)
+
     def watches(self, update: int) -> bool:
         """Whether the thinned probes measure at this update."""
         part, place = divmod(update, _DRAWS)
@@ -94,7 +114,9 @@ class LoopProbes:
 
     def scalars(self) -> dict[str, float]:
         latest = (probe.latest() for probe in self.active)
-        return {f"tdlens/{name}": value for some in latest for name, value in some.items()}
+        values = {f"tdlens/{name}": value for some in latest for name, value in some.items()}
+        withdrawn = self._withdrawn()
+        return {name: value for name, value in values.items() if name not in withdrawn}
 
     def traces(self, measure: bool, now: int | None = None) -> Traces:
         """With `measure`, also what is measured only on asking; at update `now`, once more."""
@@ -105,24 +127,36 @@ class LoopProbes:
             return {} if type(probe).measures_on_asking else probe.traces()
 
         with self._learner.isolated(now or 0):
-            tables = joined((probe, of(probe)) for probe in self.active)
+            each = [(probe, of(probe)) for probe in self.active]
+        self._makers |= {name: type(probe) for probe, tables in each for name in tables}
+        tables = joined(each)
         return {name: table for name, table in tables.items() if len(table)}
 
-    def explain_gaps(self, traces: Traces) -> None:
-        notes = self._learner.notes
-        for probe in self.active:
-            for topic, words in probe.gaps(traces, notes.left_out).items():
-                notes.remark(topic, words)
+    def blank_traces(self) -> Traces:
+        """Those of the probes that have been left out, with their columns but no rows."""
+        gone = (p for p in self._all if p not in self.active and not type(p).measures_on_asking)
+        return {name: table.clear() for probe in gone for name, table in probe.traces().items()}
+
+    def gaps(self, traces: Traces) -> dict[str, str]:
+        """By measure, why the traces lack one that more training would bring."""
+        each = (probe.gaps(traces, self._learner.notes.left_out) for probe in self.active)
+        return {measure: words for gaps in each for measure, words in gaps.items()}
+
+    def _withdrawn(self) -> list[str | Rows]:
+        left_out = self._learner.notes.left_out
+        declared = (kind.withdrawn.get(name, ()) for kind in self._kinds for name in left_out)
+        made = (name for name, kind in self._makers.items() if stopped(kind, left_out))
+        return [*(part for parts in declared for part in parts), *made]
 
     def without_left_out(self, traces: Traces) -> Traces:
-        """Also less those from before a restart."""
-        gone = {
-            trace
-            for kind in self._kinds
-            for name in self._learner.notes.left_out
-            for trace in kind.withdrawn.get(name, ())
-        }
-        return {name: table for name, table in traces.items() if name not in gone}
+        """Also less those from before a restart, and from before a check failed."""
+        kept = dict(traces)
+        for part in self._withdrawn():
+            if isinstance(part, str):
+                kept.pop(part, None)
+            elif part.trace in kept:
+                kept[part.trace] = kept[part.trace].filter(pl.col(part.column) != part.value)
+        return {name: table for name, table in kept.items() if len(table)}
 
     def fixed_states(self) -> dict[str, list[torch.Tensor]]:
         """What a restart needs in order to measure on the same states."""

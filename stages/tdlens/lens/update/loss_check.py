@@ -1,0 +1,234 @@
+"""The check that the described loss is the one that the loop trains on: when, and with what result.
+
+The loop's gradient must be that of the described loss. Where that loss draws random numbers, as
+SAC's targets do, the gradient must be like those of the Lens's own draws.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from tdlens.lens.model import slots
+from tdlens.lens.model.heads import Categorical
+from tdlens.lens.model.isolation import draws_so_far
+from tdlens.lens.model.learner import LoopLearner
+from tdlens.lens.update import causes
+from tdlens.lens.update.assumptions import Assumptions
+from tdlens.lens.update.comparison import Comparison, without
+from tdlens.lens.update.draws import Draws
+from tdlens.lens.update.gradient import RealGradient
+from tdlens.lens.update.passes import LoopPasses
+from tdlens.lens.update.samples import Samples
+from tdlens.probes.declarations import Assumption
+
+_FIRST = 3
+"""Updates that are checked at the start. At the very first, a target network hides in its twin."""
+_FIRST_SAMPLED, _AFTER_OUTLIER = 12, 8
+_PATIENCE = 50
+"""Checks that may tell nothing, before the first that does."""
+
+
+class Outcome(Enum):
+    AS_BEGUN = auto()
+    """The loss is the described one, as that was when the block began."""
+    AS_NOW = auto()
+    """The same, as it is at the step."""
+    REREAD = auto()
+    """The same, once the Lens has corrected its own reading of the minibatch or the head."""
+    UNVERIFIED = auto()
+
+
+@dataclass
+class Evidence:
+    """What a block has gathered by the time of its step."""
+
+    update: int
+    targets: np.ndarray
+    held: slots.Contents
+    """These two are from the block's beginning."""
+    gradient: RealGradient
+
+
+class LossCheck:
+    def __init__(self, learner: LoopLearner, assumptions: Assumptions, samples: Samples) -> None:
+        self._learner, self._assumptions, self._samples = learner, assumptions, samples
+        self._owed, self._verified, self._untold = _FIRST, 0, 0
+        self._draws, self._over = Draws(), False
+        self.passes = LoopPasses(learner)
+        ring = learner.ring
+        self._unseen = [ring.terminated]
+        """Kinds of step that no checked minibatch has held. A wrong flag shows only in those."""
+        if ring.source.truncated is not None:
+            self._unseen.append(lambda rows: ring.read("truncated", rows))
+
+    def again(self) -> None:
+        """The model or its optimiser is a new one."""
+        self._owed = max(self._owed, _FIRST)
+
+    def is_due(self, rows: np.ndarray, relied_on: bool) -> bool:
+        """`relied_on` says whether a probe is about to use the loss."""
+        if self._over or not self._learner.objective.has_targets:
+            return False
+        if self._owed > 0 or relied_on:
+            return True
+        holds_new = any(kind(rows).any() for kind in self._unseen)
+        return holds_new and self._assumptions.still_needed(Assumption.TARGETS)
+
+    def judge(self, evidence: Evidence) -> Outcome:
+        """Just before the step. It leaves out what rests on a loss that is not the loop's."""
+        learner, rows = self._learner, self._samples.rows()
+        self.passes.stop()
+        self._owed -= 1
+        self._unseen = [kind for kind in self._unseen if not kind(rows).any()]
+        learner.note_modes(len(rows))
+        with learner.isolated(evidence.update):
+            outcome = self._outcome(Comparison(learner, rows, evidence.gradient), evidence)
+        self.passes.forget()
+        if outcome is not Outcome.UNVERIFIED:
+            self._verified += 1
+            learner.notes.findings["loss_checks"] += 1
+        elif not self._verified and not self._over and not learner.notes.findings["diverged_at"]:
+            self._owed, self._untold = self._owed + 1, self._untold + 1
+            if self._untold == _PATIENCE:
+                self.give_up("too few of its transitions have a target, or it is not finite")
+        return outcome
+
+    def give_up(self, why: str) -> None:
+        self._over = True
+        if self._assumptions.still_needed(Assumption.TARGETS):
+            words = f"the loss cannot be checked against your gradient, since {why}."
+            self._assumptions.fail(Assumption.TARGETS, words)
+
+    def _outcome(self, comparison: Comparison, evidence: Evidence) -> Outcome:
+        if not np.isfinite(comparison.real).all():
+            return Outcome.UNVERIFIED
+        learner = self._learner
+        if outcome := self._exactly(comparison, evidence):
+            return outcome
+        if self._reread(comparison, evidence):
+            return Outcome.REREAD
+        targets = learner.objective.whole_targets(comparison.rows)
+        if comparison.free(targets) is None or learner.notes.findings["diverged_at"]:
+            return Outcome.UNVERIFIED
+        if not self._is_sampled(comparison):
+            self._refuse(comparison, evidence, targets, spread=0.0)
+            return Outcome.UNVERIFIED
+        return self._among_draws(comparison, evidence, targets)
+
+    def _as_in_loop(self, comparison: Comparison) -> ExitStack:
+        with ExitStack() as stack:
+            stack.enter_context(self._learner.as_in_loop(comparison.half_precision))
+            stack.enter_context(self.passes.replayed())
+            return stack.pop_all()
+
+    def _is_sampled(self, comparison: Comparison) -> bool:
+        """Whether the targets draw random numbers, or the model has noise that was not seen."""
+        learner = self._learner
+        with self._as_in_loop(comparison):
+            before = draws_so_far(learner.data.device)
+            targets = [learner.objective.whole_targets(comparison.rows) for _ in range(2)]
+            if draws_so_far(learner.data.device) != before:
+                return True
+            first, second = map(comparison.described, targets)
+        return bool(np.linalg.norm(first - second) > 1e-4 * np.linalg.norm(first))
+
+    def _exactly(self, comparison: Comparison, evidence: Evidence) -> Outcome | None:
+        """The loop may have computed its loss at either end of the block, and in training mode."""
+        begun = len(comparison.rows) == len(evidence.targets)
+        modes: tuple[Callable[[], AbstractContextManager[object]], ...]
+        modes = nullcontext, lambda: self._as_in_loop(comparison)
+        for mode in modes:
+            for outcome in (Outcome.AS_BEGUN, Outcome.AS_NOW) if begun else (Outcome.AS_NOW,):
+                then = outcome is Outcome.AS_BEGUN
+                with slots.swapped(evidence.held if then else {}), mode():
+                    objective, rows = self._learner.objective, comparison.rows
+                    targets = evidence.targets if then else objective.whole_targets(rows)
+                    scale = comparison.match(targets, comparison.described(targets))
+                if scale:
+                    evidence.gradient.scale = scale * comparison.share
+                    return outcome
+        return None
+
+    def _reread(self, comparison: Comparison, evidence: Evidence) -> bool:
+        """Tries what a description does not say: accumulation, and a floor under probabilities."""
+        learner, samples, head = self._learner, self._samples, self._learner.objective.head
+        for count in samples.other_counts():
+            other = Comparison(learner, samples.rows(count), evidence.gradient)
+            if self._exactly(other, evidence) or self._far_likelier(other, comparison, evidence):
+                samples.settle_on(count)
+                return True
+        if isinstance(head, Categorical) and not head.clamped:
+            head.clamped = True
+            head.clamped = self._exactly(comparison, evidence) is not None
+            return head.clamped
+        return False
+
+    def _far_likelier(self, other: Comparison, present: Comparison, evidence: Evidence) -> bool:
+        """Whether only the `other` minibatch has draws like the real gradient."""
+        if not self._is_sampled(other):
+            return False
+        with self._as_in_loop(present):
+            theirs, ours = Draws.of(other), Draws.of(present)
+        if theirs.outlier or not ours.outlier:
+            return False
+        evidence.gradient.scale = theirs.scale * other.share
+        return True
+
+    def _among_draws(
+        self, comparison: Comparison, evidence: Evidence, targets: np.ndarray
+    ) -> Outcome:
+        with self._as_in_loop(comparison):
+            drawn = Draws.of(comparison)
+        if drawn.outlier and not (quiet := Draws.of(comparison)).outlier:
+            drawn = quiet
+        if not self._draws.count:
+            self._owed = max(self._owed, _FIRST_SAMPLED)
+        if drawn.outlier:
+            self._owed = max(self._owed, _AFTER_OUTLIER)
+        if self._draws.contradict(drawn):
+            self._refuse(comparison, evidence, targets, drawn.spread)
+            return Outcome.UNVERIFIED
+        evidence.gradient.scale = drawn.scale * comparison.share
+        return Outcome.UNVERIFIED if drawn.outlier else Outcome.AS_NOW
+
+    def _refuse(
+        self, comparison: Comparison, evidence: Evidence, targets: np.ndarray, spread: float
+    ) -> None:
+        """`spread` is that of the Lens's draws, as a share of the gradient's length."""
+        learner, assumptions, self._over = self._learner, self._assumptions, True
+        with self._as_in_loop(comparison):
+            free, described = comparison.free(targets), comparison.described(targets)
+            assert free is not None
+            rounding = comparison.tolerance(targets, described)
+            described, real = without(np.stack([described, comparison.real]), free)
+            real = real / comparison.scale(described, real)
+            longest = max(np.linalg.norm(real), np.linalg.norm(described), math.ulp(0))
+            distance = float(np.linalg.norm(real - described) / longest)
+            allowed = min(max(2 * spread, rounding / longest, 1e-3), distance / 2)
+            cause = causes.likely_cause(comparison, targets, allowed)
+        if cause is causes.UNKNOWN:
+            with learner.as_in_loop(None):
+                if self.passes.lack(self._samples.pending[-1]):
+                    cause = causes.OTHER_INPUTS
+        why = (
+            f"at update {evidence.update:,} your gradient is not that of the loss that the Lens "
+            f"was given: {cause.words}. {cause.advice}"
+        )
+        failed = [Assumption.TARGETS] if assumptions.still_needed(Assumption.TARGETS) else []
+        if cause is causes.CARRIED or (cause is causes.UNKNOWN and self._samples.other_counts()):
+            failed.append(Assumption.NO_DRIFT)  # Which rows were trained on is not known either.
+        if failed or cause.misread:
+            learner.notes.findings["loss_differs"] = {
+                "since": evidence.update,
+                "distance": distance,
+                "cause": cause.words,
+                "advice": cause.advice,
+            }
+        if cause.misread:
+            assumptions.fail_all(why)
+        else:
+            assumptions.fail_each(failed, why)

@@ -1,0 +1,224 @@
+"""Following a loop from one update to the next, as its model and its optimisers change.
+
+`Lens.update` drives this with one block. A callback, which sees an update in pieces, calls `begin`
+and `end` itself.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+from torch.optim import Optimizer
+
+from tdlens.errors import UserError
+from tdlens.lens.data.episodes import on_host
+from tdlens.lens.folder.saving import Depth, Saver
+from tdlens.lens.model.learner import LoopLearner
+from tdlens.lens.update import checks, steps
+from tdlens.lens.update.block import Block, ProbedBlock
+from tdlens.lens.update.drift import Drift
+from tdlens.lens.update.loss_check import LossCheck
+from tdlens.lens.update.probes import LoopProbes
+from tdlens.lens.update.samples import MOST, Samples
+from tdlens.probes.base import Scheduled
+from tdlens.probes.declarations import Assumption
+
+_LONGEST_UNCHECKED = 500
+"""Updates between two looks for drift, if no probe prompts one."""
+
+
+class Watch:
+    def __init__(
+        self, learner: LoopLearner, probes: LoopProbes, saver: Saver, plan: Callable[[int], None]
+    ) -> None:
+        """`plan` has the probes plan as far as an update."""
+        self._learner, self._probes, self.saver, self._plan = learner, probes, saver, plan
+        self._samples, self._divergence = Samples(), saver.divergence
+        self._check = LossCheck(learner, probes.assumptions, self._samples)
+        self._drift = Drift(learner, probes.assumptions)
+        self._block: Block | None = None
+        self._inspected = self._stepped_outside = self._on_schedule = False
+        self._contents, self._unprobed = b"", 0
+        self.measured_at = 0
+        """The last update at which a scheduled probe measured."""
+        steps.listen(self._stepping)
+
+    @contextmanager
+    def at_each_sample(self, listener: Callable[[], None]) -> Iterator[None]:
+        """Calls `listener` whenever the buffer is sampled."""
+        buffer = self._learner.buffer
+        assert buffer is not None
+        buffer.listen(listener)
+        try:
+            yield
+        finally:
+            buffer.ignore(listener)
+
+    def cut(self) -> None:
+        """The environments were reset, and the buffer will not show it."""
+        assert self._learner.buffer is not None
+        self._learner.ring.cut(self._learner.buffer.written())
+
+    def begin_at_sample(self) -> None:
+        """`begin`, with the buffer's newest sample, unless the step has been made."""
+        buffer, ring = self._learner.buffer, self._learner.ring
+        assert buffer is not None
+        if not (samples := buffer.take()) or (self._block and self._block.steps):
+            return
+        for earlier in samples[:-1]:
+            ring.advance(buffer.written())
+            with suppress(UserError):  # The loop may have read the actions for another purpose.
+                self._samples.pending.append(ring.rows(*earlier))
+        self.begin(*samples[-1])
+
+    def begin(self, indices: Any, environments: Any = None, written: int | None = None) -> None:
+        """Before an update's forward pass. It drops a block that is still open."""
+        self._close()
+        learner, saver = self._learner, self.saver
+        if not saver.folder.claim.held and saver.limit != learner.updates:
+            saver.folder.take()
+        self._follow_model()
+        if not saver.started:
+            saver.start()
+        update, limit = learner.updates + 1, saver.limit
+        if limit is not None and update > limit:
+            learner.notes.caution("limit", f"updates after the first {limit:,} are not probed.")
+            self._unprobed += 1
+            saver.keep_up()
+            return
+        if written is None and learner.buffer is None:
+            self._require_unchanged(update - learner.began)
+            written = learner.ring.slots
+        learner.ring.advance(learner.buffer.written() if learner.buffer else int(written or 0))
+        self._samples.pending.append(learner.ring.rows(indices, environments))
+        self._plan(update)
+        self._block, saver.in_update = self._block_for(update, self._samples.rows()), True
+
+    def _block_for(self, update: int, rows: np.ndarray) -> Block:
+        learner, probes = self._learner, self._probes
+        if (update - learner.began).bit_count() == 1:
+            for function in learner.functions:
+                function.look_again()
+        if first := not self._inspected:
+            self._inspect(rows)
+        due = probes.due(update)
+        self._on_schedule = any(isinstance(probe, Scheduled) for probe in due)
+        if learner.untouchable:
+            return Block(learner, probes, self._samples, watched=False)
+        checked = self._check.is_due(rows, bool(due) and probes.rely_on_loss(update))
+        parts = learner, probes, self._samples, probes.watches(update)
+        if (first or due or checked) and len(learner.ring.transitions(rows)):
+            return ProbedBlock(*parts, self._check if checked else None)
+        return Block(*parts)
+
+    def end(self) -> bool:
+        """After the step. Returns whether there was an update to measure."""
+        if (block := self._close()) is None or not block.steps:
+            return False
+        learner, update = self._learner, block.update
+        self._follow_model()
+        if self._stepped_outside:
+            why = (
+                "the optimiser also makes steps outside `lens.update`, on rows that are not known."
+            )
+            self._probes.assumptions.fail(Assumption.NO_DRIFT, why)
+        try:
+            block.finish()
+        finally:
+            self._samples.pending.clear()
+            if learner.updates == update:  # Also after a Ctrl-C that had to wait.
+                self.saver.updated()
+        self._divergence.note_weights(update)
+        count = update - learner.began
+        thorough = self._on_schedule or count.bit_count() == 1 or count % _LONGEST_UNCHECKED == 0
+        if thorough and len(block.rows) and not learner.untouchable:
+            self._divergence.note_values(update, block.rows[:8])
+            self._drift.check(block.rows)
+        if self._on_schedule:
+            self.measured_at = update
+        self.saver.keep_up()
+        return True
+
+    def explain_no_update(self) -> None:
+        """Unless the block may have been one of several, over which a gradient accumulates."""
+        learner, limit = self._learner, self.saver.limit
+        if limit is not None and learner.updates >= limit:
+            return
+        if not learner.has_gradient() or len(self._samples.pending) in (0, MOST):
+            self._warn_of_no_step()
+
+    def _warn_of_no_step(self) -> None:
+        self._learner.notes.caution(
+            "no step",
+            "the optimiser made no step inside `lens.update`, or the buffer gave no sample, so "
+            "that block does not count as an update. Put `optimizer.step()` inside it.",
+        )
+
+    def diverged_at(self) -> int | None:
+        """Past the last probed update, the run is not marked, but its live values are stale."""
+        self._divergence.read()
+        if self._unprobed and self._divergence.fault():
+            return self._learner.updates + self._unprobed
+        return self._learner.notes.findings["diverged_at"]
+
+    def abandon(self) -> None:
+        """Training has stopped on an error or on Ctrl-C: drop the open block, and save."""
+        self._close()
+        self.saver.save_quietly(Depth.ASKED)
+
+    def _close(self) -> Block | None:
+        block, self._block, self.saver.in_update = self._block, None, False
+        if block:
+            block.unhook()
+        return block
+
+    def _stepping(self, optimizer: Optimizer) -> None:
+        """Any optimiser of the program is about to step."""
+        learner, block = self._learner, self._block
+        if block is None:
+            probing = self._inspected and learner.updates != self.saver.limit
+            if probing and optimizer in learner.optimizers and learner.has_gradient():
+                self._stepped_outside = learner.updates > learner.began
+                if self._samples.pending:
+                    self._samples.pending.clear()
+                    self._warn_of_no_step()
+            return
+        if not block.steps and self._follow_model(optimizer):
+            block.look()
+        if optimizer in learner.optimizers:
+            block.stepping(optimizer)
+
+    def _follow_model(self, optimizer: Optimizer | None = None) -> bool:
+        """Returns whether a layer or an optimiser is new."""
+        if not self._learner.follow(optimizer):
+            return False
+        self.saver.follow()
+        self._check.again()
+        if self._inspected:
+            self._inspect(np.flatnonzero(self._learner.data.usable)[:8])
+        return True
+
+    def _inspect(self, rows: np.ndarray) -> None:
+        learner, probes, rows = self._learner, self._probes, np.resize(rows, 8)
+        with learner.isolated():
+            checks.inspect(learner, probes.assumptions, rows)
+            self._drift.remember(rows)
+            if not self._inspected:
+                self._divergence.start(rows)
+                for probe in probes.active:
+                    probe.join_loop(learner.updates)
+        self._inspected = True
+
+    def _require_unchanged(self, count: int) -> None:
+        """Without `written`, every row counts as filled. Looks at updates 1, 2, 4, 8, …"""
+        if count.bit_count() > 1:
+            return
+        source = self._learner.ring.source
+        contents = on_host(source.actions).tobytes() + on_host(source.rewards).tobytes()
+        self._contents = self._contents or contents
+        if contents != self._contents:
+            raise UserError(
+                "The arrays have changed since the first update. For a buffer that you go on "
+                "filling, call `lens.update(indices, written=n)`, where n counts the steps stored."
+            )
