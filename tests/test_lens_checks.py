@@ -174,6 +174,52 @@ def test_half_precision_inside_the_model_gives_no_gain(tmp_path):
     assert "bfloat16" in lens.left_out["gain"] and "gain" not in lens.traces()
 
 
+class Duelling(nn.Sequential):
+    def forward(self, states):
+        return self[1](features := self[0](states).relu()) + self[2](features)
+
+
+@pytest.mark.parametrize("value_first", [False, True])
+def test_both_streams_of_a_duelling_network_are_checked(value_first, tmp_path):
+    """The value stream's gradient is blind to this term."""
+    streams = [nn.Linear(8, 2), nn.Linear(8, 1)]
+    model = Duelling(nn.Linear(4, 8), *(streams[::-1] if value_first else streams))
+    loop = Loop(tmp_path, model, loss=lambda a, b, outputs: (a - b) ** 2 + outputs.logsumexp(1) - a)
+    assert "gain" in loop.run(2, size=8).left_out
+
+
+def _spectral(model):
+    nn.utils.parametrizations.spectral_norm(model[0])
+    return model
+
+
+def _with_dropout(model):
+    return nn.Sequential(*model[:2], nn.Dropout(0.3), model[2])
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("wrap", [torch.jit.script, _spectral, _with_dropout, nn.DataParallel])
+def test_a_wrapper_is_no_other_loss_and_hides_none(wrap, tmp_path):
+    for gamma in (GAMMA, 0.51):
+        loop = Loop(tmp_path / str(gamma), wrap(mlp()), frozen=mlp(), gamma=gamma)
+        assert len(own_gain(loop.run(4, size=8))) == (4 if gamma == GAMMA else 0)
+
+
+def test_a_categorical_loss_may_clamp_its_probabilities(tmp_path):
+    model, wanted = mlp(6), torch.full((STEPS, 3), 1 / 3)
+    model[2].bias.data[::3] = -20
+    loop = Loop(tmp_path, model, atoms=torch.arange(3.0), targets=lambda rows: wanted[rows])
+
+    def loss(rows):
+        logits = model(loop.data.states[rows]).view(2, 3)[loop.data.actions[rows[0]]]
+        return -logits.softmax(dim=0).clamp(1e-5, 1 - 1e-5).log().mean()
+
+    loop.loss, before = loss, loss([3]).item()
+    with loop.block([3]):
+        descend(loop.optimizer, loss([3]))
+    assert own_gain(loop.lens) == pytest.approx([before - loss([3]).item()], abs=1e-6)
+
+
 class Ensemble(nn.ModuleDict):
     def forward(self, states):
         return torch.stack([member(states) for member in self.values()])
@@ -243,6 +289,26 @@ def test_a_running_normaliser_is_left_alone_and_its_drift_is_no_delta(form, tmp_
     assert_close(*ends, rtol=0, atol=0)
     assert "`prepare`" in loop.lens.left_out["Δ"] and "delta" not in loop.lens.traces()
     assert own_gain(loop.lens) == pytest.approx(falls, rel=1e-3)
+
+
+def test_rank_that_waits_for_states_sees_them_as_they_were_normalised(tmp_path):
+    found = []
+    for first in (STEPS, 4):
+        scale, data = torch.ones(4), walk()
+        loop = Loop(
+            tmp_path / str(first),
+            mlp(),
+            data=data,
+            prepare=lambda x, by=scale: x * by,
+            gain_period=0,
+            interference_probes=0,
+        )
+        for written in (first, STEPS):
+            with loop.lens.update([2], written=written):
+                loop.optimizer.step()
+            scale[1:] = 0
+        found.append(loop.lens.traces()["features"].row(0))
+    assert found[0] == found[1]
 
 
 def test_state_that_cannot_be_put_back_stops_all_probes(tmp_path):

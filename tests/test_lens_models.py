@@ -220,8 +220,9 @@ def test_a_users_function_leaves_no_trace_in_generators_or_other_modules(tmp_pat
         drawn = np.random.get_state()  # noqa: NPY002
         return random.getstate(), drawn[1].tolist(), drawn[2], int(actor[0].num_batches_tracked)
 
-    before = state()
-    assert len(own_gain(Loop(tmp_path, mlp(), policy=policy).run(2))) == 2
+    frozen, before = mlp(), state()
+    frozen[2].weight.data[:], frozen[2].bias.data[:] = 1, 0  # So any action is the greedy one.
+    assert len(own_gain(Loop(tmp_path, mlp(), frozen=frozen, policy=policy).run(2))) == 2
     assert state() == before and actor[0].training
 
 

@@ -62,6 +62,10 @@ class Recipe:
         if recipe.wrapper == "forward first" and recipe.body == "dropout":
             # Its masks are not seen, so a small mistake hides in their noise. See the next test.
             recipe = replace(recipe, body="plain")
+        early = recipe.wrapper in ("forward first", "accumulate")
+        if early and recipe.body == "batch norm" and recipe.bootstrap == "double":
+            # The statistics that chose the targets' actions would be gone when the block begins.
+            recipe = replace(recipe, bootstrap="target")
         return recipe
 
     @property
@@ -248,8 +252,9 @@ class Loop:
         for _ in range(UPDATES):
             rows, before = torch.randperm(STEPS)[:BATCH].numpy(), copy.deepcopy(self.model)
             targets = torch.stack([self.target(row) for row in rows])
-            if (self.recipe.wrapper, self.recipe.body) == ("forward first", "batch norm"):
-                before(self.seen(self.states[rows]))  # The block begins with these statistics.
+            early = {"forward first": BATCH, "accumulate": 8}.get(self.recipe.wrapper)
+            if early and self.recipe.body == "batch norm":
+                before(self.seen(self.states[rows[:early]]))  # The step's block begins with these.
             self.update(lens, rows, targets)
             self.falls.append(self.fall(before, rows, targets))
             self.priorities[rows] = torch.rand(BATCH) + 0.5

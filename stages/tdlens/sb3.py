@@ -100,7 +100,6 @@ class LensCallback(BaseCallback):
         options |= {"n_step": getattr(buffer, "n_steps", 1)} | self.options
         if "updates" not in options:
             options["updates"] = _updates_to_come(model)
-        self._optimizer = watched[1]
         self.lens = Lens(*watched, folder=self.folder, **options)
         saver, told = self.lens.watch.saver, [key for key in _RECIPE if hasattr(model, key)]
         saver.recipe |= {f"`{key}`": str(getattr(model, key)) for key in told}
@@ -150,7 +149,10 @@ class LensCallback(BaseCallback):
         """An update runs from the buffer's sample to the step of the critic's optimiser."""
         try:
             with ExitStack() as hooks:
-                _wrap(self._optimizer, "step", self._step, hooks)
+                owner = (
+                    self.model.critic if isinstance(self.model, SAC | TD3) else self.model.policy
+                )
+                _wrap(owner.optimizer, "step", self._step, hooks)
                 if isinstance(self.model, PPO):
                     self._rollouts.complete()
                     _wrap(self._buffer, "_get_samples", self._minibatch, hooks)

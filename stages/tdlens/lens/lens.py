@@ -18,7 +18,8 @@ from tdlens.lens.folder.files import Folder
 from tdlens.lens.folder.saving import Depth, Saver
 from tdlens.lens.model import optimizers
 from tdlens.lens.model.critics import Critic
-from tdlens.lens.model.learner import Description, LoopLearner
+from tdlens.lens.model.description import Description
+from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.model.scoring import Loss, OfStates, Targets
 from tdlens.lens.settings import (
     FIRST_STRETCH,

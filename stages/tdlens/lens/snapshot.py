@@ -15,7 +15,8 @@ from tdlens.errors import UserError
 from tdlens.lens.folder.files import Folder
 from tdlens.lens.model import optimizers
 from tdlens.lens.model.critics import Critic
-from tdlens.lens.model.learner import Description, LoopLearner
+from tdlens.lens.model.description import Description
+from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.settings import SHORT, LensProbing, Run, probing_for, run_of
 from tdlens.lens.update import checks
 from tdlens.lens.update.assumptions import title_of

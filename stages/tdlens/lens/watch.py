@@ -12,7 +12,6 @@ import numpy as np
 from torch.optim import Optimizer
 
 from tdlens.errors import UserError
-from tdlens.lens.data.episodes import on_host
 from tdlens.lens.folder.saving import Depth, Saver
 from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.update import checks, steps
@@ -24,8 +23,8 @@ from tdlens.lens.update.samples import MOST, Samples
 from tdlens.probes.base import Scheduled
 from tdlens.probes.declarations import Assumption
 
-_LONGEST_UNCHECKED = 500
-"""Updates between two looks for drift, if no probe prompts one."""
+_USUALLY_UNCHECKED, _LONGEST_UNCHECKED = 100, 500
+"""Updates between two looks for drift, with probes to prompt them and without."""
 
 
 class Watch:
@@ -39,7 +38,7 @@ class Watch:
         self._drift = Drift(learner, probes.assumptions)
         self._block: Block | None = None
         self._inspected = self._stepped_outside = self._on_schedule = False
-        self._contents, self._unprobed = b"", 0
+        self._unprobed = self._looked_at = 0
         self.measured_at = 0
         """The last update at which a scheduled probe measured."""
         steps.listen(self._stepping)
@@ -70,7 +69,8 @@ class Watch:
             ring.advance(buffer.written())
             with suppress(UserError):  # The loop may have read the actions for another purpose.
                 self._samples.pending.append(ring.rows(*earlier))
-        self.begin(*samples[-1])
+        indices, *environments = samples[-1]
+        self.begin(indices, environments[0] if environments else None)
 
     def begin(self, indices: Any, environments: Any = None, written: int | None = None) -> None:
         """Before an update's forward pass. It drops a block that is still open."""
@@ -88,7 +88,7 @@ class Watch:
             saver.keep_up()
             return
         if written is None and learner.buffer is None:
-            self._require_unchanged(update - learner.began)
+            learner.ring.require_unchanged(update - learner.began)
             written = learner.ring.slots
         learner.ring.advance(learner.buffer.written() if learner.buffer else int(written or 0))
         self._samples.pending.append(learner.ring.rows(indices, environments))
@@ -117,7 +117,8 @@ class Watch:
         if (block := self._close()) is None or not block.steps:
             return False
         learner, update = self._learner, block.update
-        self._follow_model()
+        if block.measures:
+            self._follow_model()
         if self._stepped_outside:
             why = (
                 "the optimiser also makes steps outside `lens.update`, on rows that are not known."
@@ -130,15 +131,21 @@ class Watch:
             if learner.updates == update:  # Also after a Ctrl-C that had to wait.
                 self.saver.updated()
         self._divergence.note_weights(update)
-        count = update - learner.began
-        thorough = self._on_schedule or count.bit_count() == 1 or count % _LONGEST_UNCHECKED == 0
-        if thorough and len(block.rows) and not learner.untouchable:
+        if self._time_to_look(update) and len(block.rows) and not learner.untouchable:
+            self._looked_at = update
             self._divergence.note_values(update, block.rows[:8])
             self._drift.check(block.rows)
         if self._on_schedule:
             self.measured_at = update
         self.saver.keep_up()
         return True
+
+    def _time_to_look(self, update: int) -> bool:
+        """For drift and exploding values: often at first, and then with some of the probes."""
+        count, since = update - self._learner.began, update - self._looked_at
+        if self._on_schedule and since >= min(count // 16, _USUALLY_UNCHECKED):
+            return True
+        return count.bit_count() == 1 or since >= _LONGEST_UNCHECKED or update == self.saver.limit
 
     def explain_no_update(self) -> None:
         """Unless the block may have been one of several, over which a gradient accumulates."""
@@ -158,7 +165,7 @@ class Watch:
     def diverged_at(self) -> int | None:
         """Past the last probed update, the run is not marked, but its live values are stale."""
         self._divergence.read()
-        if self._unprobed and self._divergence.fault():
+        if self._unprobed and not self._divergence.healthy():
             return self._learner.updates + self._unprobed
         return self._learner.notes.findings["diverged_at"]
 
@@ -184,7 +191,8 @@ class Watch:
                     self._samples.pending.clear()
                     self._warn_of_no_step()
             return
-        if not block.steps and self._follow_model(optimizer):
+        news = block.measures or optimizer not in learner.optimizers
+        if news and not block.steps and self._follow_model(optimizer):
             block.look()
         if optimizer in learner.optimizers:
             block.stepping(optimizer)
@@ -195,6 +203,7 @@ class Watch:
             return False
         self.saver.follow()
         self._check.again()
+        self._divergence.follow()
         if self._inspected:
             self._inspect(np.flatnonzero(self._learner.data.usable)[:8])
         return True
@@ -209,16 +218,3 @@ class Watch:
                 for probe in probes.active:
                     probe.join_loop(learner.updates)
         self._inspected = True
-
-    def _require_unchanged(self, count: int) -> None:
-        """Without `written`, every row counts as filled. Looks at updates 1, 2, 4, 8, …"""
-        if count.bit_count() > 1:
-            return
-        source = self._learner.ring.source
-        contents = on_host(source.actions).tobytes() + on_host(source.rewards).tobytes()
-        self._contents = self._contents or contents
-        if contents != self._contents:
-            raise UserError(
-                "The arrays have changed since the first update. For a buffer that you go on "
-                "filling, call `lens.update(indices, written=n)`, where n counts the steps stored."
-            )

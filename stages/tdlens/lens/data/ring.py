@@ -32,7 +32,7 @@ class Ring:
         self.serial, self.usable = np.full(rows, -1), np.zeros(rows, bool)
         self.written = self._scanned = 0
         self._seams: set[int] = set()
-        self._newest_flagged = np.zeros(self.streams, bool)
+        self._newest_flagged, self._contents = np.zeros(self.streams, bool), b""
         self._episode, self._returns = np.full(rows, -1), np.full(rows, np.nan)
         self._follows = np.zeros(rows, bool)
         self._tally = dict.fromkeys(("steps", "unflagged", "paid", "ends", "idle"), 0)
@@ -77,31 +77,21 @@ class Ring:
             usable[slots] &= ~idle & (self.read("starts", rows) == 0)
             self._newest_flagged = flagged[-1]
 
+    def require_unchanged(self, count: int) -> None:
+        """Without `written`, every row counts as filled. Looks at updates 1, 2, 4, 8, …"""
+        if count.bit_count() > 1:
+            return
+        contents = on_host(self.source.actions).tobytes() + on_host(self.source.rewards).tobytes()
+        self._contents = self._contents or contents
+        if contents != self._contents:
+            raise UserError(
+                "The arrays have changed since the first update. For a buffer that you go on "
+                "filling, call `lens.update(indices, written=n)`, where n counts the steps stored."
+            )
+
     def transitions(self, rows: np.ndarray) -> np.ndarray:
         """These rows, less those that only reset the environment."""
         return rows[self.usable[rows]] if self.source.autoreset else rows
-
-    def interleaved(self) -> int:
-        """How many environments seem to take turns along the one axis, or 0.
-
-        Without next states, only this shows it: a state is far nearer to the one so many rows on.
-        """
-        count = min(self.written, self.slots, 512)
-        if self.source.next_states is not None or self.streams > 1 or count < 64:
-            return 0
-        states = self.read("states", np.arange(count)).reshape(count, -1)
-        states = states[:, :: states.shape[1] // 256 + 1].astype(np.float64)
-        lags = range(1, count // 4 + 1)
-        distances = [np.median(np.abs(states[lag:] - states[:-lag]).sum(axis=1)) for lag in lags]
-        for lag in lags[1 : len(lags) // 2]:
-            # A state that merely cycles is as near after two turns as after one.
-            if (
-                0
-                < distances[lag - 1]
-                < min(0.6 * min(distances[: lag - 1]), 0.85 * distances[2 * lag - 1])
-            ):
-                return lag
-        return 0
 
     def cut(self, step: int) -> None:
         """The environments were reset before this step, though nothing stored says so."""
@@ -113,13 +103,13 @@ class Ring:
         steps = on_host(indices)
         if steps.ndim != 1 or steps.dtype.kind not in "iu" or not len(steps):
             raise UserError("`indices` must be a row of one or more whole numbers.")
-        rows = _within("indices", steps, min(self.written, self.slots)) * self.streams
+        rows = _within("indices", steps, min(self.written, self.slots))
         if environments is None:
             return rows
         streams = on_host(environments)
         if streams.shape not in ((), (1,), steps.shape) or streams.dtype.kind not in "iu":
             raise UserError("`environments` must be whole numbers, one for each index.")
-        return rows + _within("environments", streams, self.streams)
+        return rows * self.streams + _within("environments", streams, self.streams)
 
     def _starts_next(self, rows: np.ndarray) -> np.ndarray:
         stored = self.serial[rows] + 1 < self.written
@@ -242,6 +232,6 @@ class Ring:
 
 def _within(name: str, places: np.ndarray, count: int) -> np.ndarray:
     places = places.astype(np.int64)
-    if places.view(np.uint64).max() >= count:  # Read so, a negative number is huge.
+    if not 0 <= places[places.view(np.uint64).argmax()] < count:  # So a negative one is largest.
         raise UserError(f"`{name}` must lie among those written, from 0 to {count - 1}.")
     return places

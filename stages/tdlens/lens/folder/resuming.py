@@ -10,6 +10,7 @@ from tdlens.errors import UserError
 from tdlens.lens.folder.files import Traces
 from tdlens.lens.folder.trail import Trail
 from tdlens.lens.model.learner import LoopLearner
+from tdlens.lens.notes import Notes
 from tdlens.lens.settings import LensProbing
 from tdlens.probes.registry import BUILT_IN
 from tdlens.store.records import Record
@@ -99,6 +100,24 @@ def holes_after(results: Mapping[str, Any], update: int | None) -> list[list[int
     if update is None or update > last:
         return [*holes, [last + 1, update]]
     return [[first, end and min(end, update)] for first, end in holes if first <= update]
+
+
+def hole_in_words(last: int, update: int | None) -> str:
+    if update is None:
+        lost = f"after {last:,}. Nothing tells how many, so the count goes on from there"
+    else:
+        lost = f"{last + 1:,} to {update:,}"
+    return f"the checkpoint is later than the last save, so the traces lack updates {lost}."
+
+
+def restore_notes(notes: Notes, results: Mapping[str, Any], update: int) -> None:
+    """A run that goes on from before it diverged has not diverged."""
+    notes.left_out |= results["left_out"]
+    notes.earlier = results["cautions"]
+    notes.findings["loss_differs"] = results["loss_differs"]
+    notes.findings["loss_checks"] = results["loss_checks"]
+    if (diverged_at := results["diverged_at"]) and diverged_at <= update:
+        notes.findings["diverged_at"] = diverged_at
 
 
 def sums_at(traces: Traces, update: int) -> Traces:

@@ -129,22 +129,10 @@ class Saver:
             "holes": resuming.holes_after(results, found),
             "restarts": [*(then for then in results["restarts"] if then < done), done],
         }
-        notes.left_out |= results["left_out"]
-        notes.earlier = results["cautions"]
-        notes.findings["loss_differs"] = results["loss_differs"]
-        notes.findings["loss_checks"] = results["loss_checks"]
-        if (diverged_at := results["diverged_at"]) and diverged_at <= done:
-            notes.findings["diverged_at"] = diverged_at
+        resuming.restore_notes(notes, results, done)
         self._probes.restore(folder.states)
         if (found is None or found > last) and (self.limit is None or last < self.limit):
-            if found is None:
-                lost = f"after {last:,}. Nothing tells how many, so the count goes on from there"
-            else:
-                lost = f"{last + 1:,} to {found:,}"
-            notes.caution(
-                "hole",
-                f"the checkpoint is later than the last save, so the traces lack updates {lost}.",
-            )
+            notes.caution("hole", resuming.hole_in_words(last, found))
         return done
 
     def _weights_versions(self) -> list[int]:
@@ -262,8 +250,8 @@ class Saver:
             self._asked = own
         traces = resuming.joined(self._earlier, self._asked | own)
         if measure and self.limit in (None, learner.updates):
-            for measure, words in probes.gaps(traces).items():
-                learner.notes.remark(measure, words)
+            for topic, words in probes.gaps(traces).items():
+                learner.notes.remark(topic, words)
         return probes.without_left_out(traces)
 
     def _results(self) -> dict[str, Any]:

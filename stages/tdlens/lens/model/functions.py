@@ -23,21 +23,26 @@ _SMALL, _LARGE = 2**17, 2**24
 
 
 class _Place:
-    """A dictionary, a list or a closure's cell, as the holder of slots."""
+    """A dictionary, a list, a closure's cell or a function's defaults, as the holder of slots."""
 
     def __init__(self, container: Any) -> None:
         self._container, self.held = container, self
 
-    def get(self, name: Any) -> Any:
+    def __getitem__(self, name: Any) -> Any:
         container = self._container
+        if isinstance(container, FunctionType):
+            return (container.__defaults__ or ())[name]
         try:
             return container.cell_contents if isinstance(container, CellType) else container[name]
-        except (LookupError, ValueError):
+        except ValueError:  # An empty cell.
             return None
 
     def __setitem__(self, name: Any, value: Any) -> None:
         if isinstance(self._container, CellType):
             self._container.cell_contents = value
+        elif isinstance(self._container, FunctionType):
+            defaults = self._container.__defaults__ or ()
+            self._container.__defaults__ = (*defaults[:name], value, *defaults[name + 1 :])
         else:
             self._container[name] = value
 
@@ -60,7 +65,7 @@ def _members(owner: Any, names: set[str]) -> Iterator[Any]:
             names.update(own := set(_names_in(owner.__code__)))
             yield from (_slot(owner.__globals__, name) for name in own & owner.__globals__.keys())
             yield from map(_slot, owner.__closure__ or ())
-            yield from owner.__defaults__ or ()
+            yield from (_slot(owner, place) for place in range(len(owner.__defaults__ or ())))
         yield getattr(owner, "__wrapped__", None)
     elif isinstance(owner, MethodType):
         yield from (owner.__self__, owner.__func__)
@@ -83,7 +88,7 @@ def _members(owner: Any, names: set[str]) -> Iterator[Any]:
 
 def _reach(function: object) -> tuple[list[Slot], list[nn.Module]]:
     """The slots that a function may read or write, and the layers that it may run."""
-    owners, names, found = {id(function): function}, set[str](), []
+    owners, names, found = {id(function): function}, set[str](), list[Slot]()
     for _ in range(_DEPTH):
         known, found = (len(owners), len(names)), []
         for member in [one for owner in [*owners.values()] for one in _members(owner, names)]:

@@ -3,9 +3,8 @@
 import copy
 import hashlib
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,12 @@ from tdlens.errors import UserError
 from tdlens.learning.settings import Learning
 from tdlens.learning.step_sizes import held_by
 from tdlens.lens.data.buffer import Buffer
-from tdlens.lens.data.episodes import Array, Episodes, on_host
+from tdlens.lens.data.episodes import Episodes, on_host
 from tdlens.lens.data.ring import Ring
 from tdlens.lens.data.transitions import LoopData
 from tdlens.lens.model import critics, slots
 from tdlens.lens.model.critics import Critic, Critics
+from tdlens.lens.model.description import Description
 from tdlens.lens.model.functions import UserFunction
 from tdlens.lens.model.heads import head_for
 from tdlens.lens.model.isolation import (
@@ -31,34 +31,13 @@ from tdlens.lens.model.isolation import (
     products_rounded,
     reseed,
 )
-from tdlens.lens.model.layout import weights_behind
 from tdlens.lens.model.network import LoopNetwork
 from tdlens.lens.model.optimizers import replaced_by, steps_made
 from tdlens.lens.model.outputs import arrange, trial_pass
-from tdlens.lens.model.scoring import LoopScoring, Loss, OfStates, Targets
+from tdlens.lens.model.scoring import LoopScoring
 from tdlens.lens.notes import Notes
 from tdlens.lens.settings import Run
 from tdlens.seeding import subseed
-from tdlens.settings import suggest
-
-
-@dataclass(frozen=True)
-class Description:
-    """The arguments of `Lens` that are not plain settings."""
-
-    target: Critic | Sequence[Critic] | None = None
-    policy: OfStates | None = None
-    next_values: OfStates | None = None
-    targets: Targets | None = None
-    loss: Loss | None = None
-    prepare: Callable[[Tensor], Tensor] | None = None
-    features: str | None = None
-    atoms: Array | None = None
-
-    def functions(self) -> Iterator[tuple[Callable[..., Any] | None, int]]:
-        """Each with the number of arguments that it takes before any indices."""
-        yield from ((self.prepare, 1), (self.policy, 1), (self.next_values, 1))
-        yield from ((self.targets, 0), (self.loss, 2))
 
 
 class LoopLearner:
@@ -93,7 +72,7 @@ class LoopLearner:
             raise UserError("`model` and `target` need a network each, and `critic` counts from 0.")
         which, part = (run.critic or 0, 0) if len(twins) > 1 else (0, run.critic or 0)
         watched = twins[which]
-        self.network = LoopNetwork(watched, part, _features(watched, given.features))
+        self.network = LoopNetwork(watched, part, given.features_in(watched))
         self._frozen = [LoopNetwork(one, 0, None) for one in frozen]
         if (weight := next(watched.module.parameters(), None)) is None:
             raise UserError("The model has no weights.")
@@ -106,6 +85,8 @@ class LoopLearner:
             for function, usual in given.functions()
         ]
         self.functions = [function for function in functions if function]
+        if self._prepare:
+            self.network.surroundings = self._prepare.state
         self.data = LoopData(self.ring, run.gamma, self._prepare, weight, watched.takes_actions)
         self.objective = LoopScoring(
             *(self.data, settings, run.seed, head, 0, self._frozen_outputs, run.n_step),
@@ -123,13 +104,11 @@ class LoopLearner:
         network, data, objective = self.network, self.data, self.objective
         with self.isolated():
             inputs = data.inputs(np.zeros(3, np.int64))
-            outputs, self.entry = trial_pass(network, inputs, self.run.critic is not None)
-        shape, network.layout.reaching = network.critics.shape, weights_behind(outputs)
-        objective.actions = arrange(objective.head, outputs, shape, data.with_actions)
-        reaching = set(network.layout.reaching)
-        held = reaching & {weight for one in self.optimizers for weight in held_by(one)}
-        network.layout.train(held or reaching)
-        self._weights = list(network.parameters())
+            trial = trial_pass(network, inputs, self.run.critic is not None)
+        shape = network.critics.shape
+        objective.actions = arrange(objective.head, trial.outputs, shape, data.with_actions)
+        network.layout.read(trial, {weight for one in self.optimizers for weight in held_by(one)})
+        self._weights: list[Tensor] = list(network.parameters())
 
     def _count_held(self) -> list[int]:
         return [len(group["params"]) for one in self.optimizers for group in one.param_groups]
@@ -273,11 +252,3 @@ class LoopLearner:
             return torch.tensor(np.nan)
         outputs = self.network(self.data.inputs(rows[known]))
         return objective.losses(outputs, rows[known], targets[known]).mean()
-
-
-def _features(model: Critics, name: str | None) -> str | None:
-    if name is not None:
-        name, names = name.removeprefix("_orig_mod."), dict(model.module.named_modules())
-        if name not in names:
-            raise UserError(f"The model has no submodule `{name}`. {suggest(name, names)}")
-    return name

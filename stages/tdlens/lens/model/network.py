@@ -1,6 +1,6 @@
 """One of a user's critics, as the `Network` that probes watch."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -26,7 +26,10 @@ class LoopNetwork(Network):
         super().__init__()
         self.critics, self.index, self._features = critics, index, features
         self.layout = Layout(critics.module)
+        self.surroundings: Callable[[], Contents] = dict
+        """Gives the state of `prepare`."""
         self._own: Contents | None = None
+        self._surroundings_then: Contents = {}
         self._hidden_weight: Tensor | None = None
 
     @property
@@ -55,6 +58,9 @@ class LoopNetwork(Network):
         if self.layout.outdated:
             own = own | self.layout.children
         return swapped(own) if own else nullcontext()
+
+    def as_copied(self) -> AbstractContextManager[None]:
+        return swapped(self._surroundings_then)
 
     def forward(self, x: Any) -> Tensor:
         with self.in_place():
@@ -118,6 +124,7 @@ class LoopNetwork(Network):
     def __deepcopy__(self, memo: Any) -> "LoopNetwork":
         twin = LoopNetwork(self.critics, self.index, self._features)
         twin.layout, twin._own = self.layout, cloned(self.contents())
+        twin._surroundings_then = cloned(self.surroundings())
         return twin
 
 

@@ -1,7 +1,7 @@
 """What a model's outputs are, from one trial pass: whose they are, and how they are arranged."""
 
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,24 +9,20 @@ from torch import Tensor, nn
 from tdlens.errors import UserError
 from tdlens.lens.model import slots
 from tdlens.lens.model.heads import Categorical, Head
+from tdlens.lens.model.layout import Trial
 from tdlens.lens.model.network import LoopNetwork
-
-
-class Trial(NamedTuple):
-    outputs: Tensor
-    """The watched critic's."""
-    entry: nn.Module | None
-    """The first of the model's innermost modules to run, whichever method the loop calls."""
 
 
 def trial_pass(network: LoopNetwork, inputs: Any, critic_given: bool) -> Trial:
     """It runs on copies of the model's state."""
-    entered: list[nn.Module] = []
+    entered: dict[nn.Module, Any] = {}
     with ExitStack() as stack:
         stack.enter_context(slots.swapped(slots.cloned(slots.without_weights(network.rest()))))
         for layer in network.layers:
             if not layer._modules and not isinstance(layer, torch.jit.ScriptModule):
-                hook = layer.register_forward_pre_hook(lambda one, _: entered.append(one))
+                hook = layer.register_forward_pre_hook(
+                    lambda one, given: entered.update({one: given})
+                )
                 stack.enter_context(hook)
         parts = network.critics(inputs)
     ambiguous = network.critics.joint or not isinstance(inputs, tuple)
@@ -36,7 +32,7 @@ def trial_pass(network: LoopNetwork, inputs: Any, critic_given: bool) -> Trial:
             f"one with `critic`, from 0 to {len(parts) - 1}. If they form a distribution, give "
             "`atoms` or `quantiles`. Otherwise pass the method that gives the values."
         )
-    return Trial(parts[network.index], entered[0] if entered else None)
+    return Trial(parts[network.index], entered)
 
 
 def arrange(head: Head, outputs: Tensor, shape: tuple[int, ...], with_actions: bool) -> int:

@@ -27,7 +27,15 @@ class Slot(NamedTuple):
 
     def value(self) -> Any:
         """None if it is empty."""
-        return self.holder().get(self.name)
+        return _held(self.holder(), self.name)
+
+
+def _held(holder: Any, name: Any) -> Any:
+    """TorchScript's holders have no `get`."""
+    try:
+        return holder[name]
+    except LookupError:
+        return None
 
 
 Contents = dict[Slot, Any]
@@ -94,7 +102,7 @@ def swapped(values: Mapping[Slot, Any]) -> Iterator[None]:
     """The model's own tensors are put aside, never written to. An emptied slot stays empty."""
     own = []
     for slot, value in values.items():
-        if (present := (holder := slot.holder()).get(slot.name)) is not None:
+        if (present := _held(holder := slot.holder(), slot.name)) is not None:
             own.append((holder, slot.name, present, value))
     try:
         for holder, name, _, value in own:

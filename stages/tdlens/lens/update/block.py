@@ -59,6 +59,7 @@ class Block:
         self.rows = self.learner.ring.transitions(self._samples.rows())
         wanted = self._is_watched and self.probes.thinned and len(self.rows)
         self._watched = Predictions(self.learner, self.rows) if wanted else None
+        self.measures = bool(wanted)
 
     def stepping(self, optimizer: Optimizer) -> None:
         self.steps += 1
@@ -108,7 +109,7 @@ class ProbedBlock(Block):
             self._check.passes.stop()
         learner, ring, update, rows = self.learner, self.learner.ring, self.update, self.rows
         self._batch = Batch(rows, torch.as_tensor(rows, device=learner.data.device))
-        self._layout = learner.network.layout
+        self._layout, self.measures = learner.network.layout, True
         with learner.isolated(update):
             if self._across or self._check:
                 self._held = slots.cloned(learner.network.rest() | learner.functions_state())
@@ -146,8 +147,11 @@ class ProbedBlock(Block):
             return
         evidence = Evidence(self.update, self._targets, self._held, self._gradient)
         self._outcome = self._check.judge(evidence)
-        if self._outcome is Outcome.REREAD or (self._outcome is Outcome.AS_NOW and self._moved()):
+        if self._outcome is Outcome.AS_NOW and (evidence.reread or self._moved()):
             self.look()
+        elif evidence.reread:
+            with slots.swapped(self._held):
+                self.look()
 
     def _moved(self) -> bool:
         """Whether the loss has changed since the block began, and no other optimiser stepped."""

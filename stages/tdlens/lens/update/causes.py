@@ -35,6 +35,9 @@ OTHER_INPUTS = Cause(
     "Give `prepare`, or check the indices.",
     misread=True,
 )
+DISTRIBUTION = Cause(
+    "the model's outputs seem to be distributions", "Give `atoms` or `quantiles`.", misread=True
+)
 CARRIED = Cause(
     "the gradient holds that of an earlier backward pass",
     "Call `zero_grad`, or put each accumulated pass inside `lens.update`.",
@@ -166,5 +169,6 @@ def likely_cause(comparison: Comparison, targets: np.ndarray, allowed: float) ->
         fresh = without(comparison.real - comparison.carried, free)
         described = without(comparison.described(targets), free)
         return CARRIED if _factor(described, fresh, allowed) else UNKNOWN
-    words, advice, misread = zip(*min(found + scaled, key=len), strict=True)
-    return Cause(", and ".join(words), " ".join(advice), any(misread))
+    best = min(found + scaled, key=len)
+    words, advice = ", and ".join(one.words for one in best), " ".join(one.advice for one in best)
+    return Cause(words, advice, any(one.misread for one in best))

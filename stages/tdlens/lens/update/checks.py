@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from tdlens.learning.dataflow import UNKNOWN_UNITS, NoFeatures
 from tdlens.learning.gradients import checked_gram
+from tdlens.lens.data.order import interleaved
 from tdlens.lens.model import slots
 from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.model.slots import Contents
@@ -112,7 +113,7 @@ def inspect(learner: LoopLearner, assumptions: Assumptions, rows: np.ndarray) ->
         return
     network, notes, objective = learner.network, learner.notes, learner.objective
     inputs = learner.data.inputs(rows)
-    if streams := learner.ring.interleaved():
+    if streams := interleaved(learner.ring):
         assumptions.fail(
             Assumption.TARGETS,
             f"the arrays seem to hold {streams} environments in turn, so a step's neighbours are "

@@ -18,18 +18,27 @@ _HELD = 32
 class Divergence:
     def __init__(self, learner: LoopLearner) -> None:
         self._learner = learner
-        self._held: list[tuple[int, tuple[Tensor, ...]]] = []
-        self._room = 1 if learner.data.device.type == "cpu" else _HELD
+        self._held: list[tuple[int, Tensor | float]] = []
         self._most_weight = self._most_value = math.inf
+        self.follow()
+
+    def follow(self) -> None:
+        """On a CPU, NumPy reads the weights in place at a fraction of torch's cost for a call."""
+        weights = [weight.detach() for weight in self._learner.weights()]
+        self._weights = [weight for weight in weights if weight.dim() > 1] or weights
+        plain = all(w.device.type == "cpu" and w.element_size() >= 4 for w in self._weights)
+        self._arrays = [weight.numpy() for weight in self._weights] if plain else None
 
     def start(self, rows: np.ndarray) -> None:
         """Takes the present model as the measure of a healthy one."""
-        self._most_weight = _GROWTH * max(1.0, sum(map(float, self._norms())))
+        self.follow()
+        self._most_weight = _GROWTH * max(1.0, float(self._norm()))
         self._most_value = _GROWTH * max(1.0, self._largest_value(rows))
 
-    def _norms(self) -> tuple[Tensor, ...]:
-        weights = [weight.detach() for weight in self._learner.weights()]
-        return torch._foreach_norm(weights) if weights else ()
+    def _norm(self) -> Tensor | float:
+        if self._arrays is None:
+            return torch.stack([weight.norm() for weight in self._weights]).norm()
+        return math.sqrt(sum([float(np.vdot(array, array)) for array in self._arrays]))
 
     def _largest_value(self, rows: np.ndarray) -> float:
         learner = self._learner
@@ -39,25 +48,27 @@ class Divergence:
 
     def note_weights(self, update: int) -> None:
         """After every update."""
-        if not self._learner.notes.findings["diverged_at"]:
-            self._held.append((update, self._norms()))
-            if len(self._held) >= self._room:
+        norm = self._norm()
+        if isinstance(norm, Tensor) or not norm <= self._most_weight:
+            self._held.append((update, norm))
+            if self._arrays is not None or len(self._held) >= _HELD:
                 self.read()
 
     def read(self) -> None:
         held, self._held = self._held, []
-        for update, norms in held:
-            if how := self.fault(norms):
-                self._found(update, how)
+        for update, norm in held:
+            if not float(norm) <= self._most_weight:
+                self._found(update, f"the norm of its weights is {float(norm):.2g}")
 
-    def fault(self, norms: tuple[Tensor, ...] = ()) -> str:
-        """What is wrong with weights of these norms, or with the present ones, if anything."""
-        if not math.isfinite(size := sum(map(float, norms or self._norms()))):
-            return "the norm of its weights is not finite"
-        return f"the norm of its weights is {size:.2g}" if size > self._most_weight else ""
+    def healthy(self) -> bool:
+        """Whether the present weights are."""
+        self.follow()
+        return float(self._norm()) <= self._most_weight
 
     def note_values(self, update: int, rows: np.ndarray) -> None:
         """Now and then. Values can explode through weights that each stay modest."""
+        self.follow()  # The loop may have given a weight other storage.
+        self.note_weights(update)
         self.read()
         if not (largest := self._largest_value(rows)) <= self._most_value:
             rewards = np.nan_to_num(on_host(self._learner.ring.source.rewards))

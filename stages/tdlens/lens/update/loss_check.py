@@ -37,8 +37,6 @@ class Outcome(Enum):
     """The loss is the described one, as that was when the block began."""
     AS_NOW = auto()
     """The same, as it is at the step."""
-    REREAD = auto()
-    """The same, once the Lens has corrected its own reading of the minibatch or the head."""
     UNVERIFIED = auto()
 
 
@@ -51,6 +49,8 @@ class Evidence:
     held: slots.Contents
     """These two are from the block's beginning."""
     gradient: RealGradient
+    reread: bool = False
+    """Whether the check has corrected the Lens's own reading of the minibatch or the head."""
 
 
 class LossCheck:
@@ -109,8 +109,9 @@ class LossCheck:
         learner = self._learner
         if outcome := self._exactly(comparison, evidence):
             return outcome
-        if self._reread(comparison, evidence):
-            return Outcome.REREAD
+        if outcome := self._reread(comparison, evidence):
+            evidence.reread = True
+            return outcome
         targets = learner.objective.whole_targets(comparison.rows)
         if comparison.free(targets) is None or learner.notes.findings["diverged_at"]:
             return Outcome.UNVERIFIED
@@ -142,30 +143,32 @@ class LossCheck:
         modes: tuple[Callable[[], AbstractContextManager[object]], ...]
         modes = nullcontext, lambda: self._as_in_loop(comparison)
         for mode in modes:
-            for outcome in (Outcome.AS_BEGUN, Outcome.AS_NOW) if begun else (Outcome.AS_NOW,):
+            for outcome in (Outcome.AS_BEGUN, Outcome.AS_NOW):
                 then = outcome is Outcome.AS_BEGUN
                 with slots.swapped(evidence.held if then else {}), mode():
                     objective, rows = self._learner.objective, comparison.rows
-                    targets = evidence.targets if then else objective.whole_targets(rows)
+                    targets = evidence.targets if then and begun else objective.whole_targets(rows)
                     scale = comparison.match(targets, comparison.described(targets))
                 if scale:
                     evidence.gradient.scale = scale * comparison.share
                     return outcome
         return None
 
-    def _reread(self, comparison: Comparison, evidence: Evidence) -> bool:
+    def _reread(self, comparison: Comparison, evidence: Evidence) -> Outcome | None:
         """Tries what a description does not say: accumulation, and a floor under probabilities."""
         learner, samples, head = self._learner, self._samples, self._learner.objective.head
         for count in samples.other_counts():
             other = Comparison(learner, samples.rows(count), evidence.gradient)
-            if self._exactly(other, evidence) or self._far_likelier(other, comparison, evidence):
+            outcome = self._exactly(other, evidence)
+            if outcome or self._far_likelier(other, comparison, evidence):
                 samples.settle_on(count)
-                return True
-        if isinstance(head, Categorical) and not head.clamped:
-            head.clamped = True
-            head.clamped = self._exactly(comparison, evidence) is not None
-            return head.clamped
-        return False
+                return outcome or Outcome.AS_NOW
+        if not isinstance(head, Categorical) or head.clamped:
+            return None
+        head.clamped = True
+        outcome = self._exactly(comparison, evidence)
+        head.clamped = outcome is not None
+        return outcome
 
     def _far_likelier(self, other: Comparison, present: Comparison, evidence: Evidence) -> bool:
         """Whether only the `other` minibatch has draws like the real gradient."""
@@ -206,10 +209,12 @@ class LossCheck:
             rounding = comparison.tolerance(targets, described)
             described, real = without(np.stack([described, comparison.real]), free)
             real = real / comparison.scale(described, real)
-            longest = max(np.linalg.norm(real), np.linalg.norm(described), math.ulp(0))
+            longest = max(*map(float, np.linalg.norm([real, described], axis=1)), math.ulp(0))
             distance = float(np.linalg.norm(real - described) / longest)
             allowed = min(max(2 * spread, rounding / longest, 1e-3), distance / 2)
             cause = causes.likely_cause(comparison, targets, allowed)
+        if cause is causes.UNKNOWN and "actions" in learner.notes.cautions:
+            cause = causes.DISTRIBUTION
         if cause is causes.UNKNOWN:
             with learner.as_in_loop(None):
                 if self.passes.lack(self._samples.pending[-1]):

@@ -58,7 +58,7 @@ class LoopPasses:
         entered: Callable[[Tensor], None],
         reached: Callable[[nn.Module, Tensor], Tensor | None],
     ) -> list[RemovableHandle]:
-        hooks = _hook(self._learner.entry, entered)
+        hooks = _hook(self._learner.network.layout.entry, entered)
         for layer in self._learner.network.layout.with_matrices:
             hooks += _hook(layer, partial(reached, layer))
         return hooks
@@ -119,7 +119,7 @@ class LoopPasses:
         """Whether the loop was seen to run the model, but not on these rows' inputs."""
         learner, ours = self._learner, list[Tensor]()
         with ExitStack() as stack:
-            for hook in _hook(learner.entry, ours.append):
+            for hook in _hook(learner.network.layout.entry, ours.append):
                 stack.enter_context(hook)
             learner.network(learner.data.inputs(rows))
         if not self._passes or not ours:
