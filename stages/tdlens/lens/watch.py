@@ -132,8 +132,9 @@ class Watch:
                 self.saver.updated()
         self._divergence.note_weights(update)
         if self._time_to_look(update) and len(block.rows) and not learner.untouchable:
+            if self._on_schedule or update - self._looked_at >= _LONGEST_UNCHECKED:
+                self._divergence.note_values(update, block.rows[:8])
             self._looked_at = update
-            self._divergence.note_values(update, block.rows[:8])
             self._drift.check(block.rows)
         if self._on_schedule:
             self.measured_at = update
