@@ -1,6 +1,7 @@
 """What learners and probes ask of a network, and how any torch model gives it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,6 +38,10 @@ class Network(nn.Module):
     def chain(self) -> "Chain | None":
         """The network as matrix products alone, if it is that. They need no autograd."""
         return None
+
+    def as_copied(self) -> AbstractContextManager[None]:
+        """For a copy: inputs are prepared as they were when it was made."""
+        return nullcontext()
 
     def draw(self, seed: int) -> None:
         """Take on fresh initial weights."""

@@ -58,6 +58,10 @@ class Scoring(ABC):
             return F.huber_loss(error, torch.zeros_like(error), reduction="none")
         return torch.minimum(error.square(), error.abs())
 
+    def at(self, rows: np.ndarray) -> "Scoring":
+        """The scoring whose `loss` is that of these rows. In a Lens, each may have its own."""
+        return self
+
     def target_values(self, targets: np.ndarray) -> np.ndarray:
         """The mean of each target, where that is a distribution along a last axis."""
         return targets

@@ -7,7 +7,7 @@ of this folder import it, and whatever needs it, only inside their methods.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from tdlens.learning.protocols import Batch, Inputs, Update
-from tdlens.probes.declarations import Assumption, Curve, Demand, Footprint, Pacing, Workload
+from tdlens.probes.declarations import Assumption, Curve, Demand, Footprint, Pacing, Rows, Workload
 from tdlens.seeding import stream
 from tdlens.settings import Settings
 
@@ -108,8 +108,12 @@ class Probe:
     """The same for named parts of it, which can be left out alone."""
     falls_with: ClassVar[tuple[str, ...]] = ()
     """Other names in `Lens.left_out` that stop it."""
-    withdrawn: ClassVar[Mapping[str, tuple[str, ...]]] = {}
-    """By such a name, the traces that are dropped from earlier saves once it is left out."""
+    withdrawn: ClassVar[Mapping[str, tuple[str | Rows, ...]]] = {}
+    """By such a name, the traces, rows and live values that are dropped once it is left out."""
+    running_sums: ClassVar[tuple[str, ...]] = ()
+    """Traces whose last rows later updates add to, so that a checkpoint must keep those."""
+    joined_by: ClassVar[Mapping[str, Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame]]] = {}
+    """How a trace from before a restart joins the one since, if not end to end."""
     reads_result: ClassVar[bool] = True
     """Whether `after` reads `result`, which costs a Lens three passes over the minibatch."""
     spans_update: ClassVar[bool] = False
@@ -248,20 +252,27 @@ class Probe:
 
         columns = torch.as_tensor(self.objective.columns(rows), device=outputs.device)
         wanted = torch.as_tensor(targets).float().to(outputs.device)
-        return self.objective.loss(outputs, columns, wanted)
+        return self.objective.at(rows).loss(outputs, columns, wanted)
 
     def score(self, rows: np.ndarray, targets: np.ndarray, outputs: Tensor | None = None) -> Scores:
         """Score the present network, or `outputs`, against each row of targets [scorings, n]."""
         outputs = self.outputs(rows) if outputs is None else outputs
-        return self.scores(outputs, self.objective.columns(rows), targets)
+        return self.scores(outputs, self.objective.columns(rows), targets, rows)
 
-    def scores(self, outputs: Tensor, columns: np.ndarray, targets: np.ndarray) -> Scores:
+    def scores(
+        self,
+        outputs: Tensor,
+        columns: np.ndarray,
+        targets: np.ndarray,
+        rows: np.ndarray | None = None,
+    ) -> Scores:
         import torch
 
         exact, index = outputs.cpu().double(), torch.from_numpy(columns)
         known = torch.from_numpy(np.where(np.isnan(targets), 0.0, targets)).double()
         absent = np.isnan(self.objective.target_values(targets))
-        losses = [self.objective.loss(exact, index, row) for row in known]
+        scoring = self.objective if rows is None else self.objective.at(rows)
+        losses = [scoring.loss(exact, index, row) for row in known]
         return Scores(
             self.objective.predictions(exact, index).numpy(),
             np.where(absent, np.nan, torch.stack(losses).numpy()),

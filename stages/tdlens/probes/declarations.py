@@ -36,7 +36,9 @@ class Assumption(Enum):
     ACTIONS = auto()
     """There are several action values for a state."""
     TARGETS = auto()
-    """The loss's targets are known."""
+    """The loss and its targets are known: they give the gradient that the loop computed."""
+    STEADY_LOSS = auto()
+    """A transition's loss is the same function at a later update."""
     FEATURES = auto()
     """The features can be found."""
     UNITS = auto()
@@ -55,6 +57,14 @@ class Assumption(Enum):
     """That copy can be given fresh initial weights."""
     LAYERWISE = auto()
     """Each weight is used once, in its own layer."""
+
+
+class Rows(NamedTuple):
+    """Those of a trace that have this value in this column."""
+
+    trace: str
+    column: str
+    value: str
 
 
 class Workload(NamedTuple):

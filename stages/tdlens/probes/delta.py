@@ -34,6 +34,11 @@ _FEW = 100
 """Revisits below which a phase's mean is too noisy to stand alone."""
 
 
+def _added_by_age(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
+    both = pl.concat([earlier, later], how="diagonal_relaxed")
+    return both.group_by("age", "low", "high").agg(pl.sum("count")).sort("age", "low")
+
+
 class Delta(Probe):
     """Histograms of Δ over training time and over the age of the last visit.
 
@@ -56,6 +61,8 @@ class Delta(Probe):
     left_to_sizes = ("phases",)
     assumes = (Assumption.REPEATABLE, Assumption.NO_DRIFT)
     withdrawn = {"Δ": ("delta", "delta_by_age", "delta_sums")}
+    running_sums = ("delta", "delta_sums", "delta_by_age")
+    joined_by = {"delta_by_age": _added_by_age}
     thinned = True
 
     @classmethod

@@ -29,7 +29,7 @@ from tdlens.probes.base import (
     Traces,
     grid,
 )
-from tdlens.probes.declarations import Assumption, Demand, Footprint, Pacing, Workload
+from tdlens.probes.declarations import Assumption, Demand, Footprint, Pacing, Rows, Workload
 from tdlens.seeding import stream
 from tdlens.settings import Count, Settings, Whole
 
@@ -86,7 +86,11 @@ class Gain(Jittered):
         "single": (Assumption.COPY, Assumption.ALL_WEIGHTS, Assumption.STEP_SIZES),
         "the step's size": (Assumption.ALL_WEIGHTS,),
     }
-    withdrawn = {"the step's size": ("step_size",)}
+    withdrawn = {
+        "gain": ("gain", "factors", "step_size", "lasting"),
+        "step": (Rows("gain", "estimator", "step"), "step_size"),
+        "the step's size": ("step_size",),
+    }
     spans_update, holds_targets, reads_result = True, True, False
 
     @classmethod
@@ -300,12 +304,12 @@ class Gain(Jittered):
         settings = self.settings
         if "gain" not in traces:
             return {
-                "no gain": f"there is no gain yet: it is probed once in {settings.gain_period:,} "
+                "gain": f"there is no gain yet: it is probed once in {settings.gain_period:,} "
                 "updates. For a short run, give `updates` or `gain_period`."
             }
         if settings.single and "single" not in {*left_out, *traces["gain"]["estimator"].unique()}:
             return {
-                "no single": "there is no `single` gain yet: it waits for "
+                "single": "there is no `single` gain yet: it waits for "
                 f"{settings.single_after:,} steps of the optimiser (`single_after`), while its "
                 "second moment is raw."
             }

@@ -33,6 +33,8 @@ class GradientCosine(Scheduled):
     on_trial = {"gradient_centres": 1}
     assumes = (Assumption.TRAINABLE, Assumption.LAYERWISE)
     falls_with = ("the loss's interference",)
+    withdrawn = {"the loss's interference": ("cosine_by_offset", "cosine_pairs")}
+    joined_by = dict.fromkeys(("cosine_by_offset", "cosine_pairs"), lambda _, later: later)
     measures_on_asking = True
 
     @classmethod

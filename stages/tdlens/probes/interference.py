@@ -12,7 +12,7 @@ from pydantic import Field
 from tdlens.probes.base import (
     Periodic,
 )
-from tdlens.probes.declarations import Assumption, Demand, Pacing, Workload
+from tdlens.probes.declarations import Assumption, Demand, Pacing, Rows, Workload
 from tdlens.seeding import stream
 from tdlens.settings import Count, Settings, Whole
 
@@ -35,7 +35,14 @@ class Interference(Periodic):
     in_benchmark = {"interference_probes": 50}
     assumes = (Assumption.TRAINABLE, Assumption.ALL_WEIGHTS)
     parts_assume = {"the loss's interference": (Assumption.TARGETS,)}
-    withdrawn = {"interference": ("interference",)}
+    withdrawn = {
+        "interference": ("interference",),
+        "the loss's interference": (
+            Rows("interference", "of", "loss"),
+            "tdlens/interference",
+            "tdlens/interference_cosine",
+        ),
+    }
     reads_result = False
 
     @classmethod

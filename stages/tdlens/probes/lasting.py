@@ -29,7 +29,7 @@ class LastingGain(Jittered):
     switch, draws, title, place = "gain_period", "gain", "lasting gain", 2
     saved = ("pending", "rows")
     details = ()
-    assumes = (Assumption.NO_DRIFT,)
+    assumes = (Assumption.NO_DRIFT, Assumption.STEADY_LOSS)
     falls_with = ("gain",)
     withdrawn = {"lasting gain": ("lasting",)}
     holds_targets, reads_result = True, False

@@ -243,7 +243,8 @@ class _RankInLoop(Rank):
     def _measure_waiting(self, pool: np.ndarray) -> None:
         self.draw(pool)
         for update, network in self._waiting.items():
-            self.measure_network(update, network)
+            with network.as_copied():
+                self.measure_network(update, network)
         states = self.pairs.shape[1]
         width = self.learner.network.activations(
             self.frames.inputs(self.stacks[:2])
