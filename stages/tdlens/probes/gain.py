@@ -19,7 +19,7 @@ from pydantic import Field
 from tdlens.learning.protocols import Batch, Update
 from tdlens.measures.gain import error_product, gain, movement, sums_by_offset
 from tdlens.probes.base import NEAR, OWN, SCORINGS, TD, Jittered, Model, Traces, grid
-from tdlens.probes.declarations import Assumption, Demand, Pacing, Workload
+from tdlens.probes.declarations import Assumption, Demand, Pacing, Rows, Workload
 from tdlens.probes.neighbours import Neighbours
 from tdlens.seeding import stream
 from tdlens.settings import Count, Settings, Whole
@@ -60,7 +60,11 @@ class Gain(Jittered):
         "single": (Assumption.COPY, Assumption.ALL_WEIGHTS, Assumption.STEP_SIZES),
         "the step's size": (Assumption.ALL_WEIGHTS,),
     }
-    withdrawn = {"the step's size": ("step_size",)}
+    withdrawn = {
+        "gain": ("gain", "factors", "step_size", "lasting"),
+        "step": (Rows("gain", "estimator", "step"), "step_size"),
+        "the step's size": ("step_size",),
+    }
     spans_update, holds_targets, reads_result = True, True, False
 
     @classmethod
@@ -226,12 +230,12 @@ class Gain(Jittered):
         settings = self.settings
         if "gain" not in traces:
             return {
-                "no gain": f"there is no gain yet: it is probed once in {settings.gain_period:,} "
+                "gain": f"there is no gain yet: it is probed once in {settings.gain_period:,} "
                 "updates. For a short run, give `updates` or `gain_period`."
             }
         if settings.single and "single" not in {*left_out, *traces["gain"]["estimator"].unique()}:
             return {
-                "no single": "there is no `single` gain yet: it waits for "
+                "single": "there is no `single` gain yet: it waits for "
                 f"{settings.single_after:,} steps of the optimiser (`single_after`), while its "
                 "second moment is raw."
             }

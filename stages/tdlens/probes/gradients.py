@@ -29,6 +29,8 @@ class GradientCosine(Scheduled):
     details = left_to_sizes = ("gradient_centres",)
     assumes = (Assumption.TRAINABLE, Assumption.LAYERWISE)
     falls_with = ("the loss's interference",)
+    withdrawn = {"the loss's interference": ("cosine_by_offset", "cosine_pairs")}
+    joined_by = dict.fromkeys(("cosine_by_offset", "cosine_pairs"), lambda _, later: later)
     measures_on_asking = True
 
     @classmethod

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from tdlens.probes.base import Periodic
-from tdlens.probes.declarations import Assumption, Pacing
+from tdlens.probes.declarations import Assumption, Pacing, Rows
 from tdlens.seeding import stream
 from tdlens.settings import Count, Settings, Whole
 
@@ -32,7 +32,14 @@ class Interference(Periodic):
     left_to_sizes = ("interference_probes",)
     assumes = (Assumption.TRAINABLE, Assumption.ALL_WEIGHTS)
     parts_assume = {"the loss's interference": (Assumption.TARGETS,)}
-    withdrawn = {"interference": ("interference",)}
+    withdrawn = {
+        "interference": ("interference",),
+        "the loss's interference": (
+            Rows("interference", "of", "loss"),
+            "tdlens/interference",
+            "tdlens/interference_cosine",
+        ),
+    }
     reads_result = False
 
     @classmethod

@@ -32,6 +32,7 @@ class Ring:
         self.serial, self.usable = np.full(rows, -1), np.zeros(rows, bool)
         self.written = self._scanned = 0
         self._seams: set[int] = set()
+        self._newest_flagged, self._contents = np.zeros(self.streams, bool), b""
         self._episode, self._returns = np.full(rows, -1), np.full(rows, np.nan)
         self._follows = np.zeros(rows, bool)
         self._tally = dict.fromkeys(("steps", "unflagged", "paid", "ends", "idle"), 0)
@@ -69,7 +70,28 @@ class Ring:
         self.serial.reshape(usable.shape)[slots], usable[slots] = steps[:, None], True
         if self._ahead:
             usable[written % self.slots] = False
-        self.written = written
+        follows_on, self.written = steps[0] == self.written, written
+        if self.source.autoreset:
+            flagged = self.flagged(rows := self._rows_of(steps))
+            idle = np.vstack([self._newest_flagged & follows_on, flagged[:-1]])
+            usable[slots] &= ~idle & (self.read("starts", rows) == 0)
+            self._newest_flagged = flagged[-1]
+
+    def require_unchanged(self, count: int) -> None:
+        """Without `written`, every row counts as filled. Looks at updates 1, 2, 4, 8, …"""
+        if count.bit_count() > 1:
+            return
+        contents = on_host(self.source.actions).tobytes() + on_host(self.source.rewards).tobytes()
+        self._contents = self._contents or contents
+        if contents != self._contents:
+            raise UserError(
+                "The arrays have changed since the first update. For a buffer that you go on "
+                "filling, call `lens.update(indices, written=n)`, where n counts the steps stored."
+            )
+
+    def transitions(self, rows: np.ndarray) -> np.ndarray:
+        """These rows, less those that only reset the environment."""
+        return rows[self.usable[rows]] if self.source.autoreset else rows
 
     def cut(self, step: int) -> None:
         """The environments were reset before this step, though nothing stored says so."""
@@ -81,13 +103,13 @@ class Ring:
         steps = on_host(indices)
         if steps.ndim != 1 or steps.dtype.kind not in "iu" or not len(steps):
             raise UserError("`indices` must be a row of one or more whole numbers.")
-        rows = _within("indices", steps, min(self.written, self.slots)) * self.streams
+        rows = _within("indices", steps, min(self.written, self.slots))
         if environments is None:
             return rows
         streams = on_host(environments)
         if streams.shape not in ((), (1,), steps.shape) or streams.dtype.kind not in "iu":
             raise UserError("`environments` must be whole numbers, one for each index.")
-        return rows + _within("environments", streams, self.streams)
+        return rows * self.streams + _within("environments", streams, self.streams)
 
     def _starts_next(self, rows: np.ndarray) -> np.ndarray:
         stored = self.serial[rows] + 1 < self.written
@@ -101,7 +123,7 @@ class Ring:
             return ended & (self.read("truncated", rows) == 0)
         return ended
 
-    def _flagged(self, rows: np.ndarray) -> np.ndarray:
+    def flagged(self, rows: np.ndarray) -> np.ndarray:
         ended = np.logical_or(self.read("terminated", rows), self.read("truncated", rows))
         return ended | self._starts_next(rows)
 
@@ -125,8 +147,8 @@ class Ring:
             return np.ones(rows.shape, bool)
         newest = self.serial[rows] + 1 == self.written
         if self.source.autoreset:
-            return self.follows(rows) | self._flagged(rows) & (~newest | self._ahead)
-        return self.follows(rows) | newest & self._ahead & ~self._flagged(rows)
+            return self.follows(rows) | self.flagged(rows) & (~newest | self._ahead)
+        return self.follows(rows) | newest & self._ahead & ~self.flagged(rows)
 
     def _rows_of(self, steps: np.ndarray) -> np.ndarray:
         return (steps % self.slots)[:, None] * self.streams + np.arange(self.streams)
@@ -155,12 +177,12 @@ class Ring:
 
     def _ends(self, steps: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Which of these consecutive steps [n, environments] are their episode's last."""
-        flagged = self._flagged(rows)
+        flagged = self.flagged(rows)
         over = flagged | np.isin(steps + 1, list(self._seams))[:, None]
         if self.source.autoreset:
             over[1:] |= flagged[:-1]
             if steps[0] > self.oldest:
-                over[0] |= self._flagged(self._rows_of(steps[:1] - 1))[0]
+                over[0] |= self.flagged(self._rows_of(steps[:1] - 1))[0]
         joins = ~flagged[:-1] if self.source.next_states is None else self._joins(rows[:-1])
         over[:-1] |= ~joins
         self._doubt(flagged[:-1], joins, self.read("rewards", rows[1:]) != 0)
@@ -210,6 +232,6 @@ class Ring:
 
 def _within(name: str, places: np.ndarray, count: int) -> np.ndarray:
     places = places.astype(np.int64)
-    if places.view(np.uint64).max() >= count:  # Read so, a negative number is huge.
+    if not 0 <= places[places.view(np.uint64).argmax()] < count:  # So a negative one is largest.
         raise UserError(f"`{name}` must lie among those written, from 0 to {count - 1}.")
     return places

@@ -193,7 +193,8 @@ def _by_phase(run: Stored, estimator: str) -> pl.DataFrame:
         shown = np.isin(bins, found) & (every != 0)
         y = every[shown]
         rows.append(np.broadcast_arrays(*span, y - 0.5, y + 0.5, means[bins][shown]))
-    return pl.DataFrame(np.hstack(rows), ["x", "x_end", "y", "y_end", "value"], orient="col")
+    columns = ("x", "x_end", "y", "y_end", "value")
+    return pl.DataFrame(dict(zip(columns, np.hstack(rows), strict=True)))
 
 
 def _half(run: Stored, estimator: str, late: int) -> float:
