@@ -82,14 +82,18 @@ class Learner:
         if self.settings.precision == "tf32":
             self._run = tensor_float()(self._run)
 
+    def batch(self, rows: np.ndarray) -> Minibatch:
+        self.objective.prepare(rows)
+        arrays = (rows, self.data.stacks[rows], self.objective.columns(rows))
+        places, stacks, columns = (upload(array, self.device) for array in arrays)
+        return Minibatch(rows, places, stacks, columns, self.objective.training_targets(rows))
+
     def batches(self, rows: np.ndarray) -> list[Minibatch]:
         """Minibatches [n, B] between which no target changes, prepared all at once."""
-        flat = rows.ravel()
-        self.objective.prepare(flat)
-        arrays = (rows, self.data.stacks[rows], self.objective.columns(flat).reshape(rows.shape))
-        tensors = [upload(array, self.device) for array in arrays]
-        targets = self.objective.training_targets(flat).view(rows.shape)
-        return [Minibatch(*parts) for parts in zip(rows, *tensors, targets, strict=True)]
+        whole = self.batch(rows.ravel())
+        tensors = (whole.places, whole.stacks, whole.columns, whole.targets)
+        parts = (tensor.split(rows.shape[1]) for tensor in tensors)
+        return [Minibatch(*each) for each in zip(rows, *parts, strict=True)]
 
     def update(self, batch: Minibatch) -> Update:
         self.updates += 1

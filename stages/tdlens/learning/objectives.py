@@ -62,8 +62,8 @@ class QLearning(Bootstrapped):
         if self.settings.double or self.settings.n_step > 1:
             return super().training_targets(rows)
         data, device = self.data, self.frozen.device
-        rewards, discounts = upload(np.stack([data.reward[rows], data.discount[rows]]), device)
-        later = self.frozen.cache[upload(data.after(rows), device)].amax(dim=1)
+        rewards, discounts = upload(data.reward[rows], device), upload(data.discount[rows], device)
+        later = self.frozen.cache.index_select(0, upload(data.after(rows), device)).amax(dim=1)
         return (rewards + discounts * later).float()
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tdlens.learning.fast.device import chosen
+from tdlens.learning.fast.device import chosen, placed
 from tdlens.learning.objective import Objective
 
 
@@ -45,9 +45,7 @@ def _by_autograd(objective: Objective, outputs: Tensor, columns: Tensor, targets
 
 
 def _of_squares(outputs: Tensor, columns: Tensor, targets: Tensor) -> Slopes:
-    count, width = outputs.shape
-    taken = columns[:, None] == torch.arange(width, device=outputs.device)
     predictions = chosen(outputs, columns)
     errors = predictions - targets
-    by_output = torch.where(taken, errors[:, None] * (2 / count), 0)
-    return Slopes(errors.square(), predictions, by_output)
+    slopes = errors * (2 / outputs.shape[0])
+    return Slopes(errors.square(), predictions, placed(slopes, columns, outputs))

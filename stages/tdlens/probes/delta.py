@@ -121,7 +121,7 @@ class Delta(Probe):
         slots = slice(self.held, self.held + len(rows))
         self.ages[slots] = (update - self.visited_at[rows]) * (self.visitor[rows] == serials)
         self.visited_at[rows], self.visitor[rows] = update, serials
-        self.deltas[slots] = delta(result.before, self.last[batch.places])
+        self.deltas[slots] = delta(result.before, self.last.index_select(0, batch.places))
         self.predictions[slots] = result.before
         self.last[batch.places] = result.after
         self.held = slots.stop

@@ -64,7 +64,7 @@ class Control:
             if not self.queue.count:
                 raise UserError("Nothing is left to train on. Raise `warmup` or lower `withhold`.")
             rows = self.queue.sample(self.sampler, self.learning.batch_size)
-            training.step(*training.learner.batches(rows[None]))
+            training.step(training.learner.batch(rows))
         self._remember(self.player.step(action))
         if self.steps in self.evaluation_steps and not training.diverged:
             self.evaluate()

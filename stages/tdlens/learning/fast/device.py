@@ -28,6 +28,14 @@ def chosen(outputs: Tensor, columns: Tensor) -> Tensor:
     return outputs.take_along_dim(columns.view(-1, *[1] * (outputs.dim() - 1)), dim=1)[:, 0]
 
 
+def placed(values: Tensor, columns: Tensor, like: Tensor) -> Tensor:
+    """Zeros [n, k], with `values[i]` as entry `columns[i]` of each row i."""
+    if not like.is_cuda:
+        return torch.zeros_like(like).scatter_(1, columns.view(-1, 1), values.view(-1, 1))
+    mask = columns[:, None] == torch.arange(like.shape[1], device=like.device)
+    return torch.where(mask, values[:, None], 0)
+
+
 def masked_choice(outputs: Tensor, columns: Tensor) -> Tensor:
     """`chosen` without a scatter in its gradient, which a GPU could only repeat by sorting."""
     mask = columns[:, None] == torch.arange(outputs.shape[1], device=outputs.device)

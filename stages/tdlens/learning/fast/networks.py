@@ -90,9 +90,17 @@ class Patches(Layer):
         cells = torch.arange(math.prod(grid)).view(grid)
         places = cells.unfold(0, kernel, 1).unfold(1, kernel, 1).movedim(2, 4)
         self.register_buffer("places", places.flatten(), persistent=False)
+        self.cells = places[..., 0].flatten().numpy() // grid[2]
 
     def windows(self, x: Tensor) -> Tensor:
         return x.flatten(1).index_select(1, self.places).view(-1, self.size)
+
+    def untracked_windows(self, x: Tensor) -> Tensor:
+        """NumPy moves a cell's channels at once, which is twice as fast; torch cannot trace it."""
+        if not x.is_cpu:
+            return self.windows(x)
+        cells = x.numpy().reshape(x.shape[0], -1, self.weight.shape[3])
+        return torch.from_numpy(cells.take(self.cells, axis=1).reshape(-1, self.size))
 
     def forward(self, x: Tensor) -> Tensor:
         y = dense(self.windows(x), self.weight.flatten(1), self.bias, self.leak)
@@ -162,7 +170,10 @@ class QNetwork(Network):
         links = [Link(layer.weight, layer.bias, layer.leak, layer.scale) for layer in products]
         links.append(Link(self.hidden.weight, self.hidden.bias, LEAK))
         links.append(Link(self.head.weight, self.head.bias, leak=1))
-        return Chain(products[0].windows, links)
+        first = products[0]
+        return Chain(
+            first.untracked_windows if isinstance(first, Patches) else first.windows, links
+        )
 
     def hidden_weight(self) -> Tensor:
         return self.hidden.weight
