@@ -1,6 +1,5 @@
 """The subcommands of `tdlens`. Each imports only what it needs, so most start without torch."""
 
-import atexit
 import gc
 import os
 import signal
@@ -55,9 +54,8 @@ def _end_with_dvc() -> None:
 
 
 def run() -> None:
-    # Imports and syntax trees make many objects and little garbage, and at the end none matters.
+    # Imports and syntax trees make many objects and little garbage.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     os.environ.update(WORKER_ENVIRONMENT)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if "DVC_STAGE" in os.environ:

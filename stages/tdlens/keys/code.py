@@ -2,6 +2,7 @@
 
 import ast
 import pkgutil
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -70,7 +71,7 @@ def _parse(module: str, path: Path, text: bytes) -> Module:
     except SyntaxError as error:
         raise UserError(f"{path}, line {error.lineno}: {error.msg}.") from None
     imports = [parent := module.rpartition(".")[0]]
-    for node in ast.walk(tree):
+    for node in _run_nodes(tree) if is_ours(module) else ast.walk(tree):
         if isinstance(node, ast.Import):
             imports += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -82,6 +83,16 @@ def _parse(module: str, path: Path, text: bytes) -> Module:
     if module == "tdlens.probes.registry":  # It imports every file of its folder.
         imports += [f"{parent}.{file.name}" for file in pkgutil.iter_modules([str(path.parent)])]
     return Module(tree, imports)
+
+
+def _run_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """All but those that only a type checker reads."""
+    yield node
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        children = [*node.orelse]
+    for child in children:
+        yield from _run_nodes(child)
 
 
 Stamps = dict[Path, tuple[int, int] | None]

@@ -1,5 +1,7 @@
 """A run that simulates the poster's two models on one seed's maze."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import polars as pl
 
@@ -7,14 +9,16 @@ from tdlens.envs.gridworld import Gridworld
 from tdlens.learning.models import singular_values
 from tdlens.measures import rank
 from tdlens.papers.theory import deep_linear, kernel
-from tdlens.runs.kinds import TheoryRun
 from tdlens.seeding import stream
 from tdlens.store.records import Results
 from tdlens.store.traces import write_traces
 from tdlens.store.workspace import Workspace
 
+if TYPE_CHECKING:  # Importing it would put all of learning into this job's key.
+    from tdlens.runs.kinds import TheoryRun
 
-def run(run: TheoryRun, space: Workspace) -> Results:
+
+def run(run: "TheoryRun", space: Workspace) -> Results:
     settings, seed, env = run.theory, run.seed, Gridworld(run.maze, run.seed)
     series = {
         ("kernel", case): enumerate(kernel.partial_sums(s, settings.theory_iterations), start=1)

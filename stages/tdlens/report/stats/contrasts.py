@@ -77,7 +77,7 @@ def position(name: str, results: Results) -> Position | None:
 def check_measures(params: Params) -> None:
     for id, hypothesis in (params.hypotheses or {}).items():
         try:
-            require_known(hypothesis.measure, plugged_curves(params))
+            require_known(hypothesis.measure, plugged_curves(params.written()))
         except UserError as error:
             raise UserError(f"{PATH}: hypotheses.{id}.measure: {error}") from None
 
