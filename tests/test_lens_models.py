@@ -182,10 +182,10 @@ def test_noise_that_is_redrawn_in_the_block_is_no_gain(registered, tmp_path):
     assert own_gain(lens, "single") == pytest.approx(own_gain(lens), rel=1e-4)
 
 
-def test_batch_statistics_are_no_gain(tmp_path):
+def test_batch_statistics_are_no_gain_and_their_drift_is_no_delta(tmp_path):
     model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Linear(8, 2))
     lens = Loop(tmp_path, model, torch.optim.SGD(model.parameters(), 0.0)).run(2, size=8)
-    assert _no_gain(lens.traces()) and not lens.left_out
+    assert _no_gain(lens.traces()) and lens.left_out.keys() == {"Δ", "lasting gain"}
 
 
 class Restless(nn.Linear):

@@ -47,7 +47,7 @@ class Ring:
 
     def index(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
         """Where rows lie in the user's arrays."""
-        return np.divmod(rows, self.streams)[: self._axes]
+        return (rows.copy(),) if self._axes == 1 else np.divmod(rows, self.streams)
 
     def read(self, name: str, rows: np.ndarray) -> np.ndarray:
         array = getattr(self.source, name)
@@ -232,6 +232,6 @@ class Ring:
 
 def _within(name: str, places: np.ndarray, count: int) -> np.ndarray:
     places = places.astype(np.int64)
-    if not 0 <= places[places.view(np.uint64).argmax()] < count:  # So a negative one is largest.
+    if not 0 <= places.item(places.view(np.uint64).argmax()) < count:  # A negative one is largest.
         raise UserError(f"`{name}` must lie among those written, from 0 to {count - 1}.")
     return places

@@ -82,6 +82,8 @@ class Critics:
                     f"[{count}], but gave {', '.join(map(str, gave))}. Pass the method or the "
                     "submodule that gives them. For a distribution, give `atoms` or `quantiles`."
                 )
+        if parts[0].requires_grad and not torch.is_grad_enabled():
+            parts = [part.detach() for part in parts]  # TorchScript may ignore `no_grad`.
         self.shape = tuple(parts[0].shape[1:])
         return [part.reshape(count, -1) for part in parts]
 
