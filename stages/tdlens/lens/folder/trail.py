@@ -55,6 +55,10 @@ class Trail:
         """These are the model's weights from now on."""
         self._digest_held()
         self._marked = min(_matrices(weights), key=Tensor.numel)
+        plain = self._marked.device.type == "cpu" and self._marked.element_size() >= 4
+        self._view = self._marked.detach().numpy() if plain else None
+        self._address = self._marked.data_ptr() if plain else 0
+        """NumPy reads the weights in place, until the loop gives them other storage."""
         self._room = min(_HELD_UPDATES, _HELD_NUMBERS // self._marked.numel())
 
     def mark(self) -> int:
@@ -65,10 +69,13 @@ class Trail:
         """After each update."""
         if len(self._marks) + len(self._held) != update:
             self.end_at(update)
-            return
-        self._held.append(self._marked.detach().clone())
-        if len(self._held) >= self._room:
+        elif self._view is not None and self._marked.data_ptr() == self._address:
             self._digest_held()
+            self._marks.append(_digest(self._view))
+        else:
+            self._held.append(self._marked.detach().clone())
+            if len(self._held) >= self._room:
+                self._digest_held()
 
     def _digest_held(self) -> None:
         if self._held:

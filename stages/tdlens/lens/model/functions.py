@@ -129,9 +129,11 @@ class UserFunction:
 
     def state(self, with_columns: bool = False) -> Contents:
         """`with_columns`, also the arrays that have a row for each step, such as priorities."""
-        state = {}
+        state: Contents = {}
         for slot in self._slots:
-            if isinstance(value := slot.value(), STATE) and not isinstance(value, nn.Parameter):
+            if isinstance(value := slot.value(), (int, float)):
+                state[slot] = value
+            elif isinstance(value, STATE) and not isinstance(value, nn.Parameter):
                 shape = tuple(getattr(value, "shape", ()))
                 small = math.prod(shape) <= _SMALL and shape[:1] != (self._steps,)
                 if small or (with_columns and math.prod(shape) <= _LARGE):

@@ -69,6 +69,8 @@ def cloned(values: Mapping[Slot, Any]) -> Contents:
 
 
 def _clone(value: Any) -> Any:
+    if isinstance(value, (int, float)):
+        return value
     if isinstance(value, nn.Parameter):
         return nn.Parameter(value.detach().clone(), value.requires_grad)
     if isinstance(value, Tensor):
