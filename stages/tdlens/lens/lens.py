@@ -181,10 +181,13 @@ class Lens:
     def scalars(self) -> dict[str, float]:
         """The latest value of each measure that has one, by a name such as `tdlens/srank`.
 
-        Once the run has diverged, there is only `tdlens/diverged_at`.
+        Once the run has diverged, there is only `tdlens/diverged_at`. There is nothing while
+        training goes on without the Lens, which has then said why.
         """
         if update := self.watch.diverged_at():
             return _LiveValues({"tdlens/diverged_at": float(update)})
+        if self.watch.lost:
+            return _LiveValues()
         values = self._probes.scalars()
         return _LiveValues(values) if self._learner.notes.left_out else values
 

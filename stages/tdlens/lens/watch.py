@@ -37,8 +37,13 @@ class Watch:
         self._check = LossCheck(learner, probes.assumptions, self._samples)
         self._drift = Drift(learner, probes.assumptions)
         self._block: Block | None = None
-        self._inspected = self._stepped_outside = self._on_schedule = False
+        self._inspected = self._stepped_outside = self._on_schedule = self._running = False
         self._unprobed = self._looked_at = 0
+        self._stranger_stepped = False
+        self._idle_gradient: list[float] | None = None
+        """Its norms after the last block, if that made no update."""
+        self.lost = False
+        """Whether training goes on without the Lens, so that its latest values are stale."""
         self.measured_at = 0
         """The last update at which a scheduled probe measured."""
         steps.listen(self._stepping)
@@ -75,13 +80,19 @@ class Watch:
     def begin(self, indices: Any, environments: Any = None, written: int | None = None) -> None:
         """Before an update's forward pass. It drops a block that is still open."""
         self._close()
+        self._check.passes.stop()
         learner, saver = self._learner, self.saver
         if not saver.folder.claim.held and saver.limit != learner.updates:
             saver.folder.take()
-        self._follow_model()
         if not saver.started:
+            self._follow_model()
             saver.start()
         update, limit = learner.updates + 1, saver.limit
+        try:
+            self._follow_model()
+        except Exception as error:
+            self._stop_probing(error)
+            return
         if limit is not None and update > limit:
             learner.notes.caution("limit", f"updates after the first {limit:,} are not probed.")
             self._unprobed += 1
@@ -93,7 +104,25 @@ class Watch:
         learner.ring.advance(learner.buffer.written() if learner.buffer else int(written or 0))
         self._samples.pending.append(learner.ring.rows(indices, environments))
         self._plan(update)
-        self._block, saver.in_update = self._block_for(update, self._samples.rows()), True
+        try:
+            self._block, saver.in_update = self._block_for(update, self._samples.rows()), True
+        except Exception as error:
+            self._stop_probing(error)
+
+    def _stop_probing(self, error: Exception) -> None:
+        """An error at the first update is raised. A later one must not cost the user the run."""
+        learner = self._learner
+        if not self._running or isinstance(error, Warning):  # Raised, if the filters say so.
+            raise error
+        self._close()
+        self._check.passes.stop()
+        self.saver.limit, self.lost = learner.updates, True
+        learner.notes.caution(
+            "limit",
+            f"updates after the first {learner.updates:,} are not probed, since measuring failed "
+            f"({type(error).__name__}: {error}). Training goes on.",
+        )
+        self.saver.keep_up()
 
     def _block_for(self, update: int, rows: np.ndarray) -> Block:
         learner, probes = self._learner, self._probes
@@ -116,7 +145,15 @@ class Watch:
         """After the step. Returns whether there was an update to measure."""
         if (block := self._close()) is None or not block.steps:
             return False
+        try:
+            self._finish(block)
+        except Exception as error:
+            self._stop_probing(error)
+        return True
+
+    def _finish(self, block: Block) -> None:
         learner, update = self._learner, block.update
+        self.lost, self._stranger_stepped, self._idle_gradient = False, False, None
         if block.measures:
             self._follow_model()
         if self._stepped_outside:
@@ -138,8 +175,9 @@ class Watch:
             self._drift.check(block.rows)
         if self._on_schedule:
             self.measured_at = update
+        self._check.after_update()
         self.saver.keep_up()
-        return True
+        self._running = True
 
     def _time_to_look(self, update: int) -> bool:
         """For drift and exploding values: often at first, and then with some of the probes."""
@@ -153,7 +191,17 @@ class Watch:
         learner, limit = self._learner, self.saver.limit
         if limit is not None and learner.updates >= limit:
             return
-        if not learner.has_gradient() or len(self._samples.pending) in (0, MOST):
+        gradients = [weight.grad for weight in learner.head() if weight.grad is not None]
+        gradient = [float(one.to_dense().norm()) for one in gradients]
+        idle, self._idle_gradient = gradient == self._idle_gradient, gradient
+        if idle and self._stranger_stepped and np.isfinite(gradient).all():
+            self.lost = True
+            learner.notes.caution(
+                "other model",
+                "`lens.update` surrounds the training of another model than the Lens was given, so "
+                "nothing is measured. Give a new network's layers or weights to the old module.",
+            )
+        elif not learner.has_gradient() or len(self._samples.pending) in (0, MOST):
             self._warn_of_no_step()
 
     def _warn_of_no_step(self) -> None:
@@ -193,10 +241,16 @@ class Watch:
                     self._warn_of_no_step()
             return
         news = block.measures or optimizer not in learner.optimizers
-        if news and not block.steps and self._follow_model(optimizer):
-            block.look()
+        try:
+            if news and not block.steps and self._follow_model(optimizer):
+                block.look()
+        except Exception as error:
+            self._stop_probing(error)
+            return
         if optimizer in learner.optimizers:
             block.stepping(optimizer)
+        else:
+            self._stranger_stepped = True
 
     def _follow_model(self, optimizer: Optimizer | None = None) -> bool:
         """Returns whether a layer or an optimiser is new."""

@@ -79,6 +79,20 @@ def products_rounded(device: torch.device, layers: Iterable[nn.Module]) -> bool:
         return device.type == "cuda"
 
 
+def torch_generators(device: torch.device) -> Callable[[], None]:
+    """Returns what puts torch's global generators back as they are now."""
+    state = torch.default_generator.get_state()
+    backend = None if device.type == "cpu" else getattr(torch, device.type)
+    its_state = backend.get_rng_state(device) if backend else None
+
+    def put_back() -> None:
+        torch.default_generator.set_state(state)
+        if backend:
+            backend.set_rng_state(its_state, device)
+
+    return put_back
+
+
 def draws_so_far(device: torch.device) -> tuple[object, ...]:
     """Something that changes with every draw from a global generator."""
     states = [torch.get_rng_state()]
@@ -109,11 +123,8 @@ class Isolated:
         self._undo: Undo = []
 
     def __enter__(self) -> None:
-        undo, device, generator = self._undo, self._device, torch.default_generator
-        undo.append(partial(generator.set_state, generator.get_state()))
-        if device.type != "cpu":
-            backend = getattr(torch, device.type)
-            undo.append(partial(backend.set_rng_state, backend.get_rng_state(device), device))
+        undo, device = self._undo, self._device
+        undo.append(torch_generators(device))
         undo.append(partial(torch.set_grad_enabled, torch.is_grad_enabled()))
         torch.set_grad_enabled(self._grad)
         if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):

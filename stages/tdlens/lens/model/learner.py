@@ -5,6 +5,7 @@ import hashlib
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,9 @@ from tdlens.lens.model.scoring import LoopScoring
 from tdlens.lens.notes import Notes
 from tdlens.lens.settings import Run
 from tdlens.seeding import subseed
+
+_seed_of = lru_cache(4)(subseed)
+"""Each probed update asks several times."""
 
 
 class LoopLearner:
@@ -109,6 +113,7 @@ class LoopLearner:
         objective.actions = arrange(objective.head, trial.outputs, shape, data.with_actions)
         network.layout.read(trial, {weight for one in self.optimizers for weight in held_by(one)})
         self._weights: list[Tensor] = list(network.parameters())
+        self.first_head = [weight.detach().clone() for weight in self.head()]
 
     def _count_held(self) -> list[int]:
         return [len(group["params"]) for one in self.optimizers for group in one.param_groups]
@@ -204,8 +209,9 @@ class LoopLearner:
         """For anything. A policy that samples gets draws of its own, the same for one `update`."""
         layers = self._networks_layers() + self._prepares_layers()
         with Isolated(self.data.device, layers, grad=True), other_generators():
-            reseed(self.data.device, subseed(self.run.seed, "lens", update))
-            yield
+            reseed(self.data.device, _seed_of(self.run.seed, "lens", update))
+            with np.errstate(all="ignore"):  # A diverging run overflows, and is told so once.
+                yield
 
     def weights(self) -> list[Tensor]:
         return self._weights

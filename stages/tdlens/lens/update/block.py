@@ -13,6 +13,7 @@ from tdlens.learning.models import precise_device
 from tdlens.learning.protocols import Batch, Update
 from tdlens.lens.interrupts import uninterrupted
 from tdlens.lens.model import slots
+from tdlens.lens.model.isolation import torch_generators
 from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.update import checks
 from tdlens.lens.update.gradient import RealGradient, UnknownSizes
@@ -97,7 +98,8 @@ class ProbedBlock(Block):
         self._across = [probe for probe in working if type(probe).spans_update]
         self._scored = any(type(probe).holds_targets for probe in self._across)
         self._result_wanted = any(type(probe).reads_result for probe in working)
-        self._looked = False
+        self._looked, self._rewind = False, torch_generators(learner.data.device)
+        self._error: Exception | None = None
         super().__init__(learner, probes, samples, watched)
         self._gradient = RealGradient(learner, self._ready) if check or self._scored else None
         if check:
@@ -142,10 +144,16 @@ class ProbedBlock(Block):
             self._gradient.follow(optimizer)
 
     def _ready(self) -> None:
-        """The gradient is whole, and the weights are still the old ones."""
+        """The gradient is whole, and the weights are the old ones. An error waits for the step."""
+        try:
+            self._judge()
+        except Exception as error:
+            self._error = error
+
+    def _judge(self) -> None:
         if self._outcome or not (self._check and self._gradient):
             return
-        evidence = Evidence(self.update, self._targets, self._held, self._gradient)
+        evidence = Evidence(self.update, self._targets, self._held, self._rewind, self._gradient)
         self._outcome = self._check.judge(evidence)
         if self._outcome is Outcome.AS_NOW and (evidence.reread or self._moved()):
             self.look()
@@ -171,6 +179,8 @@ class ProbedBlock(Block):
         return {slot: value for slot, value in self._held.items() if checks.is_weight(value)}
 
     def finish(self) -> None:
+        if self._error:
+            raise self._error
         learner, update = self.learner, self.update
         same_model = self._layout is learner.network.layout
         if self._check and not self._outcome and same_model:

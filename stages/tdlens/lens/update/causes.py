@@ -1,6 +1,7 @@
 """The usual reasons for which a loop's gradient is not that of the described loss."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -61,8 +62,8 @@ def _fitted_gamma(comparison: Comparison, objective: LoopScoring) -> float:
     """By Gauss-Newton steps, with a free factor on the loss."""
 
     def gradient(gamma: float) -> np.ndarray:
-        other = _discounted(objective, gamma, objective.data.ring.terminated)
-        return comparison.described(other.whole_targets(comparison.rows), other)
+        ends = objective.data.ring.terminated
+        return comparison.with_same_draws(_discounted(objective, gamma, ends))
 
     gamma = comparison.learner.run.gamma
     for _ in range(4):
@@ -107,7 +108,8 @@ def _other_targets(comparison: Comparison, objective: LoopScoring) -> Iterator[V
         cause = Cause(f"your targets sum {steps} steps of reward", f"Give `n_step={steps}`.")
         yield [cause], replace(objective, steps=steps)
     if objective.own_values is None:
-        cause = Cause("your loop bootstraps from the model itself", "Leave `target` out.")
+        advice = "Leave `target` out; or if you replace that network, load its weights instead."
+        cause = Cause("your loop bootstraps from the model itself", advice)
         yield [cause], replace(objective, frozen=lambda inputs: [network(inputs)])
     if objective.own_values is None and objective.actions > 1:
         greedy = UserFunction(lambda states: objective.values(network(states)).argmax(dim=1), 1, 0)
@@ -137,38 +139,55 @@ def _other_losses(objective: LoopScoring) -> Iterator[Variant]:
         yield [Cause(f"your loss is {name}", advice)], replace(objective, own_loss=loss)
 
 
-def _factor(described: np.ndarray, real: np.ndarray, allowed: float) -> float | None:
-    """The number by which the first is the second, to within this share of its length."""
-    if not described.any() or not np.isfinite(described).all():
-        return None
+def distance(first: np.ndarray, second: np.ndarray) -> float:
+    """As a share of the longer one's length."""
+    longest = max(*np.linalg.norm([first, second], axis=1), math.ulp(0))
+    return float(np.linalg.norm(first - second) / longest)
+
+
+def _stretched(described: np.ndarray, real: np.ndarray) -> tuple[float, float]:
+    """The positive factor that brings the first nearest to the second, and the distance left."""
+    if not real @ described > 0 or not np.isfinite(described).all():
+        return 1.0, math.inf
     factor = float(real @ described / (described @ described))
-    fits = factor > 0 and np.linalg.norm(real - factor * described) <= allowed * np.linalg.norm(
-        real
-    )
-    return factor if fits else None
+    return factor, distance(factor * described, real)
 
 
-def likely_cause(comparison: Comparison, targets: np.ndarray, allowed: float) -> Cause:
-    """The simplest that gives the real gradient, to within the share `allowed` of its length."""
+def _longer(factor: float, count: int) -> Cause:
+    if count > 1 and math.isclose(factor, count, rel_tol=0.01):
+        return Cause("your loop sums over the minibatch", f"Multiply `loss` by {count}.")
+    advice = "Put that factor in `loss`. Any clipping belongs inside `lens.update`."
+    return Cause(f"the gradient is {factor:.3g} times as long", advice)
+
+
+def likely_cause(
+    comparison: Comparison, targets: np.ndarray, noise: float, left: float = 0.5
+) -> Cause:
+    """The simplest that gives the real gradient, to within the distance `noise`.
+
+    It may leave no more than the share `left` of the distance that there is without it.
+    """
     free, found, scaled = comparison.free(targets), [], []
     free = np.zeros((0, len(comparison.real))) if free is None else free
-    real = without(comparison.real, free)
-    for of_loss, scored in _other_losses(comparison.learner.objective):
+    real, told = without(comparison.real, free), comparison.learner.objective
+    as_told = without(comparison.with_same_draws(told), free)
+    allowed = min(noise, left * distance(as_told, real / comparison.scale(as_told, real)))
+    allowed_stretched = min(noise, left * _stretched(as_told, real)[1])
+    for of_loss, scored in _other_losses(told):
         for of_targets, objective in _other_targets(comparison, scored):
-            described = comparison.described(objective.whole_targets(comparison.rows), objective)
-            described, causes = without(described, free), of_targets + of_loss
-            if (factor := _factor(described, real, allowed)) is None:
+            described, causes = comparison.with_same_draws(objective), of_targets + of_loss
+            if not np.isfinite(described).all():
                 continue
-            if abs((factor := factor / comparison.scale(described, real)) - 1) > 2 * allowed:
-                advice = "Put that factor in `loss`. Any clipping belongs inside `lens.update`."
-                longer = Cause(f"the gradient is {factor:.3g} times as long", advice)
-                scaled.append([*causes, longer])
-            elif causes:
+            described = without(described, free)
+            unscaled = real / comparison.scale(described, real)
+            factor, rest = _stretched(described, unscaled)
+            if causes and distance(described, unscaled) <= allowed:
                 found.append(causes)
+            elif abs(factor - 1) > 2 * noise and rest <= (allowed_stretched if causes else allowed):
+                scaled.append([*causes, _longer(factor, len(comparison.rows))])
     if not found and not scaled:
         fresh = without(comparison.real - comparison.carried, free)
-        described = without(comparison.described(targets), free)
-        return CARRIED if _factor(described, fresh, allowed) else UNKNOWN
+        return CARRIED if _stretched(as_told, fresh)[1] < allowed_stretched else UNKNOWN
     best = min(found + scaled, key=len)
     words, advice = ", and ".join(one.words for one in best), " ".join(one.advice for one in best)
     return Cause(words, advice, any(one.misread for one in best))

@@ -5,12 +5,14 @@ an actor's loss or a penalty on the features leaves it alone.
 """
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tdlens.lens.model.isolation import torch_generators
 from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.model.scoring import LoopScoring
 from tdlens.lens.update.gradient import RealGradient
@@ -71,6 +73,13 @@ class Comparison:
         """Which rows are transitions, and have a target."""
         values = self.learner.objective.target_values(targets)
         return self.learner.data.usable[self.rows] & ~np.isnan(values)
+
+    def with_same_draws(self, objective: LoopScoring) -> np.ndarray:
+        """`described`, for a variant of the loss. Each gets the same numbers from torch."""
+        put_back = torch_generators(objective.data.device)
+        gradient = self.described(objective.whole_targets(self.rows), objective)
+        put_back()
+        return gradient
 
     def described(self, targets: np.ndarray, objective: LoopScoring | None = None) -> np.ndarray:
         """The gradient of the mean loss, in which a row that is not `known` has a loss of 0."""
@@ -150,12 +159,25 @@ class Comparison:
             return None
         tolerance, free = self.tolerance(targets, described), self.free(targets)
         free = np.zeros((0, len(self.real))) if free is None else free
-        # A penalty on the size of the weights is no transition's loss, and may spare the bias.
-        decays = [[w if w.dim() > least else 0 * w for w in self._head] for least in (0, 1)]
-        penalties = [self._vector(decay)[None] for decay in decays if len(self.real) > 4]
-        for more in (free[:0], *penalties):
+        for more in (free[:0], *self._penalties()):
             ours, real = without(np.stack([described, self.real]), np.vstack([free, more]))
             scale = self.scale(ours, real)
             if _length(real / scale - ours) <= tolerance:
                 return scale
         return None
+
+    def _penalties(self) -> Iterator[np.ndarray]:
+        """The directions [1, d] of the usual penalties on weights, which are no transition's loss.
+
+        They are L2, L1, each tensor's norm, and L2 towards the first weights, with or without bias.
+        """
+        if len(self.real) <= 4:
+            return
+        head = [weight.detach() for weight in self._head]
+        moves = [
+            now - first.to(now) for now, first in zip(head, self.learner.first_head, strict=True)
+        ]
+        units = [weight / weight.norm().clamp(min=1e-30) for weight in head]
+        for parts in (head, [weight.sign() for weight in head], units, moves):
+            yield self._vector(parts)[None]
+            yield self._vector([part if part.dim() > 1 else 0 * part for part in parts])[None]

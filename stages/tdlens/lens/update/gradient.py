@@ -114,6 +114,10 @@ class RealGradient:
         if optimizer in self._given and optimizer not in self._sizes:
             self._sizes[optimizer] = step_sizes(optimizer, self._learner.weights())
 
+    @property
+    def from_backward_pass(self) -> bool:
+        return bool(self._raw)
+
     def of(self, weight: Tensor) -> Tensor:
         """As the backward pass left it; or if that was not seen, as it is now."""
         if weight in self._raw:

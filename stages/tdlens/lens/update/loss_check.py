@@ -1,7 +1,8 @@
 """The check that the described loss is the one that the loop trains on: when, and with what result.
 
 The loop's gradient must be that of the described loss. Where that loss draws random numbers, as
-SAC's targets do, the gradient must be like those of the Lens's own draws.
+SAC's targets do, the Lens tries the loop's own numbers. Failing that, the gradient must be like
+those of the Lens's own draws. Where no gradient vouches for the inputs, a forward pass must.
 """
 
 import math
@@ -14,7 +15,7 @@ import numpy as np
 
 from tdlens.lens.model import slots
 from tdlens.lens.model.heads import Categorical
-from tdlens.lens.model.isolation import draws_so_far
+from tdlens.lens.model.isolation import draws_so_far, reseed
 from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.update import causes
 from tdlens.lens.update.assumptions import Assumptions
@@ -22,14 +23,22 @@ from tdlens.lens.update.comparison import Comparison, without
 from tdlens.lens.update.draws import Draws
 from tdlens.lens.update.gradient import RealGradient
 from tdlens.lens.update.passes import LoopPasses
+from tdlens.lens.update.rare import RareSteps
 from tdlens.lens.update.samples import Samples
 from tdlens.probes.declarations import Assumption
+from tdlens.seeding import subseed
 
 _FIRST = 3
 """Updates that are checked at the start. At the very first, a target network hides in its twin."""
 _FIRST_SAMPLED, _AFTER_OUTLIER = 12, 8
 _PATIENCE = 50
 """Checks that may tell nothing, before the first that does."""
+_SEARCHES = 3
+"""Checks of a sampled loss at which the usual causes are tried, with the loop's random numbers."""
+_ENOUGH_ROWS = 8
+"""With fewer, some discount or factor would fit any draw."""
+_LOOKS = 2
+"""Updates in which to see a forward pass: one inside the block, and one outside it too."""
 
 
 class Outcome(Enum):
@@ -47,7 +56,8 @@ class Evidence:
     update: int
     targets: np.ndarray
     held: slots.Contents
-    """These two are from the block's beginning."""
+    rewind: Callable[[], None]
+    """Sets torch's generators. These three are from the block's beginning."""
     gradient: RealGradient
     reread: bool = False
     """Whether the check has corrected the Lens's own reading of the minibatch or the head."""
@@ -57,13 +67,13 @@ class LossCheck:
     def __init__(self, learner: LoopLearner, assumptions: Assumptions, samples: Samples) -> None:
         self._learner, self._assumptions, self._samples = learner, assumptions, samples
         self._owed, self._verified, self._untold = _FIRST, 0, 0
-        self._draws, self._over = Draws(), False
-        self.passes = LoopPasses(learner)
-        ring = learner.ring
-        self._unseen = [ring.terminated]
-        """Kinds of step that no checked minibatch has held. A wrong flag shows only in those."""
-        if ring.source.truncated is not None:
-            self._unseen.append(lambda rows: ring.read("truncated", rows))
+        self._draws, self._over = Draws(), not learner.objective.has_targets
+        self._suspects: list[causes.Cause] = []
+        self._looks = _LOOKS if self._over else 0
+        """Those that are left, while nothing vouches for the model's inputs."""
+        self._runs_model = False
+        """A loop that sets its gradient by hand has no inputs to compare."""
+        self.passes, self._rare = LoopPasses(learner), RareSteps(learner.ring)
 
     def again(self) -> None:
         """The model or its optimiser is a new one."""
@@ -71,20 +81,26 @@ class LossCheck:
 
     def is_due(self, rows: np.ndarray, relied_on: bool) -> bool:
         """`relied_on` says whether a probe is about to use the loss."""
-        if self._over or not self._learner.objective.has_targets:
-            return False
+        if self._over:
+            return self._looks > 0
         if self._owed > 0 or relied_on:
             return True
-        holds_new = any(kind(rows).any() for kind in self._unseen)
+        holds_new = self._rare.unchecked(self._learner.updates + 1 - self._learner.began, rows)
         return holds_new and self._assumptions.still_needed(Assumption.TARGETS)
 
     def judge(self, evidence: Evidence) -> Outcome:
         """Just before the step. It leaves out what rests on a loss that is not the loop's."""
         learner, rows = self._learner, self._samples.rows()
         self.passes.stop()
-        self._owed -= 1
-        self._unseen = [kind for kind in self._unseen if not kind(rows).any()]
         learner.note_modes(len(rows))
+        self._runs_model = evidence.gradient.from_backward_pass
+        if self._over:
+            with learner.isolated(evidence.update):
+                if self._other_inputs():
+                    self._assumptions.fail_all("{}. {}".format(*causes.OTHER_INPUTS))
+            return Outcome.UNVERIFIED
+        self._owed -= 1
+        self._rare.note_checked(evidence.update - learner.began, rows)
         with learner.isolated(evidence.update):
             outcome = self._outcome(Comparison(learner, rows, evidence.gradient), evidence)
         self.passes.forget()
@@ -95,7 +111,27 @@ class LossCheck:
             self._owed, self._untold = self._owed + 1, self._untold + 1
             if self._untold == _PATIENCE:
                 self.give_up("too few of its transitions have a target, or it is not finite")
+                self._looks = _LOOKS
         return outcome
+
+    def _other_inputs(self) -> bool:
+        """Whether the loop was seen to give the model others. If it was not seen, it is sought."""
+        if (lack := self.passes.lack(self._samples.pending[-1])) is not None:
+            self._looks = 0
+        self.passes.forget()
+        return bool(lack)
+
+    def after_update(self) -> None:
+        if not self._looks:
+            return
+        self._looks -= 1
+        if self._looks:
+            self.passes.record_between_blocks()
+        elif self._runs_model and self._verified < _FIRST:
+            self._assumptions.fail_all(
+                "neither your gradient nor a forward pass shows that the model gets the inputs "
+                "that the Lens gives it. Describe your loss, or do not compile the model."
+            )
 
     def give_up(self, why: str) -> None:
         self._over = True
@@ -116,9 +152,16 @@ class LossCheck:
         if comparison.free(targets) is None or learner.notes.findings["diverged_at"]:
             return Outcome.UNVERIFIED
         if not self._is_sampled(comparison):
-            self._refuse(comparison, evidence, targets, spread=0.0)
+            self._refuse(evidence, *self._explain(comparison, evidence, spread=0.0))
             return Outcome.UNVERIFIED
-        return self._among_draws(comparison, evidence, targets)
+        if len(self._suspects) < _SEARCHES and len(comparison.rows) >= _ENOUGH_ROWS:
+            # Chance may make a cause fit once, so the same one must fit twice.
+            cause, distance = self._explain(comparison, evidence, spread=0.0, left=0.02)
+            if cause is not causes.UNKNOWN and cause in self._suspects:
+                self._refuse(evidence, cause, distance)
+                return Outcome.UNVERIFIED
+            self._suspects.append(cause)
+        return self._among_draws(comparison, evidence)
 
     def _as_in_loop(self, comparison: Comparison) -> ExitStack:
         with ExitStack() as stack:
@@ -152,6 +195,13 @@ class LossCheck:
                 if scale:
                     evidence.gradient.scale = scale * comparison.share
                     return outcome
+        with self._as_in_loop(comparison):
+            evidence.rewind()
+            for _ in range(2):  # The actor may have drawn first, as in Stable-Baselines3's SAC.
+                targets = self._learner.objective.whole_targets(comparison.rows)
+                if scale := comparison.match(targets, comparison.described(targets)):
+                    evidence.gradient.scale = scale * comparison.share
+                    return Outcome.AS_NOW
         return None
 
     def _reread(self, comparison: Comparison, evidence: Evidence) -> Outcome | None:
@@ -181,9 +231,8 @@ class LossCheck:
         evidence.gradient.scale = theirs.scale * other.share
         return True
 
-    def _among_draws(
-        self, comparison: Comparison, evidence: Evidence, targets: np.ndarray
-    ) -> Outcome:
+    def _among_draws(self, comparison: Comparison, evidence: Evidence) -> Outcome:
+        reseed(self._learner.data.device, subseed(self._learner.run.seed, "draws", evidence.update))
         with self._as_in_loop(comparison):
             drawn = Draws.of(comparison)
         if drawn.outlier and not (quiet := Draws.of(comparison)).outlier:
@@ -193,39 +242,47 @@ class LossCheck:
         if drawn.outlier:
             self._owed = max(self._owed, _AFTER_OUTLIER)
         if self._draws.contradict(drawn):
-            self._refuse(comparison, evidence, targets, drawn.spread)
+            self._refuse(evidence, *self._explain(comparison, evidence, drawn.spread))
             return Outcome.UNVERIFIED
         evidence.gradient.scale = drawn.scale * comparison.share
         return Outcome.UNVERIFIED if drawn.outlier else Outcome.AS_NOW
 
-    def _refuse(
-        self, comparison: Comparison, evidence: Evidence, targets: np.ndarray, spread: float
-    ) -> None:
-        """`spread` is that of the Lens's draws, as a share of the gradient's length."""
-        learner, assumptions, self._over = self._learner, self._assumptions, True
+    def _explain(
+        self, comparison: Comparison, evidence: Evidence, spread: float, left: float = 0.5
+    ) -> tuple[causes.Cause, float]:
+        """The likely cause, and the distance. `spread` is that of the Lens's draws."""
         with self._as_in_loop(comparison):
+            evidence.rewind()
+            targets = self._learner.objective.whole_targets(comparison.rows)
             free, described = comparison.free(targets), comparison.described(targets)
             assert free is not None
             rounding = comparison.tolerance(targets, described)
             described, real = without(np.stack([described, comparison.real]), free)
             real = real / comparison.scale(described, real)
             longest = max(*map(float, np.linalg.norm([real, described], axis=1)), math.ulp(0))
-            distance = float(np.linalg.norm(real - described) / longest)
-            allowed = min(max(2 * spread, rounding / longest, 1e-3), distance / 2)
-            cause = causes.likely_cause(comparison, targets, allowed)
+            evidence.rewind()
+            noise = max(2 * spread, rounding / longest, 1e-3)
+            cause = causes.likely_cause(comparison, targets, noise, left)
+        return cause, causes.distance(real, described)
+
+    def _refuse(self, evidence: Evidence, cause: causes.Cause, distance: float) -> None:
+        learner, assumptions, self._over = self._learner, self._assumptions, True
         if cause is causes.UNKNOWN and "actions" in learner.notes.cautions:
             cause = causes.DISTRIBUTION
         if cause is causes.UNKNOWN:
-            with learner.as_in_loop(None):
-                if self.passes.lack(self._samples.pending[-1]):
-                    cause = causes.OTHER_INPUTS
+            self._looks = _LOOKS
+            cause = causes.OTHER_INPUTS if self._other_inputs() else cause
         why = (
             f"at update {evidence.update:,} your gradient is not that of the loss that the Lens "
             f"was given: {cause.words}. {cause.advice}"
         )
         failed = [Assumption.TARGETS] if assumptions.still_needed(Assumption.TARGETS) else []
-        if cause is causes.CARRIED or (cause is causes.UNKNOWN and self._samples.other_counts()):
-            failed.append(Assumption.NO_DRIFT)  # Which rows were trained on is not known either.
+        # Δ rests on which rows were trained on, and on the atoms, which only a gradient shows.
+        doubt = self._samples.other_counts() or (
+            isinstance(learner.objective.head, Categorical) and not self._verified
+        )
+        if cause is causes.CARRIED or (cause is causes.UNKNOWN and doubt):
+            failed.append(Assumption.NO_DRIFT)
         if failed or cause.misread:
             learner.notes.findings["loss_differs"] = {
                 "since": evidence.update,

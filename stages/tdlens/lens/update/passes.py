@@ -4,6 +4,7 @@ They show what the model was given. They also hold the features under the loop's
 batch statistics, which no second pass could repeat.
 """
 
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,14 +14,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils.hooks import RemovableHandle
 
 from tdlens.lens.model.learner import LoopLearner
 from tdlens.lens.update.samples import MOST
 
 
-def _hook(layer: nn.Module | None, use: Callable[[Tensor], Tensor | None]) -> list[RemovableHandle]:
-    """`use` gets the layer's first input, and may give another."""
+def _hook(
+    layer: nn.Module | None, use: Callable[[Tensor], Tensor | None], lasting: bool = False
+) -> list[RemovableHandle]:
+    """`use` gets the layer's first input, and may give another.
+
+    A `lasting` hook is not stored in the layer, which the loop may pickle or copy meanwhile.
+    """
 
     def hook(called: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...] | None:
         if torch.compiler.is_compiling() or called is not layer or not torch.is_grad_enabled():
@@ -31,6 +38,8 @@ def _hook(layer: nn.Module | None, use: Callable[[Tensor], Tensor | None]) -> li
 
     if layer is None or isinstance(layer, torch.jit.ScriptModule):
         return []
+    if lasting:
+        return [register_module_forward_pre_hook(hook)]  # type: ignore[arg-type]
     return [layer.register_forward_pre_hook(hook)]
 
 
@@ -72,6 +81,13 @@ class LoopPasses:
                 self._passes[-1].features.setdefault(layer, features.detach())
 
         self._hooks += self._hooked(entered, reached)
+
+    def record_between_blocks(self) -> None:
+        """Only the inputs. The hook does not keep the Lens alive, and goes with it."""
+        passes, entry = self._passes, self._learner.network.layout.entry
+        for hook in _hook(entry, lambda x: passes.append(_Pass(x.detach(), {})), lasting=True):
+            self._hooks.append(hook)
+            weakref.finalize(self, hook.remove)
 
     def stop(self) -> None:
         while self._hooks:
@@ -115,14 +131,15 @@ class LoopPasses:
                 stack.enter_context(hook)
             yield
 
-    def lack(self, rows: np.ndarray) -> bool:
-        """Whether the loop was seen to run the model, but not on these rows' inputs."""
+    def lack(self, rows: np.ndarray) -> bool | None:
+        """Whether the loop gave the model other inputs than these rows'. None if it was unseen."""
         learner, ours = self._learner, list[Tensor]()
         with ExitStack() as stack:
+            stack.enter_context(learner.as_in_loop(None))
             for hook in _hook(learner.network.layout.entry, ours.append):
                 stack.enter_context(hook)
             learner.network(learner.data.inputs(rows))
         if not self._passes or not ours:
-            return False
+            return None
         theirs = [state for one in self._passes for state in one.inputs]
         return not all(any(_alike(state, one) for one in theirs) for state in ours[0][:4])
