@@ -177,7 +177,6 @@ def test_a_loaded_network_is_the_one_that_was_measured(tiny):
 
 def test_one_worker_gives_the_same_bytes(tiny, tmp_path):
     other = Project.create(tmp_path / "other")
-    other.descend()
     with other.params() as params:
         params["execution"]["workers"] = 1
         params["studies"] = ["td_lambda", "withholding"]
