@@ -130,6 +130,7 @@ def test_the_first_screen_has_the_main_finding_and_what_to_run_next(page, publis
         "49 to 90 minutes",
     ):
         assert part in words
+    assert "share one expert" not in words
     assert "Asterix: the 5 experts average 581" in page.inner_text(".experts")
     assert commit_of(ROOT / "published/overnight/params.yaml") in page.inner_text("#versions")
 

@@ -36,6 +36,8 @@ class Finding(NamedTuple):
     """The TD objectives that were compared with `reg`."""
     caveats: str
     verdict: Verdict
+    shared_expert: bool
+    """Whether a game's seeds all learnt from one expert, for whose play alone it then holds."""
 
 
 def finding(families: Sequence[Sequence[Verdict]], results: Results) -> Finding | None:
@@ -45,7 +47,8 @@ def finding(families: Sequence[Sequence[Verdict]], results: Results) -> Finding 
             tested = basis(results, main).objectives
             td = [IN_WORDS[objective] for objective in ONE_STEP if objective in tested]
             sentence = _FINDINGS[main.outcome].format("regression on an expert's values")
-            return Finding(sentence, td, _caveats(main, others), main)
+            shared = not results.shared_experts.isdisjoint(main.games)
+            return Finding(sentence, td, _caveats(main, others), main, shared)
     return None
 
 
