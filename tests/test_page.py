@@ -135,6 +135,12 @@ def test_the_first_screen_has_the_main_finding_and_what_to_run_next(page, publis
     assert commit_of(ROOT / "published/overnight/params.yaml") in page.inner_text("#versions")
 
 
+def test_the_finding_is_conditional_on_an_expert_that_the_seeds_share(published, monkeypatch):
+    monkeypatch.setattr(published.results, "shared_experts", {"Asterix"})
+    published.write()
+    assert "They share one expert" in (published.folder / "index.html").read_text("utf-8")
+
+
 @pytest.mark.slow
 def test_the_first_screen_claims_no_more_than_the_verdict(page, published):
     main, other = published.verdicts["G4"], published.verdicts["G11a"]
