@@ -160,12 +160,13 @@ def _read_in_the_step(monkeypatch):
 
 
 def _upload_in_the_step(monkeypatch):
-    slopes = learner.slopes
+    slopes_of = learner.slopes_of
 
-    def uploading(objective, outputs, columns, targets, weight):
-        return slopes(objective, outputs, columns, targets * targets.new_tensor([1.0]), weight)
+    def uploading(objective):
+        slopes = slopes_of(objective)
+        return lambda outputs, columns, ys: slopes(outputs, columns, ys * ys.new_tensor([1.0]))
 
-    monkeypatch.setattr(learner, "slopes", uploading)
+    monkeypatch.setattr(learner, "slopes_of", uploading)
 
 
 def _python_in_the_step(monkeypatch):

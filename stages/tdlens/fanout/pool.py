@@ -58,7 +58,7 @@ def run_locally(
     entries = {task.job.settings.kind.entry for task in tasks}
     preload = [*_PRELOADED, *sorted(Source().imported(*entries))]
     if sum(_needs_compiler(task.job) for task in tasks) > 1:
-        preload.append("torch._dynamo")
+        preload.append("tdlens.learning.fast.compiler")
     context = forkserver(*preload)
     gpus = _gpus(context) if execution.device == "cuda" else []
     waiting = deque(tasks)

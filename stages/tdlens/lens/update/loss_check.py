@@ -72,7 +72,7 @@ class LossCheck:
         self._looks = _LOOKS if self._over else 0
         """Those that are left, while nothing vouches for the model's inputs."""
         self._runs_model = False
-        """A loop that sets its gradient by hand has no inputs to compare."""
+        """A loop has no inputs to compare if it sets its gradient by hand, or reaches no matrix."""
         self.passes, self._rare = LoopPasses(learner), RareSteps(learner.ring)
 
     def again(self) -> None:
@@ -93,7 +93,8 @@ class LossCheck:
         learner, rows = self._learner, self._samples.rows()
         self.passes.stop()
         learner.note_modes(len(rows))
-        self._runs_model = evidence.gradient.from_backward_pass
+        reached = any(weight.dim() > 1 and weight.grad is not None for weight in learner.weights())
+        self._runs_model = reached and evidence.gradient.from_backward_pass
         if self._over:
             with learner.isolated(evidence.update):
                 if self._other_inputs():
