@@ -52,7 +52,7 @@ def test_a_wheel_runs_the_main_job_and_notices_an_upgrade(finished, tmp_path):
     assert differing(reports_of(finished), reports_of(user)) == []
 
     probe = libraries / "tdlens/probes/base.py"
-    probe.write_text(probe.read_text().replace("return 5", "return 4"))
+    probe.write_text(probe.read_text().replace("else 5", "else 4"))
     assert user.repro("runs") == {"experts": (0, 1), "rollouts": (0, 1), "memorisation": (2, 0)}
 
 
