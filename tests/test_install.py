@@ -49,7 +49,11 @@ def test_a_wheel_runs_the_main_job_and_notices_an_upgrade(finished, tmp_path):
     assert "exists already" in user.run("tdlens", "init", ".", fails=True)
     shutil.copy(finished.root / "params.yaml", user.root)
     assert computed(user.repro()) == {"experts": 1, "rollouts": 1, "memorisation": 2}
-    assert differing(reports_of(finished), reports_of(user)) == []
+    # Without a Makefile, the page names the commands themselves.
+    in_clone, page = reports_of(finished), "tiny/index.html"
+    for made, typed in ((b".venv/bin/tdlens plan", b"tdlens plan"), (b"make repro", b"dvc repro")):
+        in_clone[page] = in_clone[page].replace(made, typed, 1)
+    assert differing(in_clone, reports_of(user)) == []
 
     probe = libraries / "tdlens/probes/base.py"
     probe.write_text(probe.read_text().replace("else 5", "else 4"))
