@@ -166,6 +166,13 @@ def test_a_reset_draws_new_weights_and_keeps_the_target():
     assert (weights(learner.network) - fresh).abs().median() == pytest.approx(1e-4, rel=0.01)
 
 
+def test_evaluated_outputs_share_no_memory_with_the_weights():
+    values = torch.zeros(3)
+    before = evaluate(lambda x: values.expand(len(x), -1), vectors(), np.arange(4))
+    values += 1
+    assert before.tolist() == [[0, 0, 0]] * 4
+
+
 def test_layer_norm_comes_before_the_activation():
     data = vectors()
     network = fitting(data, 1, layer_norm=True).training.learner.network

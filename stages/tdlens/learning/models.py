@@ -75,8 +75,6 @@ def evaluate(function: Callable[[Tensor], Tensor], source: Inputs, index: np.nda
     # Kept chunks would lie between freed activations, and keep the heap from being used again.
     outputs, start = None, 0
     for chunk in map(function, input_chunks(source, index)):
-        if chunk.shape[0] == len(index):
-            return chunk
         if outputs is None:
             outputs = chunk.new_empty((len(index), *chunk.shape[1:]))
         outputs[start : start + len(chunk)] = chunk
