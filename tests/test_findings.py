@@ -127,7 +127,6 @@ Q_LEARNING, RETURNS = RANK("q_learning", "", ""), RANK("mc", "", "")
 DOUBLED = RANK("q_learning", "target_period=960_", "_updates=48000")
 
 
-@pytest.mark.xdist_group("published")  # The first to read a packed folder unpacks it.
 @pytest.mark.parametrize(
     ("words", "size", "first", "second", "measure"),
     [

@@ -3,6 +3,8 @@
 import io
 import shutil
 import tarfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import polars as pl
@@ -51,6 +53,9 @@ def test_a_packed_size_goes_on_and_reads_the_same_from_what_git_holds(publishabl
     spectra = tdlens.load_traces("one", "spectrum", project=PUBLISHED / "mine")
     assert 0 in plain["update"] and 0 not in spectra["update"]
     assert spectra["update"].max() == plain["update"].max()
+    for folder in ("mine", "mine/data/mine/runs/one"):  # Without its parameters, too.
+        shutil.rmtree(PUBLISHED / "mine/data")
+        assert len(tdlens.diagnose(PUBLISHED / folder).runs) == plain["run"].n_unique()
 
 
 def _archive(home, name, version="1"):
@@ -66,6 +71,15 @@ def test_an_archive_writes_nothing_outside_data(tmp_path, name):
     with pytest.raises(tdlens.UserError, match="damaged"):
         packs.unpack(tmp_path)
     assert not (tmp_path / "params.yaml").exists()
+
+
+def test_readers_at_the_same_time_unpack_once(tmp_path, monkeypatch):
+    _archive(tmp_path, "data/a")
+    extracted = []
+    monkeypatch.setattr(packs, "_extract_all", lambda *given: extracted.append(time.sleep(0.2)))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(packs.unpack, [tmp_path] * 3))
+    assert len(extracted) == 1
 
 
 def test_a_newer_or_cut_archive_is_named(tmp_path):

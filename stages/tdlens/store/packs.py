@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from lzma import LZMAError
 from pathlib import Path
 
+from filelock import FileLock
+
 from tdlens.errors import UserError
 from tdlens.store.records import check_version, checksum
 
@@ -42,17 +44,26 @@ def unpack(home: Path) -> None:
     """Put the files of each new or changed archive into `data/`, where every reader looks."""
     for archive in archives(home):
         receipt, digest = _receipt(archive), checksum(archive)
-        if receipt.exists() and receipt.read_text() == digest:
+        if _says(receipt, digest):
             continue
-        try:
-            with tarfile.open(archive, "r:xz") as tar:
-                version = int(tar.pax_headers.get("format_version", 0))
-                check_version(archive, version, FORMAT_VERSION)
-                for member in tar:
-                    _extract(tar, member, home)
-        except (tarfile.TarError, LZMAError, EOFError) as error:
-            raise UserError(f"{archive} is damaged ({error}). Restore it from git.") from None
-        receipt.write_text(digest)
+        with FileLock(receipt.with_name("unpacking.lock")):
+            if not _says(receipt, digest):  # Another process may be reading it by now.
+                _extract_all(archive, home)
+                receipt.write_text(digest)
+
+
+def _says(receipt: Path, digest: str) -> bool:
+    return receipt.exists() and receipt.read_text() == digest
+
+
+def _extract_all(archive: Path, home: Path) -> None:
+    try:
+        with tarfile.open(archive, "r:xz") as tar:
+            check_version(archive, int(tar.pax_headers.get("format_version", 0)), FORMAT_VERSION)
+            for member in tar:
+                _extract(tar, member, home)
+    except (tarfile.TarError, LZMAError, EOFError) as error:
+        raise UserError(f"{archive} is damaged ({error}). Restore it from git.") from None
 
 
 def _receipt(archive: Path) -> Path:

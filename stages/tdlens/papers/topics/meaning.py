@@ -1,7 +1,6 @@
 """What the rise of gain with λ means: how much of it is the null, and what holds against truth."""
 
 from functools import partial
-from typing import cast
 
 import polars as pl
 
@@ -11,9 +10,8 @@ from tdlens.report.drawing.figure import LAST, Layout, Panel, Series, numbers
 from tdlens.report.drawing.style import PALETTE, Style
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import Arm
-from tdlens.report.loading.null import NullRun
 from tdlens.report.loading.results import Results
-from tdlens.report.loading.stored import Scalar, Stored, Untestable
+from tdlens.report.loading.stored import Scalar, Untestable
 from tdlens.report.loading.truth import near_true_gain
 from tdlens.report.stats.effects import Effect, slope
 from tdlens.report.stats.verdicts import below
@@ -47,7 +45,7 @@ def _along(sweep: list[Arm], measure: Scalar, style: Style) -> list[Series]:
 )
 def beside_null_and_truth(results: Results, estimator: str) -> Layout:
     sweep, gain = lambda_sweep(results), m.shape_of(estimator, "near", "own")
-    null = _along(sweep, lambda run: gain(cast(Stored, NullRun(run))), _NULL)
+    null = _along(lambda_sweep(results.nulled), gain, _NULL)
     if not null or null[0].table["x"].n_unique() < len(sweep):
         raise Untestable("its runs have no null at some λ")
     truth = _along(sweep, partial(near_true_gain, estimator=estimator), _TRUE)

@@ -90,7 +90,7 @@ def gain_panel(
                 null = null_of(run, estimator, scoring, span)
                 gains[np.isfinite(k)] = np.where(null.offsets == 0, math.nan, null.gains)
                 if null.lacking.any():
-                    no_null[run] = null.why
+                    no_null[run] = str(null.why)
             except Untestable as reason:
                 no_null[run] = str(reason)
         return gains
@@ -121,13 +121,11 @@ def _without_null(series: Sequence[Series], reasons: Mapping[Stored, str]) -> st
 
 
 def unmatched(arms: Sequence[Arm], *names: str) -> str:
-    """For the footer: how many runs recorded these factors, but lack them at some offsets."""
-    runs = [run for arm in arms for run in arm.runs if run.has("factors")]
+    """For the footer, if runs recorded these factors but lack them at some offsets."""
+    runs = (run for arm in arms for run in arm.runs if run.has("factors"))
     lacks = ~pl.col("matched") & pl.col("factor").is_in(names)
-    lacking = sum(len(factors(run).filter(lacks)) > 0 for run in runs)
-    if not lacking:
-        return ""
-    return f"{lacking} of the {len(runs)} runs lack some or all offsets: {UNMATCHED}."
+    lacking = any(len(factors(run).filter(lacks)) for run in runs)
+    return f"Some runs are left out at some or all offsets: {UNMATCHED}." if lacking else ""
 
 
 def three_views(

@@ -13,7 +13,7 @@ from tdlens.migrations.settings import filled
 from tdlens.params.studies import Condition
 from tdlens.report.loading.arms import Arm, arm_of
 from tdlens.report.loading.stored import Stored
-from tdlens.store import saves
+from tdlens.store import packs, saves
 from tdlens.store.layout import RECORD, START, JobStore
 from tdlens.store.records import fingerprint
 
@@ -36,14 +36,21 @@ def _open(home: Path) -> Stored:
     return _Saved(store, home.name, with_all_settings(save.record), save)
 
 
+def _homes(folder: Path) -> list[Path]:
+    """It may be a packed published folder, or lie within one."""
+    for home in (folder, *folder.resolve().parents):
+        packs.unpack(home)
+    return saves.homes(folder)
+
+
 def holds_runs(folder: str | Path) -> bool:
-    return bool(saves.homes(Path(folder)))
+    return bool(_homes(Path(folder)))
 
 
 def find_runs(folders: Sequence[Path]) -> list[Stored]:
     homes: dict[Path, None] = {}
     for folder in folders:
-        if not (inside := saves.homes(folder)):
+        if not (inside := _homes(folder)):
             raise UserError(f"{folder} holds no run. A run's folder has a `{RECORD}`.")
         homes |= dict.fromkeys(home.resolve() for home in inside)
     found = [_open(home) for home in homes]

@@ -1,6 +1,7 @@
 """From one run's traces to its curves and numbers. Means leave out the burn-in."""
 
 import math
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import polars as pl
 from tdlens.measures import delta as delta_equations
 from tdlens.measures import gain as gain_equations
 from tdlens.probes.base import NEAR
-from tdlens.report.loading.factors import UNMATCHED, by_offset, factors
+from tdlens.report.loading.factors import by_offset, factors
 from tdlens.report.loading.gains import Span, mean_gains, settled
 from tdlens.report.loading.null import NullRun, is_own_null, null_of
 from tdlens.report.loading.readings import (
@@ -23,7 +24,7 @@ from tdlens.report.loading.readings import (
     same,
     terms_of,
 )
-from tdlens.report.loading.stored import Outdated, Scalar, Stored, Untestable, updates_of
+from tdlens.report.loading.stored import Scalar, Stored, Untestable, updates_of
 
 _K = pl.col("offset")
 BANDS = {
@@ -83,7 +84,7 @@ def null_gain(
     """What `gain` would be if the run had nothing left to learn."""
     null = null_of(run, estimator, scoring, span)
     if null.lacking[inside := _within(null.offsets, band)].any():
-        raise (Outdated if null.why == UNMATCHED else Untestable)(null.why)
+        raise copy(null.why)  # Raised itself, it would keep the frames of every caller.
     return _mean_gain(run, null.gains[inside], band)
 
 

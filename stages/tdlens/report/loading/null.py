@@ -15,7 +15,7 @@ from tdlens.probes.base import TRUE
 from tdlens.report.loading.factors import UNMATCHED, factors
 from tdlens.report.loading.gains import WHOLE, Span, mean_gains, settled
 from tdlens.report.loading.readings import in_pipeline
-from tdlens.report.loading.stored import Stored, Untestable
+from tdlens.report.loading.stored import Outdated, Stored, Untestable
 
 NO_SAMPLED_REWARD = "the targets of `reg` hold no sampled reward"
 
@@ -90,7 +90,7 @@ class _Factors(NamedTuple):
     """For harm alone, where an older trace has too few matched pairs."""
     squares: np.ndarray
     """The mean e² of the samples that have a neighbour at each offset."""
-    why: str
+    why: Untestable
 
 
 _READ = (("movement", "value"), ("movement", "rough"), ("error_product", "own"))
@@ -104,16 +104,17 @@ def _factors(run: Stored, span: Span, window: int) -> _Factors:
         table = factors(run, span).filter(pl.col("offset").abs() <= window)
         if table.filter(factor="movement").is_empty():
             raise Untestable(_NO_TRIALS)
-        curves, why = np.full((len(_READ), 2 * window + 1), math.nan), ""
+        curves, reasons = np.full((len(_READ), 2 * window + 1), math.nan), []
         for curve, (factor, column) in zip(curves, _READ, strict=True):
             rows = table.filter(factor=factor)
             curve[rows["offset"].to_numpy() + window] = rows[column].to_numpy()
             if rows.is_empty():
-                why = why or f"its runs did not record `{factor}`"
+                reasons.append(Untestable(f"its runs did not record `{factor}`"))
             elif not rows["matched"].all():
-                why = why or UNMATCHED
+                reasons.append(Outdated(UNMATCHED))
         reach, rough, squares = curves
-        known[span, window] = _Factors(reach, rough, squares, why or "its reach is undefined")
+        why = reasons[0] if reasons else Untestable("its reach is undefined")
+        known[span, window] = _Factors(reach, rough, squares, why)
     return known[span, window]
 
 
@@ -128,7 +129,7 @@ class Null(NamedTuple):
     gains: np.ndarray
     lacking: np.ndarray
     """Where it needs a factor that the run does not have. Its gain there is NaN."""
-    why: str
+    why: Untestable
 
 
 def null_of(run: Stored, estimator: str, scoring: str, span: Span | None = None) -> Null:

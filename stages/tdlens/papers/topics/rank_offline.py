@@ -1,4 +1,4 @@
-"""The rank poster's experiments, on D*, online and on the gridworld."""
+"""The rank poster's experiments on D*, with their controls and remedies."""
 
 import contextlib
 import math
@@ -10,28 +10,34 @@ import numpy as np
 import polars as pl
 
 from tdlens.learning.settings import INTERVENTIONS
-from tdlens.papers.effects import log_of, score_gap
+from tdlens.papers.effects import log_of
+from tdlens.papers.rank_sweeps import (
+    LENGTHS,
+    LOSS_SLOPE,
+    RANK,
+    SRANK_SLOPE,
+    by_period,
+    decay,
+    period_slope,
+    shared_updates,
+    srank_by_period,
+)
 from tdlens.papers.ways import SRANKS
-from tdlens.report.declare import RELATIVE, Way, claim, figure
+from tdlens.report.declare import claim, figure
 from tdlens.report.drawing import plots
-from tdlens.report.drawing.figure import Layout, Panel, columns, curves
+from tdlens.report.drawing.figure import Layout
 from tdlens.report.drawing.style import PALETTE, Style, describe, styles_of, with_twins
 from tdlens.report.loading import measures as m
 from tdlens.report.loading.arms import Arm, varying_keys
 from tdlens.report.loading.choosing import REMEDIES
 from tdlens.report.loading.gains import settled
 from tdlens.report.loading.results import Results
-from tdlens.report.loading.stored import Scalar, Stored, Untestable
-from tdlens.report.stats.effects import Effect, difference, slope
+from tdlens.report.loading.stored import Stored, Untestable
+from tdlens.report.stats.effects import Effect, difference
 from tdlens.report.stats.verdicts import above, below
 
-_RANK = ("rank",)
 _MEASURES = ("srank", "centred_srank", "ratio", "loss")
-_SRANK_SLOPE = "change in final srank for each doubling"
-_LOSS_SLOPE = "change in log late loss for each doubling"
 _FALL = "minus the first after the burn-in"
-_LENGTHS = (Way("", {"at": "end"}), Way("-equal", {"at": "equal"}, "after equal updates"))
-"""The poster gives every run as many iterations, so longer iterations also train for longer."""
 _MOST_UNREACHED = 0.05
 """The share of a constant reward's value that a converged Sarsa's targets may still lack."""
 
@@ -59,32 +65,6 @@ def _penalised(results: Results) -> Arm:
     return min(found, key=lambda arm: abs(arm["penalty"] - 0.001))
 
 
-def _by_period(results: Results, source: str) -> list[Arm]:
-    """Q-learning by gradient steps an iteration."""
-    return results.sweep("rank", "target_period", "updates", source=source, objective="q_learning")
-
-
-def _shared_updates(arms: list[Arm], trace: str) -> list[int]:
-    """Those at which every run has a row of this trace, from 0."""
-    each = [{*run.trace(trace)["update"]} for arm in arms for run in arm.runs]
-    if len(shared := sorted({0, *(set.intersection(*each) if each else ())})) < 2:
-        raise Untestable("its runs were never measured after the same number of updates")
-    return shared
-
-
-def _period_slope(arms: list[Arm], measure: Scalar, until: int | None) -> Effect:
-    effect = slope(arms, "target_period", measure, math.log2)
-    notes = (f"All are read at update {until:,}.",) if until else ()
-    return replace(effect, notes=notes + effect.notes)
-
-
-def _srank_by_period(results: Results, source: str, srank: str, at: str) -> Effect:
-    arms = _by_period(results, source)
-    until = _shared_updates(arms, "features")[-1] if at == "equal" else None
-    final = partial(m.final, trace="features", column=srank, until=until or math.inf)
-    return _period_slope(arms, final, until)
-
-
 def _converged_sarsa(results: Results) -> Arm:
     """Each refresh carries rewards one step further back, so k of them leave γᵏ of the value."""
 
@@ -101,16 +81,7 @@ def _converged_sarsa(results: Results) -> Arm:
     return arm
 
 
-def _online_by_rate(results: Results) -> list[Arm]:
-    return results.sweep("rank", "updates_per_step", source="online")
-
-
-def _decay(arms: list[Arm]) -> str:
-    """Weight decay lowers srank by itself."""
-    return "" if any(arm["weight_decay"] for arm in arms) else "Without weight decay."
-
-
-def feature_change(
+def _feature_change(
     run: Stored, column: str, period: int = 1, scale: Callable[[float], float] = float
 ) -> float:
     """The last measurement minus the first from the burn-in's end, of those at this period.
@@ -128,12 +99,12 @@ def feature_change(
 def _change(
     arm: Arm, column: str, period: int = 1, scale: Callable[[float], float] = float
 ) -> Effect:
-    return Effect.of(arm, partial(feature_change, column=column, period=period, scale=scale))
+    return Effect.of(arm, partial(_feature_change, column=column, period=period, scale=scale))
 
 
 @figure(
     "rank_offline",
-    _RANK,
+    RANK,
     "Rank on D*, by gradient steps an iteration",
     "Q-learning on D*. An iteration is the time between two target refreshes.",
     "srank falls, large singular values pull away, and the training error rises; all the more "
@@ -144,23 +115,23 @@ def offline(results: Results) -> Layout:
     arms = results.variants("rank", base, "target_period", "updates")
     arms, styles = with_twins(results, arms, styles_of(arms, "updates"))
     panels = [plots.rank_panel(arms, styles, name, "iterations") for name in _MEASURES]
-    return Layout(panels, 2, _decay(arms))
+    return Layout(panels, 2, decay(arms))
 
 
-@claim("R2a", below(), offline, _SRANK_SLOPE, SRANKS, _LENGTHS, grain=0.5)
+@claim("R2a", below(), offline, SRANK_SLOPE, SRANKS, LENGTHS, grain=0.5)
 def offline_srank(results: Results, srank: str, at: str) -> Effect:
     """On D*, more steps an iteration end at a lower srank."""
-    return _srank_by_period(results, "offline", srank, at)
+    return srank_by_period(results, "offline", srank, at)
 
 
-@claim("R3a", above(), offline, _LOSS_SLOPE, _LENGTHS)
+@claim("R3a", above(), offline, LOSS_SLOPE, LENGTHS)
 def offline_loss(results: Results, at: str) -> Effect:
     """On D*, more steps an iteration leave a larger training TD error."""
-    arms = _by_period(results, "offline")
+    arms = by_period(results, "offline")
     if at == "end":
-        return _period_slope(arms, log_of(m.late_loss), None)
-    *_, after, until = _shared_updates(arms, "loss")
-    return _period_slope(arms, log_of(partial(m.late_loss, span=(after, until))), until)
+        return period_slope(arms, log_of(m.late_loss), None)
+    *_, after, until = shared_updates(arms, "loss")
+    return period_slope(arms, log_of(partial(m.late_loss, span=(after, until))), until)
 
 
 @claim("R4", above(), offline, "log of their final ratio over the first after the burn-in")
@@ -192,19 +163,19 @@ def _control_arms(results: Results) -> tuple[list[Arm], list[Style]]:
 
 @figure(
     "rank_controls",
-    _RANK,
+    RANK,
     "Does bootstrapping lower the rank? The controls",
     "The rank of the features, and the training error, through training on D*.",
     "Only Monte-Carlo targets and the penalty keep srank up.",
 )
 def controls(results: Results) -> Layout:
     arms, styles = _control_arms(results)
-    return Layout([plots.rank_panel(arms, styles, name) for name in _MEASURES], 2, _decay(arms))
+    return Layout([plots.rank_panel(arms, styles, name) for name in _MEASURES], 2, decay(arms))
 
 
 @figure(
     "rank_measures",
-    _RANK,
+    RANK,
     "Other measures of the same features",
     "The runs of the controls under every measure that the feature probe takes.",
     "The poster reports srank and the ratio only.",
@@ -243,7 +214,7 @@ def penalty_lift(results: Results, srank: str) -> Effect:
 
 @figure(
     "rank_remedies",
-    _RANK,
+    RANK,
     "What the remedies do to rank and to gain",
     "Q-learning on D*, alone and with each remedy that the legend names.",
     "The poster finds that its penalty keeps srank up. Neither source measures gain under it.",
@@ -265,87 +236,3 @@ def remedies(results: Results) -> Layout:
     step = replace(shape("step", "Gain, step estimator"), summary=None)
     single = shape("single", "Gain, single estimator")
     return Layout([plots.rank_panel(arms, styles, "srank"), step, single])
-
-
-@figure(
-    "rank_online",
-    _RANK,
-    "Rank online, by updates a step",
-    "Online Q-learning, against environment steps and against updates.",
-    "More updates a step give a lower srank, a larger training error and a lower score.",
-)
-def online(results: Results) -> Layout:
-    arms = sorted(results.arms("rank", "online"), key=lambda arm: arm["updates_per_step"])
-    styles, panels = styles_of(arms), []
-    for clock in ("steps", "updates"):
-        scores = curves(arms, partial(plots.training_scores, clock=clock.removesuffix("s")), styles)
-        row = [
-            plots.rank_panel(arms, styles, name, clock)
-            for name in ("srank", "centred_srank", "loss")
-        ]
-        row.append(
-            Panel("Score", clock, plots.SCORE, plots.with_random_play(results, scores), "marked")
-        )
-        panels += row if clock == "steps" else [replace(panel, summary=None) for panel in row]
-    return Layout([*panels, plots.score_panels(results, arms)[1]], 4, _decay(arms))
-
-
-@claim("R2b", below(), online, _SRANK_SLOPE, SRANKS, grain=0.5)
-def online_srank(results: Results, srank: str) -> Effect:
-    """Online, more updates a step end at a lower srank."""
-    return slope(_online_by_rate(results), "updates_per_step", m.final_feature(srank), math.log2)
-
-
-@claim("R3b", above(), online, _LOSS_SLOPE)
-def online_loss(results: Results) -> Effect:
-    """Online, more updates a step leave a larger training TD error."""
-    return slope(_online_by_rate(results), "updates_per_step", log_of(m.late_loss), math.log2)
-
-
-@claim("R3c", below(), online, f"{RELATIVE} of final score, most against fewest")
-def online_score(results: Results) -> Effect:
-    """Online, more updates a step lower the score."""
-    sweep = _online_by_rate(results)
-    return score_gap(sweep[-1], sweep[0])
-
-
-@figure(
-    "rank_gridworld",
-    _RANK,
-    "Rank on the gridworld",
-    "Q* is the exact solution, and the return is the greedy policy's, solved exactly.",
-    "Bootstrapping ends at a lower srank than regression, and lower still with longer iterations.",
-)
-def gridworld(results: Results) -> Layout:
-    if not (arms := results.arms("rank", "gridworld")):
-        raise Untestable("`rank` has no runs on the gridworld")
-    notes = {
-        "q_learning": "q_learning is fitted Q-iteration.",
-        "reg": "reg is regression to Q*, whose updates are counted in the longest iterations.",
-    }
-    styles = [
-        style.noted(notes.get(arm["objective"], ""))
-        for arm, style in zip(arms, styles_of(arms, "updates"), strict=True)
-    ]
-    names = ("srank", "centred_srank", "error", "return")
-    panels = [plots.rank_panel(arms, styles, name, "iterations") for name in names]
-    best = [Style("optimal policy", "#777777", "dotted")]
-    ends = plots.rank_panel(arms[:1], best, "return", "iterations").series
-    levels = curves(arms[:1], columns("exact", "update", "optimal_return"), best)
-    for line, level in zip(ends, levels, strict=True):
-        panels[-1].series.append(replace(line, table=line.table.with_columns(level.table["y"])))
-    return Layout(panels, 2)
-
-
-@claim("R1b", below(), gridworld, "difference in final srank", SRANKS, grain=1)
-def srank_against_optimal(results: Results, srank: str) -> Effect:
-    """On the gridworld, Q-iteration ends at a lower srank than regression to Q*."""
-    regressed = results.one("rank", "gridworld", objective="reg")
-    as_long = results.one("rank", "gridworld", objective="q_learning", updates=regressed["updates"])
-    return difference(as_long, regressed, m.final_feature(srank))
-
-
-@claim("R2c", below(), gridworld, _SRANK_SLOPE, SRANKS, _LENGTHS, grain=0.25)
-def gridworld_srank(results: Results, srank: str, at: str) -> Effect:
-    """On the gridworld, more steps an iteration end at a lower srank."""
-    return _srank_by_period(results, "gridworld", srank, at)
