@@ -131,6 +131,9 @@ def test_each_size_compares_the_arms_of_its_own_studies(publishable):
         )
         assert both == [effect for alone in each for effect in alone]
     assert Path("reports/both/index.html").read_text().count("differences.csv") == 3
+    for study, sizes in {"one": {"mine", "other"}, "two": {""}}.items():  # They share a game.
+        titles = pl.read_csv(f"reports/both/{study}/{study}_rank.csv")["panel"]
+        assert {title.partition(", in ")[2] for title in titles} == sizes
 
 
 def _source(truth, seeds, studies, **changes):

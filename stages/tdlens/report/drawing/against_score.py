@@ -122,8 +122,8 @@ def _scatters(
             measure=pl.lit(measure), low=None, high=None, thin=~pl.col("counted")
         )
         series = [
-            Series(style, own, sources=arm.runs)
-            for place, (arm, style) in enumerate(styles.items())
+            Series(style, own)
+            for place, style in enumerate(styles.values())
             if len(own := marks.filter(arm=place))
         ]
         return Panel(title, literal(x), y, series, "scatter")

@@ -1,6 +1,7 @@
 """Which panels a figure has, over its parts and games, and which slot of a picture each takes."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -31,11 +32,10 @@ def layouts_of(figure: Figure, results: Results) -> list[Layout]:
     if figure.decisive:
         first = next(tier for tier in results.tiers if found[0][0] in tier.parts)
         found = [(part, layout) for part, layout in found if part in first.parts]
-    answers = [layout for _, layout in found]
-    answers = [one for one in answers if any(p.kind != "quoted" for p in _filled(one.panels))]
-    if not answers:
+    found = [one for one in found if any(p.kind != "quoted" for p in _filled(one[1].panels))]
+    if not found:
         raise Untestable("no finished run recorded what it shows")
-    layouts = []
+    answers, layouts = _sizes_named(found), []
     for part, layout in enumerate(answers):
         panels, remark = [replace(panel, part=part) for panel in layout.panels], layout.remark
         if remark and any(other.remark != remark for other in answers):
@@ -43,6 +43,20 @@ def layouts_of(figure: Figure, results: Results) -> list[Layout]:
         panels = _filled(_split_by_game(panels, name_games=len(answers) > 1))
         layouts.append(Layout(panels, layout.columns, remark))
     return layouts
+
+
+def _sizes_named(found: list[tuple[Results, Layout]]) -> list[Layout]:
+    """Where several sizes draw the same game, the game alone would not tell their panels apart."""
+    drawn = Counter(game for _, layout in found for game in games_of(_filled(layout.panels)))
+
+    def named(panel: Panel, size: str) -> Panel:
+        if all(drawn[game] < 2 for game in games_of([panel])):
+            return panel
+        title = f"{panel.title}, in {size}" if panel.title else f"In {size}"
+        summary = panel.summary and (f"{panel.summary[0]} in {size}", panel.summary[1])
+        return replace(panel, title=title, summary=summary)
+
+    return [replace(one, panels=[named(p, part.size) for p in one.panels]) for part, one in found]
 
 
 def _filled(panels: list[Panel]) -> list[Panel]:
