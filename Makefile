@@ -7,7 +7,7 @@ RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 USABLE := $(shell test -x .venv/bin/pip && .venv/bin/python $(RECENT) 2>/dev/null && echo yes)
 CHECKED := .dvc/tmp/checked-params.yaml
 # In the order in which they decide a claim.
-PUBLISHED := overnight atari minatar invaders exact growth pacman
+PUBLISHED := overnight atari minatar invaders exact growth climb pacman remedies
 
 .PHONY: repro published test test-slow rehearse lint bench gpu-check env venv
 
