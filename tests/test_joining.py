@@ -53,7 +53,7 @@ def test_a_packed_size_goes_on_and_reads_the_same_from_what_git_holds(publishabl
     spectra = tdlens.load_traces("one", "spectrum", project=PUBLISHED / "mine")
     assert 0 in plain["update"] and 0 not in spectra["update"]
     assert spectra["update"].max() == plain["update"].max()
-    for folder in ("mine", "mine/data/mine/runs/one"):  # Without its parameters, too.
+    for folder in ("", "mine", "mine/data/mine/runs/one"):  # Without its parameters, too.
         shutil.rmtree(PUBLISHED / "mine/data")
         assert len(tdlens.diagnose(PUBLISHED / folder).runs) == plain["run"].n_unique()
 

@@ -1,5 +1,6 @@
 """Runs found in folders, such as a Lens's, with no `params.yaml` to name them."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,8 +38,9 @@ def _open(home: Path) -> Stored:
 
 
 def _homes(folder: Path) -> list[Path]:
-    """It may be a packed published folder, or lie within one."""
-    for home in (folder, *folder.resolve().parents):
+    """It may be a packed published folder, hold some, or lie within one."""
+    below = [Path(place) for place, inside, _ in os.walk(folder) if packs.FOLDER in inside]
+    for home in (*below, *folder.resolve().parents):
         packs.unpack(home)
     return saves.homes(folder)
 
