@@ -154,8 +154,8 @@ def test_the_published_runs_are_those_of_the_size(size):
     # The project's file no longer has `minatar`, which is defined beside its traces alone.
     params = load_params((home if size == "minatar" else ROOT) / "params.yaml", size=size)
     params = params.but(size=size, studies=read_params(home / "params.yaml")["studies"])
-    assert all(replicate.is_in(home) for replicate in replicates(params))
     gain = tdlens.load_traces("evaluation", "gain", project=home)
+    assert all(replicate.is_in(home) for replicate in replicates(params))
     assert gain["seed"].n_unique() == 5 and gain["gain"].is_finite().all()
 
 

@@ -58,6 +58,22 @@ def test_a_packed_size_goes_on_and_reads_the_same_from_what_git_holds(publishabl
         assert len(tdlens.diagnose(PUBLISHED / folder).runs) == plain["run"].n_unique()
 
 
+def test_packing_a_published_size_takes_its_plain_files_out_of_git(publishable):
+    def files():
+        found = (PUBLISHED / "mine/data/mine").rglob("*.*")
+        return {path: path.read_bytes() for path in found if path.is_file()}
+
+    _publish()
+    before = files()
+    _publish(pack=True)
+    assert before and files() == before
+    assert "/data/" not in git("ls-tree", "-r", "--name-only", "HEAD")
+    assert not git("status", "--porcelain", "published")
+    shutil.rmtree(PUBLISHED / "mine/data")
+    packs.unpack(PUBLISHED / "mine")
+    assert files() == before
+
+
 def _archive(home, name, version="1"):
     (path := home / "replicates/a.traces.tar.xz").parent.mkdir()
     with tarfile.open(path, "w:xz", pax_headers={"format_version": version}) as tar:

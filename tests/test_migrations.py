@@ -20,6 +20,7 @@ from tdlens.params import load_params
 from tdlens.planning import survey
 from tdlens.rollouts.settings import RolloutSettings
 from tdlens.runs.kinds import OfflineRun
+from tdlens.store import packs
 from tdlens.store.layout import RECORD, RUNNING
 from tdlens.store.records import Record
 from tdlens.store.workspace import Workspace
@@ -28,6 +29,7 @@ from tdlens.store.workspace import Workspace
 @pytest.mark.parametrize("size", RELEASED)
 def test_each_published_record_becomes_that_of_its_job(size):
     home, migrator = ROOT / "published" / size, Migrator()
+    packs.unpack(home)
     experts, _, *studies = survey.plans(load_params(home / "params.yaml"))
     for plan in (experts, *studies):
         for task in pin(plan, lambda source: ""):

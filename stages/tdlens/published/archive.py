@@ -14,7 +14,7 @@ from tdlens.params import PATH, load_params
 from tdlens.params.schema import Params
 from tdlens.store import packs
 
-_IGNORED = ".gitignore"
+_IGNORED, _DATA = ".gitignore", "data"
 
 
 def sizes_in(folder: Path) -> list[str]:
@@ -66,16 +66,28 @@ def keep_packed(home: Path) -> None:
 
 def commit(home: Path, message: str) -> None:
     """This folder's results alone, if they have changed, whatever git is told to ignore."""
-    held = (_IGNORED, packs.FOLDER) if is_packed(home) else ("data",)
+    held = (_IGNORED, packs.FOLDER) if is_packed(home) else (_DATA,)
     ours = [name for name in (PATH.name, ".gitattributes", *held) if (home / name).exists()]
+    if not is_packed(home) or not _git(home, "ls-files", paths=[_DATA]):
+        _commit(home, message, ours)
+        return
+    # It was begun unpacked. git commits the removal of named files only if they are not there.
+    aside = (home / _DATA).rename(home / f".{_DATA}")
+    try:
+        _commit(home, message, [*ours, _DATA])
+    finally:
+        aside.rename(home / _DATA)
 
-    def git(*arguments: str) -> str:
-        command = ["git", *arguments, "--", *ours]
-        done = subprocess.run(command, cwd=home, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise UserError(f"git could not commit {home}. Its files are kept.\n{done.stderr}")
-        return done.stdout
 
-    git("add", "--all", "--force")
-    if git("status", "--porcelain"):
-        git("commit", "--quiet", "--message", message)
+def _commit(home: Path, message: str, paths: list[str]) -> None:
+    _git(home, "add", "--all", "--force", paths=paths)
+    if _git(home, "status", "--porcelain", paths=paths):
+        _git(home, "commit", "--quiet", "--message", message, paths=paths)
+
+
+def _git(home: Path, *arguments: str, paths: list[str]) -> str:
+    command = ["git", *arguments, "--", *paths]
+    done = subprocess.run(command, cwd=home, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise UserError(f"git could not commit {home}. Its files are kept.\n{done.stderr}")
+    return done.stdout
