@@ -184,3 +184,22 @@ def test_an_untested_claim_takes_its_reason_from_the_size_that_has_its_runs():
 def test_only_fresh_seeds_of_the_same_design_are_pooled(seeds, changes, counted):
     sources = [_source(1, [0, 1, 2], ["evaluation"]), _source(1, seeds, ["evaluation"], **changes)]
     assert judge(BY_ID["G5"], joined("both", sources))[0].seeds == counted
+
+
+@pytest.mark.parametrize(
+    ("section", "change", "counted"),
+    [
+        ("learning", {"clip_rewards": True}, 6),  # On Atari, that is what `auto` means.
+        ("learning", {"clip_rewards": False}, 3),
+        ("learning", {"lr": 0.5}, 3),
+        ("atari", {"sticky": 0.0}, 3),
+        ("online", {"evaluate_untrained": False}, 6),  # No run on a recording reads it.
+    ],
+)
+def test_pooling_goes_by_what_the_runs_were_made_with(section, change, counted):
+    params = synthetic.parameters(3)
+    params["sizes"][synthetic.SIZE]["seeds"] = [3, 4, 5]
+    params[section] |= change
+    later = Source(typed(params), synthetic.results(1, 3, studies=["evaluation"], params=params))
+    sources = [_source(1, [0, 1, 2], ["evaluation"]), later]
+    assert judge(BY_ID["G5"], joined("both", sources))[0].seeds == counted

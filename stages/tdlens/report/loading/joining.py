@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tdlens.envs.rewards import clips
+from tdlens.envs.settings import CHAIN
 from tdlens.params import PATH
-from tdlens.params.games import defaults, rainbow_of, recording_of
+from tdlens.params.games import defaults, own_game, rainbow_of, recording_of
 from tdlens.params.schema import Params
 from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.results import Results
@@ -42,22 +44,32 @@ def joined(name: str, sources: Sequence[Source]) -> Results:
 
 def _repeats(later: Source, earlier: Source) -> bool:
     first, second = (one.params.sizes[one.results.size] for one in (earlier, later))
-    return {*first.seeds}.isdisjoint(second.seeds) and _design(earlier) == _design(later)
+    studies = [*earlier.results.studies.values(), *later.results.studies.values()]
+    read = {key for arms in studies for arm in arms for key in arm.condition.values}
+    alike = _design(earlier, read) == _design(later, read)
+    return alike and {*first.seeds}.isdisjoint(second.seeds)
 
 
-def _design(source: Source) -> dict[str, Any]:
-    """For each game, all that its runs share."""
+def _design(source: Source, read: set[str]) -> dict[str, Any]:
+    """For each game, all that its runs share. Of their settings, only those in `read` count."""
     params, size = source.params, source.results.size
     sized = params.sizes[size]
     of_data = (rainbow_of, recording_of) if sized.expert is not None else ()
     return {
         game: [
             (params.own_games or {}).get(game),
-            defaults(params, size, game),
+            _as_run(defaults(params, size, game), read, params, game),
+            params.atari,
             *(settings(params, size, game) for settings in of_data),
         ]
         for game in [*sized.games, *source.results.games]
     }
+
+
+def _as_run(values: dict[str, Any], read: set[str], params: Params, game: str) -> dict[str, Any]:
+    if game != CHAIN:
+        values = values | {"clip_rewards": clips(own_game(params, game), values["clip_rewards"])}
+    return {key: value for key, value in values.items() if key in read}
 
 
 def _side_by_side(name: str, each: Sequence[Results]) -> Results:
