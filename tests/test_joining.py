@@ -203,3 +203,16 @@ def test_pooling_goes_by_what_the_runs_were_made_with(section, change, counted):
     later = Source(typed(params), synthetic.results(1, 3, studies=["evaluation"], params=params))
     sources = [_source(1, [0, 1, 2], ["evaluation"]), later]
     assert judge(BY_ID["G5"], joined("both", sources))[0].seeds == counted
+
+
+def test_an_arm_of_the_later_size_alone_is_matched_with_the_pooled_ones():
+    params = synthetic.parameters(3)
+    params["learning"]["clip_rewards"] = True
+    params["sizes"][synthetic.SIZE]["seeds"] = [3, 4, 5]
+    params["sizes"][synthetic.SIZE]["studies"]["evaluation"].append({"target_period": 7})
+    later = Source(typed(params), synthetic.results(1, 3, studies=["evaluation"], params=params))
+    results = joined("both", [_source(1, [0, 1, 2], ["evaluation"]), later])
+    usual = results.one("evaluation", objective="q_learning", optimizer="adam")
+    short, same = results.variants("evaluation", usual, "target_period")
+    assert (short["target_period"], same) == (7, usual)
+    assert {run.seed for run in usual.runs} == {*range(6)}

@@ -1,6 +1,6 @@
 """Several sizes' results, for one report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,8 @@ from tdlens.params.games import defaults, own_game, rainbow_of, recording_of
 from tdlens.params.schema import Params
 from tdlens.report.loading.arms import Arm
 from tdlens.report.loading.results import Results
+
+_CLIP = "clip_rewards"
 
 
 class Source(NamedTuple):
@@ -68,7 +70,7 @@ def _design(source: Source, read: set[str]) -> dict[str, Any]:
 
 def _as_run(values: dict[str, Any], read: set[str], params: Params, game: str) -> dict[str, Any]:
     if game != CHAIN:
-        values = values | {"clip_rewards": clips(own_game(params, game), values["clip_rewards"])}
+        values = values | {_CLIP: clips(own_game(params, game), values[_CLIP])}
     return {key: value for key, value in values.items() if key in read}
 
 
@@ -86,13 +88,25 @@ def _pooled(each: Sequence[Results]) -> Results:
     if len(each) == 1:
         return each[0]
     whole = _side_by_side(" and ".join(one.size for one in each), each)
+    clipping = {game: part.base[_CLIP] for part in each[0].parts for game in part.games}
     for study, arms in whole.studies.items():
         alike: dict[tuple[str, str], list[Arm]] = {}
         for arm in arms:
-            alike.setdefault(arm.condition.arm, []).append(arm)
+            alike.setdefault(arm.condition.arm, []).append(_reworded(arm, clipping))
         whole.studies[study] = [*map(_together, alike.values())]
     whole.divide((part.base, part.games) for part in each[0].parts)
     return whole
+
+
+def _reworded(arm: Arm, clipping: Mapping[str, Any]) -> Arm:
+    """Arms are matched by their settings, so all must write the default clipping in one way."""
+    if _CLIP in arm.condition.changed or _CLIP not in arm.condition.values:
+        return arm
+    conditions = {
+        game: replace(one, values=one.values | {_CLIP: clipping[game]})
+        for game, one in arm.conditions.items()
+    }
+    return replace(arm, condition=next(iter(conditions.values())), conditions=conditions)
 
 
 def _together(arms: Sequence[Arm]) -> Arm:
