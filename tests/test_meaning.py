@@ -5,6 +5,7 @@ import math
 import numpy as np
 import polars as pl
 import pytest
+from matplotlib.markers import MarkerStyle
 
 import synthetic
 from synthetic import NEAR, K
@@ -69,6 +70,13 @@ def test_the_figure_draws_gain_and_its_null_against_lambda():
     measured, null = (rows["y"] for rows in table.partition_by("series"))
     assert [*null] == pytest.approx([*map(_null, LAMBDAS)], abs=1e-4)
     assert [*(measured - null)] == pytest.approx([0, 0.05, 0.09], abs=1e-4)
+
+
+def test_a_null_that_only_the_newer_runs_have_gets_a_hollow_mark():
+    (panel,) = FIGURES["gain_null_truth_single"].layout(_lambdas(0.1, old_seeds={0, 1})).panels
+    _, null = (series.finite() for series in panel.series)
+    assert [*null.band["thin"]] == [False, True, True]
+    assert MarkerStyle(null.style.marker).is_filled(), "only an outline can be drawn hollow"
 
 
 def test_the_figure_is_left_out_where_only_one_lambda_has_a_null():

@@ -17,7 +17,7 @@ from tdlens.report.stats.effects import Effect, slope
 from tdlens.report.stats.verdicts import below
 
 _MEASURED = Style("gain, as measured", PALETTE[0])
-_NULL = Style("its null: with nothing left to learn", "#333333", "dotted", "x")
+_NULL = Style("its null: with nothing left to learn", "#333333", "dotted", "D")
 _TRUE = Style("gain against the true values", PALETTE[1], marker="s")
 _WAYS = (
     Way("", {"estimator": "single", "scoring": "own"}, figure="_single"),
