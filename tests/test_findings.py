@@ -7,6 +7,7 @@ from collections import defaultdict
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from scipy.stats import ttest_rel
 
 import tdlens
 from project import RELEASED, ROOT, Project, read_params
@@ -49,7 +50,8 @@ def assert_quotes(text, values):
 
 def games_of(row):
     games = row["on_games"] or ""
-    return GROUPS.get(games) or ", ".join(games.split()).replace("MinAtarSpace", "Space ")
+    listed = ", ".join(games.split()).replace("MinAtar", "").replace("SpaceI", "Space I")
+    return GROUPS.get(games, listed)
 
 
 def by_part(parts, words_of):
@@ -87,22 +89,24 @@ def test_each_of_the_sources_claims_is_given_with_its_games_and_verdict(sources)
 
 
 def test_each_quoted_effect_is_the_reports(claims):
-    """A column named after a size has that size's hypothesis."""
+    """A column named after a size has that size's hypothesis. A row may quote one game's part."""
+    parts = published("claims_by_game.csv").rename({"game": "on_games"}).iter_rows(named=True)
+    on = {(row["id"], games_of(row)): row for row in (*parts, *claims.values())}
     quoted = set()
     for row in rows_with("Needs"):
         for column, cell in row.items():
             if size := re.search(r"`(\w+)`", column):
                 claim = claims[f"{size[1]}/{row['Id'].strip('`')}"] if cell else None
             else:
-                claim = claims[row["Id"]] if column == "Effect" else None
+                claim = on[row["Id"], row["Games"]] if column == "Effect" else None
             if claim:
                 numbers = [claim[name] for name in ("effect", "low", "high") if claim["tested"]]
                 assert_quotes(cell, numbers)
                 assert cell.endswith(claim["verdict"]), claim["id"]
                 needs = re.sub(r"within ±(.+)", r"between -\1 and \1", row["Needs"])
-                assert needs == claim["holds_if"] and row.get("Games") in (None, games_of(claim))
-                quoted.add(claim["id"])
-    ours = {id for id in claims if re.fullmatch(r"X\d+|\w+/.*", id)}
+                assert needs == claim["holds_if"]
+                quoted.add((claim["id"], games_of(claim)))
+    ours = {(id, games_of(row)) for id, row in claims.items() if re.fullmatch(r"X\d+|\w+/.*", id)}
     assert not ours - quoted, "no claim of our own may go unreported"
 
 
@@ -140,6 +144,19 @@ def test_the_comparisons_that_are_in_no_table(monkeypatch, words, size, first, s
     monkeypatch.chdir(ROOT / "published" / size)
     gap = tdlens.compare(first, second, measure)
     assert_quotes(re.search(rf"{words} (.*?\])", FINDINGS)[1], [gap.effect, gap.low, gap.high])
+
+
+def test_the_capacity_gap_on_fresh_seeds():
+    """Too few of these runs have learnt for `compare`, so it is worked out from the traces."""
+    trace = tdlens.load_traces("rank", "capacity", project=ROOT / "published/atari")
+    ends = trace.filter(update=24_000).sort("seed")
+    first, second = (
+        ends.filter(pl.col("run").str.contains(f"Seaquest_{arm.partition('/')[2]}_seed"))["error"]
+        for arm in (Q_LEARNING, RETURNS)
+    )
+    assert len(first) == 5
+    gap = [(first - second).mean(), *ttest_rel(first, second).confidence_interval()]
+    assert_quotes(re.search(r"five fresh ones by (.*?\])", FINDINGS)[1], gap)
 
 
 @pytest.mark.parametrize(("folder", "megabytes"), [("reports", 5), ("published", 50)])

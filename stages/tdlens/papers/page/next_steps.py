@@ -26,7 +26,7 @@ def next_steps(params: Params, lengths: Sequence[Length], root: Path) -> list[st
         low, high = REPLICATE_MINUTES
         studies = ", ".join(params.sizes[_PUBLISHED].studies)
         steps.append(
-            f"To train the published Atari result, set `size: {_PUBLISHED}` and "
+            f"To train the first five published seeds of Atari, set `size: {_PUBLISHED}` and "
             f"`studies: [{studies}]`. Its {REPLICATES} replicates take {low} to {high} minutes "
             "each on one core."
         )
