@@ -89,14 +89,16 @@ def test_each_of_the_sources_claims_is_given_with_its_games_and_verdict(sources)
 
 
 def test_each_quoted_effect_is_the_reports(claims):
-    """A column named after a size has that size's hypothesis. A row may quote one game's part."""
+    """A column names a size, or the end of a hypothesis's id. A row may quote one game's part."""
     parts = published("claims_by_game.csv").rename({"game": "on_games"}).iter_rows(named=True)
     on = {(row["id"], games_of(row)): row for row in (*parts, *claims.values())}
     quoted = set()
     for row in rows_with("Needs"):
         for column, cell in row.items():
-            if size := re.search(r"`(\w+)`", column):
-                claim = claims[f"{size[1]}/{row['Id'].strip('`')}"] if cell else None
+            if name := re.search(r"`(\w+)`", column):
+                id = row["Id"].strip("`")
+                id = id + name[1] if name[1].startswith("_") else f"{name[1]}/{id}"
+                claim = claims[id] if cell else None
             else:
                 claim = on[row["Id"], row["Games"]] if column == "Effect" else None
             if claim:
@@ -135,7 +137,6 @@ DOUBLED = RANK("q_learning", "target_period=960_", "_updates=48000")
     ("words", "size", "first", "second", "measure"),
     [
         ("from returns by", "overnight", Q_LEARNING, RETURNS, "capacity_error"),
-        ("that error changes by", "overnight", DOUBLED, Q_LEARNING, "capacity_error"),
         ("by then higher by", "invaders", "λ = 0.8", "λ = 0", "held_out_value_error"),
         ("untrained network's, by", "invaders", "untrained by TD", "TD by TD", "centred_reach"),
     ],
@@ -146,17 +147,29 @@ def test_the_comparisons_that_are_in_no_table(monkeypatch, words, size, first, s
     assert_quotes(re.search(rf"{words} (.*?\])", FINDINGS)[1], [gap.effect, gap.low, gap.high])
 
 
-def test_the_capacity_gap_on_fresh_seeds():
-    """Too few of these runs have learnt for `compare`, so it is worked out from the traces."""
-    trace = tdlens.load_traces("rank", "capacity", project=ROOT / "published/atari")
-    ends = trace.filter(update=24_000).sort("seed")
+@pytest.mark.parametrize(
+    ("words", "sizes", "arms"),
+    [
+        ("five fresh ones by", ["atari"], (Q_LEARNING, RETURNS)),
+        ("that error changes by", ["overnight", "atari"], (DOUBLED, Q_LEARNING)),
+    ],
+)
+def test_the_capacity_gaps_with_fresh_seeds(words, sizes, arms):
+    """Too few of these runs have learnt for `compare`, so they are worked out from the traces."""
+    trace = pl.concat(
+        tdlens.load_traces("rank", "capacity", project=ROOT / "published" / size).select(
+            "run", "seed", "update", "error"
+        )
+        for size in sizes
+    )
+    ends = trace.filter(pl.col("update") == pl.col("update").max().over("run")).sort("seed")
     first, second = (
         ends.filter(pl.col("run").str.contains(f"Seaquest_{arm.partition('/')[2]}_seed"))["error"]
-        for arm in (Q_LEARNING, RETURNS)
+        for arm in arms
     )
-    assert len(first) == 5
+    assert len(first) == 5 * len(sizes)
     gap = [(first - second).mean(), *ttest_rel(first, second).confidence_interval()]
-    assert_quotes(re.search(r"five fresh ones by (.*?\])", FINDINGS)[1], gap)
+    assert_quotes(re.search(rf"{words} (.*?\])", FINDINGS)[1], gap)
 
 
 @pytest.mark.parametrize(("folder", "megabytes"), [("reports", 5), ("published", 50)])
