@@ -6,7 +6,7 @@ from pathlib import Path
 from tdlens.papers.page.scope import Length
 from tdlens.params.schema import Params
 
-REDRAW_MINUTES = 2.2
+REDRAW_MINUTES = 2.3
 REPLICATES, REPLICATE_MINUTES = 15, (49, 90)
 _PUBLISHED, _PUBLISHED_UPDATES = "overnight", 24_000
 
