@@ -11,6 +11,8 @@ import resource
 import runpy
 import shutil
 import signal
+import subprocess
+import sys
 import tarfile
 import threading
 import time
@@ -202,6 +204,22 @@ def test_a_dropped_lens_saves_all_with_its_final_network(cycle, tmp_path, seldom
     (job := processes.Process(target=_loop, args=(tmp_path,))).start()
     job.join()
     assert job.exitcode == 0
+
+
+OUTLIVING = """
+import filelock, sys, test_lens_saves as here
+from tdlens.lens.folder import saving
+sys.kept = filelock, saving
+filelock.kept = here._run(here._loop(sys.argv[1], updates=None), 0, 9)
+"""
+"""Python empties the modules that are still held at exit, the last imported first."""
+
+
+def test_a_lens_that_outlives_the_modules_is_saved_and_ends_quietly(tmp_path):
+    command = [sys.executable, "-W", "ignore", "-c", OUTLIVING, tmp_path]
+    done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert _whole(tmp_path) == 9
 
 
 def test_a_final_measurement_outlives_the_weights(tmp_path):

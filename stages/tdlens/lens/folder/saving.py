@@ -87,9 +87,12 @@ class Saver:
                 optimizer.register_load_state_dict_post_hook(_weakly(self._checkpoint_loaded)),
             ]
 
-    def __del__(self) -> None:
-        """A Lens may be dropped long before Python exits, as when its function returns."""
-        if not self._handles or sys.is_finalizing():
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        """A Lens may be dropped long before Python exits, as when its function returns.
+
+        It may also outlive this module's globals, so `exiting` is bound early.
+        """
+        if not self._handles or exiting():
             return
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             _UNTIL_EXIT.append(self)  # Measuring here would disturb that thread's generators.
