@@ -24,8 +24,9 @@ torch.manual_seed(seed)
 rng, env = np.random.default_rng(seed), gymnasium.make("CartPole-v1")
 q = nn.Sequential(nn.Linear(4, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 2))
 frozen, optimizer = copy.deepcopy(q), torch.optim.Adam(q.parameters(), 5e-4)
-replay, folder = Replay(10_000, env, rng), f"probes/dqn/{seed}"
-lens = tdlens.Lens(q, optimizer, replay, target=frozen, seed=seed, folder=folder)  # added
+replay = Replay(10_000, env, rng)
+run = {"label": "DQN", "game": "CartPole-v1", "seed": seed, "folder": f"probes/dqn/{seed}"}
+lens = tdlens.Lens(q, optimizer, replay, target=frozen, **run)  # added
 
 state, score = env.reset(seed=seed)[0], 0.0
 for step in range(1, steps + 1):

@@ -76,7 +76,7 @@ def record(update, stored, earlier, **numbers):
     return online, target
 
 
-recorder = tdlens.Recorder(f"probes/flax/{seed}", label="Flax DQN", game="CartPole", seed=seed)
+recorder = tdlens.Recorder(f"probes/flax/{seed}", label="Flax DQN", game="CartPole-v1", seed=seed)
 rng, env = np.random.default_rng(seed), gymnasium.make("CartPole-v1")
 weights = frozen = network.init(jax.random.key(seed), jnp.zeros((1, 4)))
 moments, updates, period = optimizer.init(weights), 0, max(1, (steps - warmup) // 4 // 25)

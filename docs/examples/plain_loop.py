@@ -34,6 +34,7 @@ lens = tdlens.Lens(  # added
     episodes,
     target=frozen,
     updates=steps - warmup,
+    label="Plain loop",
     game="CartPole-v1",
     seed=seed,
     folder=f"probes/{seed}",

@@ -47,7 +47,7 @@ envs, actor, critic = [gymnasium.make("CartPole-v1") for _ in range(width)], net
 optimizer = torch.optim.Adam([*actor.parameters(), *critic.parameters()], 1e-3)
 states, actions = torch.zeros(length, width, 4), torch.zeros(length, width, dtype=torch.int64)
 rewards, starts, returns, values = torch.zeros(4, length, width)
-run = {"seed": seed, "folder": f"probes/ppo/{seed}"}
+run = {"label": "PPO", "game": "CartPole-v1", "seed": seed, "folder": f"probes/ppo/{seed}"}
 episodes = tdlens.Episodes(states, actions, rewards, starts=starts)  # added
 lens = tdlens.Lens(critic, optimizer, episodes, targets=targets, loss=value_loss, **run)  # added
 

@@ -61,7 +61,8 @@ actor = nn.Sequential(nn.Linear(3, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(),
 critics = nn.ModuleList([Critic(), Critic()])
 frozen = copy.deepcopy(critics)
 optimizer, actor_optimizer = (torch.optim.Adam(m.parameters(), 1e-3) for m in (critics, actor))
-replay, run = Replay(100_000, env, rng), {"seed": seed, "folder": f"probes/sac/{seed}"}
+replay = Replay(100_000, env, rng)
+run = {"label": "SAC", "game": "Pendulum-v1", "seed": seed, "folder": f"probes/sac/{seed}"}
 run |= {"target": frozen, "next_values": next_values}
 lens = tdlens.Lens(critics, optimizer, replay, **run)  # added
 

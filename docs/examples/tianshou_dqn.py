@@ -59,7 +59,8 @@ with policy_within_training_step(policy):
     collector.collect(n_step=warmup, reset_before_collect=True)  # This makes the buffer's arrays.
     arrays = buffer.obs, buffer.act, buffer.rew, buffer.obs_next  # added
     episodes = tdlens.Episodes(*arrays, buffer.terminated, buffer.truncated)  # added
-    run = {"policy": greedy, "n_step": 3, "seed": seed, "folder": f"probes/tianshou/{seed}"}
+    run = {"label": "Tianshou DQN", "game": "CartPole-v1", "seed": seed}
+    run |= {"policy": greedy, "n_step": 3, "folder": f"probes/tianshou/{seed}"}
     lens = tdlens.Lens(q, optimizer, episodes, target=dqn.model_old, **run)  # added
 
     while collector.collect_step < steps:

@@ -40,7 +40,8 @@ frozen = copy.deepcopy(actor)  # added
 loss.target_value_network_params.to_module(frozen, preserve_module_state=False)  # added
 later = ("reward", "observation", "terminated", "truncated")  # added
 arrays = stored["observation"], stored["action"], *(stored["next", k] for k in later)  # added
-run = {"target": frozen[0].module, "seed": seed, "folder": f"probes/torchrl/{seed}"}  # added
+run = {"label": "TorchRL DQN", "game": "CartPole-v1", "seed": seed}  # added
+run |= {"target": frozen[0].module, "folder": f"probes/torchrl/{seed}"}  # added
 lens = tdlens.Lens(q, optimizer, tdlens.Episodes(*arrays), **run)  # added
 
 state = env.reset()
