@@ -65,6 +65,8 @@ def test_each_example_runs_and_is_drawn_and_compared(tmp_path):
     assert int(run(python, "-c", NOTEBOOK)) > 3
     pictures = run(tdlens, "plot", "probes/dqn").split()
     assert {"plots/runs_gain.png", "plots/runs_rank.png", "plots/runs_churn.png"} <= {*pictures}
+    run(tdlens, "figure", "runs_rank", "--runs", "probes")  # Every example's run, together.
+    assert (tmp_path / "runs_rank.pdf").read_bytes().startswith(b"%PDF")
     compared = run(tdlens, "compare", "probes/dqn", "probes/ppo", "--measure", "srank", "--json")
     ranks = (pl.read_parquet(tmp_path / f"probes/{n}/0/features.parquet") for n in ("dqn", "ppo"))
     first, second = (table["srank"][-1] for table in ranks)

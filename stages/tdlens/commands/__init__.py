@@ -28,7 +28,7 @@ for group in (project, results, diagnosis, stages):
 @app.callback()
 def _require_pipeline(context: typer.Context) -> None:
     light = any(distributions(name="tdlens-light")) and not any(distributions(name="tdlens"))
-    if light and context.invoked_subcommand not in ("plot", "compare", "diagnose"):
+    if light and context.invoked_subcommand not in ("plot", "figure", "compare", "diagnose"):
         raise UserError(
             f"`tdlens {context.invoked_subcommand}` belongs to the pipeline, and this is the light "
             "install. Uninstall `tdlens-light`, and install the repository itself."
