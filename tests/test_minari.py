@@ -11,6 +11,8 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
 import tdlens
+from tdlens.params import load_params
+from tdlens.project.synthetic import form_of_game
 from tdlens.rollouts.minari import import_minari
 from tdlens.store.rollouts import read_frames, read_rollout
 
@@ -70,6 +72,13 @@ def test_an_imported_dataset_goes_through_the_pipeline(write, inside):
     scored = set(tdlens.load_traces("mine").select("objective", "scored_by").rows())
     # Without an expert, a supervised run has nothing to bootstrap its TD score from.
     assert scored == {(o, s) for o in ("sarsa", "mc") for s in ("own", "mc")} | {("sarsa", "td")}
+
+
+def test_a_dataset_that_was_never_imported_names_the_command(inside):
+    with inside.params() as params:
+        params["own_games"] = {"Demos": {"imported": True}}
+    with pytest.raises(tdlens.UserError, match="`tdlens import-minari DATASET Demos`"):
+        form_of_game(load_params(), "Demos")
 
 
 def _shorten(file):

@@ -15,6 +15,7 @@ from tdlens.envs.gridworld import MOVES, Gridworld
 from tdlens.envs.play import play
 from tdlens.envs.ram import state_bytes
 from tdlens.envs.settings import SIDE
+from tdlens.errors import UserError
 from tdlens.expert.policy import OwnPolicy
 from tdlens.learning.fast.cuts import cut_for
 from tdlens.learning.frames import Frames
@@ -44,7 +45,12 @@ def form_of_game(params: Params, game: str) -> Form:
     own = own_game(params, game)
     with plugins.blamed_on(f"own_games.{game}"):
         if own.imported:
-            results = Record.read(layout.imported().path(game, layout.RECORD)).results
+            if not (record := layout.imported().path(game, layout.RECORD)).exists():
+                raise UserError(
+                    f"{record.parent} holds no dataset. Import it with `tdlens import-minari "
+                    f"DATASET {game}`, or fetch it with `dvc pull`."
+                )
+            results = Record.read(record).results
             return Form(tuple(results["frame"]), results["actions"], 0, False)
         env = open_game(environment_of(params, game))
         policy = OwnPolicy(own.expert, game, env.actions) if own.expert else None
