@@ -175,6 +175,20 @@ def test_golden_numbers_notice_a_small_edit_to_the_loss(monkeypatch):
     assert "loss loss" in golden.differences(golden.measure("mc"), golden.stored()["mc"])
 
 
+def test_vouching_keeps_what_the_edited_code_has_computed(project):
+    project.replace("stages/tdlens/learning/objectives.py", "taken < 0", "0 > taken")
+    (block,) = read_params(project.root / "params.yaml")["sizes"]["tiny"]["studies"]["memorisation"]
+    for rate in (0.002, 0.003):  # The first pair is set aside, and the second stays in the output.
+        project.study(block | {"lr": rate})
+        assert counts(project.runs()) == {"mine": (2, 0)}
+    project.run("tdlens", "vouch")
+    project.study(block | {"lr": [0.002, 0.003]})
+    assert counts(project.runs()) == {"mine": (0, 4)}
+    project.replace("stages/tdlens/learning/objectives.py", "0 > taken", "taken <= -1")
+    project.run("tdlens", "vouch")
+    assert counts(project.runs()) == {"mine": (0, 4)}
+
+
 def test_a_release_that_rewords_and_adds_a_name_and_a_setting_computes_nothing(project):
     project.replace(*MESSAGE)
     settings = "stages/tdlens/learning/settings.py"

@@ -40,6 +40,8 @@ class Code:
     reasons: tuple[str, ...]
     """Why each but the last is out of date."""
     vouched: bool
+    verbatim: str
+    """The digest that this very code has without vouching, which its earlier results may bear."""
     stamps: Stamps
 
     @property
@@ -96,7 +98,8 @@ class Identities:
         if theirs:
             theirs |= self.source.plugin_contents
         digests = tuple(fingerprint([version, theirs]) for version in versions)
-        return Code(digests, tuple(reasons), not edited, self.source.stamps)
+        verbatim = fingerprint([digest(ours), theirs])
+        return Code(digests, tuple(reasons), not edited, verbatim, self.source.stamps)
 
 
 def some_of(names: list[str]) -> str:

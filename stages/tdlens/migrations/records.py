@@ -53,7 +53,9 @@ class Migrator:
         """
         values = filled(record.settings, settings.plain(), settings.kind.name)
         name = record.code
-        if name not in code.versions and self._holds(settings, name):
+        if name == code.verbatim:
+            name = code.digest
+        elif name not in code.versions and self._holds(settings, name):
             name = code.versions[0]
         return replace(record, key=key_of(values, name, record.inputs), settings=values, code=name)
 
@@ -69,6 +71,8 @@ class Migrator:
         for values in (settings.plain(), *later):
             if found := look(key_of(values, code.digest, inputs)):
                 return found
+        if found := look(key_of(settings.plain(), code.verbatim, inputs)):
+            return found
         if code.digest == code.versions[0]:
             for name in self._digests(settings.kind.name, settings.plugin_modules()):
                 if (found := look(key_of(released, name, inputs))) and self._holds(settings, name):
